@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint install checkpoints constraints
+
+demo: install
+	$(BIN)/forte-ray demo
+
+test: install checkpoints
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The tests never leave this machine, so real encoders are fetched first. Those that can't be had are skipped.
+checkpoints: install
+	$(BIN)/python tests/fetch_checkpoints.py
+
+constraints:
+	head -n 1 constraints.txt > .venv/constraints.txt
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' >> .venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt

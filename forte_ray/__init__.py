@@ -1,0 +1,39 @@
+"""Find the images that don't belong, with a false alarm rate that holds.
+
+The names in ``__all__`` are the public interface. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from forte_ray.errors import InputError, Note
+
+if TYPE_CHECKING:
+    from forte_ray.pipeline.demo import demo
+    from forte_ray.pipeline.embed import embed
+    from forte_ray.pipeline.fit import fit
+    from forte_ray.pipeline.score import score
+    from forte_ray.typicality.model import Model
+    from forte_ray.typicality.statistics import prdc
+
+__all__ = ["InputError", "Model", "Note", "demo", "embed", "fit", "prdc", "score"]
+
+# Imported on first use: `--help` needs none of them, and `Model` and `prdc` work without Ray.
+_HOMES = {
+    "Model": "typicality.model",
+    "prdc": "typicality.statistics",
+    "demo": "pipeline.demo",
+    "embed": "pipeline.embed",
+    "fit": "pipeline.fit",
+    "score": "pipeline.score",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

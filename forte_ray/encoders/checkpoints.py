@@ -1,0 +1,97 @@
+"""Work out, by trying it, how a checkpoint turns an image into an embedding."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from forte_ray.encoders.files import fetch, resolve
+from forte_ray.encoders.network import forward, load_network, load_processor
+from forte_ray.encoders.spec import EncoderSpec, Geometry, Preprocessing
+from forte_ray.errors import InputError, first_line
+
+_PROBE_SHAPES = [(301, 457), (97, 64)]
+
+
+def describe(encoders: Mapping[str, str]) -> list[EncoderSpec]:
+    """Fetch each checkpoint and embed one image with it, so that trouble shows before any work starts."""
+    checkpoints = {name: resolve(checkpoint) for name, checkpoint in encoders.items()}
+    fetched = {name: fetch(checkpoint) for name, checkpoint in checkpoints.items()}
+    specs = []
+    for name, (folder, revision) in fetched.items():
+        try:
+            specs.append(EncoderSpec(name, checkpoints[name], revision, *_try_out(folder)))
+        except Exception as error:  # each architecture fails in its own way
+            raise InputError(
+                f"Can't use the checkpoint {checkpoints[name]}: {first_line(error)}. "
+                "Give a Transformers vision checkpoint with its image processor."
+            ) from error
+    return specs
+
+
+@torch.inference_mode()
+def _try_out(folder: Path) -> tuple[int, str, Preprocessing | None]:
+    processor = load_processor(folder)
+    network, missing = load_network(folder)
+    inputs = processor(images=Image.new("RGB", (64, 64)), return_tensors="pt")
+    pooling = _choose_pooling(network, inputs, has_pooler=not any("pooler" in key for key in missing))
+    if random := [key for key in missing if "pooler" not in key]:
+        raise ValueError(f"it has no weights for {random[0]}")
+    return forward(network, inputs, pooling).shape[1], pooling, _spell_out(processor)
+
+
+def _choose_pooling(network: Any, inputs: Mapping[str, torch.Tensor], has_pooler: bool) -> str:
+    if hasattr(network, "get_image_features"):
+        return "image_features"
+    output = network(**inputs)
+    # A class token comes before a pooler, which most ViT checkpoints leave untrained.
+    has_token = any(name.endswith("cls_token") for name, _ in network.named_parameters())
+    if has_token and output.last_hidden_state.ndim == 3:
+        return "class_token"
+    return "pooler" if has_pooler and output.get("pooler_output") is not None else "mean"
+
+
+def _spell_out(processor: Any) -> Preprocessing | None:
+    """The processor as a resize, a crop and a scaling, if those give its results.
+
+    Then decoders need no Transformers, and what crosses to the encoder is small and uint8.
+    """
+
+    def processed(image: Image.Image) -> np.ndarray:
+        return processor(images=image, return_tensors="np")["pixel_values"][0].astype(np.float64)
+
+    black = processor(images=Image.new("RGB", (64, 64)), return_tensors="np")
+    if list(black) != ["pixel_values"] or black["pixel_values"].shape[1:-2] != (3,):
+        return None
+    offset = black["pixel_values"][0, :, 0, 0].astype(np.float64)
+    scale = (processed(Image.new("RGB", (64, 64), "white"))[:, 0, 0] - offset) / 255
+    # Rounded, so that the record doesn't hang on the last bit of one machine's arithmetic.
+    constants = [tuple(float(f"{value:.6g}") for value in values) for values in (scale, offset)]
+
+    random = np.random.default_rng(0)
+    probes = [Image.fromarray(random.integers(0, 256, (*shape, 3), np.uint8)) for shape in _PROBE_SHAPES]
+    expected = [(np.moveaxis(processed(probe), 0, -1) - offset) / scale for probe in probes]
+    if len({levels.shape for levels in expected}) > 1:
+        return None
+    for geometry in _geometries(processor, expected[0].shape[:2]):
+        gaps = (
+            np.abs(geometry.apply(probe) - levels).max()
+            for probe, levels in zip(probes, expected, strict=True)
+        )
+        if max(gaps) < 0.5:  # of 255 levels
+            return Preprocessing(geometry, *constants)
+    return None
+
+
+def _geometries(processor: Any, crop: tuple[int, int]) -> Iterator[Geometry]:
+    """What the processor's settings could mean."""
+    size, resample = dict(processor.size or {}), int(processor.resample or 0)
+    if size.get("height", 0) >= crop[0] and size.get("width", 0) >= crop[1]:
+        yield Geometry(None, (size["height"], size["width"]), crop, resample)
+    if (edge := size.get("shortest_edge", 0)) >= max(crop):
+        yield Geometry(edge, None, crop, resample)
+        yield Geometry(int(edge / (getattr(processor, "crop_pct", None) or 1)), None, crop, resample)
+    yield Geometry(None, crop, crop, resample)

@@ -1,0 +1,91 @@
+"""The two steps from a table of images to a table of embeddings."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.columns import (
+    PIXEL_HASH,
+    PIXELS_PREFIX,
+    embedding_column,
+    list_array,
+    spread,
+    usable,
+    with_errors,
+)
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.inputs.decoding import UnreadableImage, decode
+
+CPU_BATCH_SIZE = 8  # larger batches fall out of the processor's cache
+
+_PIXELS = pa.struct({"height": pa.int32(), "width": pa.int32(), "data": pa.large_binary()})
+
+
+def _pixel_column(spec: EncoderSpec) -> str:
+    """Encoders that want the same geometry share a column."""
+    return f"{PIXELS_PREFIX}{spec.geometry}"
+
+
+def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpec]) -> pa.Table:
+    """Decode each row's image once. Adds its hash, and uint8 pixels for each geometry in ``specs``."""
+    geometries = {_pixel_column(spec): spec.geometry for spec in specs}
+    pixels: dict[str, list[Any]] = {name: [None] * len(table) for name in geometries}
+    hashes: list[str | None] = [None] * len(table)
+    errors = hashes.copy()
+    for i, (good, data) in enumerate(zip(usable(table), images, strict=True)):
+        if not good:
+            continue
+        try:
+            image = decode(data)
+        except UnreadableImage as error:
+            errors[i] = str(error)
+            continue
+        hashes[i] = hashlib.sha256(b"%dx%d" % image.size + image.tobytes()).hexdigest()[:32]
+        for name, geometry in geometries.items():
+            array = geometry.apply(image) if geometry else np.asarray(image)
+            pixels[name][i] = (*array.shape[:2], array.tobytes())
+    table = with_errors(table, errors).append_column(PIXEL_HASH, pa.array(hashes, pa.string()))
+    for name, column in pixels.items():
+        table = table.append_column(name, pa.array(column, _PIXELS))
+    return table
+
+
+class Embedder:
+    """Adds an embedding column for each of ``specs``, and drops the pixels that ``later`` doesn't need."""
+
+    def __init__(
+        self,
+        specs: Sequence[EncoderSpec],
+        later: Sequence[EncoderSpec] = (),
+        *,
+        gpu: bool = True,
+        precision: str = "auto",
+        batch_size: int = CPU_BATCH_SIZE,
+    ) -> None:
+        from forte_ray.encoders.network import Encoder  # torch is slow to import, and decoders don't need it
+
+        self.specs = specs
+        self._encoders = [Encoder(spec, gpu, precision) for spec in specs]
+        self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))
+        self._batch_size = batch_size
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        for encoder in self._encoders:
+            good, name = usable(table), embedding_column(encoder.spec.name)
+            images = [_as_array(cell) for cell in table[_pixel_column(encoder.spec)].filter(good)]
+            matrix = np.empty((len(images), encoder.spec.width), np.float32)
+            for start in range(0, len(images), self._batch_size):
+                batch = slice(start, start + self._batch_size)
+                matrix[batch] = encoder(images[batch])
+            errors = np.full(len(table), None, object)
+            errors[np.flatnonzero(good)[~np.isfinite(matrix).all(axis=1)]] = f"{name} holds NaN or infinity"
+            table = with_errors(table, errors).append_column(name, spread(list_array(matrix), good))
+        return table.drop_columns(self._spent)
+
+
+def _as_array(cell: pa.StructScalar) -> np.ndarray:
+    shape = cell["height"].as_py(), cell["width"].as_py(), 3
+    return np.frombuffer(cell["data"].as_buffer(), np.uint8).reshape(shape)

@@ -1,0 +1,36 @@
+"""How the product tells its user that something is wrong, or worth knowing."""
+
+import numbers
+import warnings
+from collections.abc import Collection, Iterable
+
+
+class InputError(ValueError):
+    """The user's input or options can't be used. The message names the cause and the cure."""
+
+
+class Note(UserWarning):
+    """The work goes on, but the result may not mean what the user expects."""
+
+
+def note(message: str) -> None:
+    warnings.warn(message, Note, stacklevel=2)
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"
+
+
+def first_line(error: BaseException) -> str:
+    """What another library said, short enough to quote."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+
+def require_count(name: str, value: int | None, least: int = 1) -> None:
+    if value is not None and (not isinstance(value, numbers.Integral) or value < least):
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}.")

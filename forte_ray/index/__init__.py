@@ -1,0 +1,1 @@
+"""FAISS shards that give exact neighbours and ball counts."""

@@ -1,0 +1,96 @@
+"""One slice of the trusted rows, for every encoder, and its files in a model folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import faiss
+import numpy as np
+
+from forte_ray.index.search import Balls, Hits, Points
+from forte_ray.storage.model_folder import Checksums, ModelReader, ModelWriter
+from forte_ray.storage.paths import Location
+
+Vectors = Mapping[str, np.ndarray]  # (n, width) for each encoder
+
+
+class Side(IntEnum):
+    """The three parts that the trusted rows are split in."""
+
+    REFERENCE = 0  # centres of the balls
+    ANCHORS = 1  # give each query its radius, and train the detector
+    CALIBRATION = 2  # turn scores into p-values
+
+
+class Members(NamedTuple):
+    """Trusted rows, in ascending order."""
+
+    rows: np.ndarray
+    sides: np.ndarray
+    groups: np.ndarray  # rows that depend on each other share a number
+
+    def select(self, which: np.ndarray) -> Self:
+        return type(self)(*(column[which] for column in self))
+
+
+@dataclass
+class Shard:
+    number: int
+    members: Members
+    ids: np.ndarray
+    gpu: bool = False
+    points: dict[tuple[Side, str], Points] = field(default_factory=dict)
+    balls: dict[str, Balls] = field(default_factory=dict)
+
+    def add(self, side: Side, encoder: str, vectors: np.ndarray) -> None:
+        """Index the vectors of this side's members."""
+        own = self.members.sides == side
+        self.points[side, encoder] = Points(vectors, self.members.rows[own], self.ids[own], self.gpu)
+
+    def set_radii(self, rows: np.ndarray, radii: Mapping[str, np.ndarray]) -> None:
+        """Take this shard's radii from those of all reference ``rows``, which ascend."""
+        for encoder, values in radii.items():
+            centres = self.points[Side.REFERENCE, encoder]
+            self.balls[encoder] = Balls(centres, values[np.searchsorted(rows, centres.rows)], self.gpu)
+
+    def search(
+        self, side: Side, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
+    ) -> dict[str, Hits]:
+        return {
+            encoder: self.points[side, encoder].search(vectors, k, radii.get(encoder), own_rows)
+            for encoder, vectors in queries.items()
+        }
+
+    def search_balls(self, queries: Vectors, k: int) -> dict[str, Hits]:
+        return {encoder: self.balls[encoder].search(vectors, k) for encoder, vectors in queries.items()}
+
+    def save(self, location: Location, encoders: Sequence[str]) -> Checksums:
+        writer, folder = ModelWriter(location), _folder(self.number)
+        writer.write_array(f"{folder}/members.npy", np.stack(self.members).astype(np.int64))
+        writer.write_json(f"{folder}/ids.json", self.ids.tolist())
+        # Files go by an encoder's position: its name is the user's text.
+        for position, encoder in enumerate(encoders):
+            writer.write_array(f"{folder}/radii-{position}.npy", self.balls[encoder].radii)
+            for side in Side:
+                data = faiss.serialize_index(self.points[side, encoder].index).tobytes()
+                writer.write(f"{folder}/{side.name.lower()}-{position}.faiss", data)
+        return writer.files
+
+    @classmethod
+    def load(cls, reader: ModelReader, number: int, encoders: Sequence[str], gpu: bool = False) -> Self:
+        folder = _folder(number)
+        members = Members(*reader.read_array(f"{folder}/members.npy"))
+        shard = cls(number, members, np.array(reader.read_json(f"{folder}/ids.json"), object), gpu)
+        for position, encoder in enumerate(encoders):
+            for side in Side:
+                name = f"{folder}/{side.name.lower()}-{position}.faiss"
+                vectors = faiss.deserialize_index(np.frombuffer(reader.read(name), np.uint8)).reconstruct_n()
+                shard.add(side, encoder, vectors)
+            radii = reader.read_array(f"{folder}/radii-{position}.npy")
+            shard.balls[encoder] = Balls(shard.points[Side.REFERENCE, encoder], radii, gpu)
+        return shard
+
+
+def _folder(number: int) -> str:
+    return f"shards/{number:04d}"

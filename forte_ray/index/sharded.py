@@ -1,0 +1,47 @@
+"""Many shards answering as one, wherever they live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from forte_ray.index.search import Hits
+from forte_ray.index.shard import Shard, Side, Vectors
+
+ShardMaker = Callable[..., Shard]  # takes `gpu=`, and runs where the shard will live
+
+
+class ShardedIndex(ABC):
+    @abstractmethod
+    def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        """Call a method of ``Shard`` on every shard."""
+
+    def search(
+        self,
+        side: Side,
+        queries: Vectors,
+        k: int,
+        radii: Vectors | None = None,
+        own_rows: np.ndarray | None = None,
+    ) -> dict[str, Hits]:
+        """``Points.search`` over one side, for each encoder."""
+        return _merge(self.call(Shard.search, side, queries, k, radii or {}, own_rows))
+
+    def search_balls(self, queries: Vectors, k: int) -> dict[str, Hits]:
+        """``Balls.search`` over the reference side, for each encoder."""
+        return _merge(self.call(Shard.search_balls, queries, k))
+
+
+class LocalIndex(ShardedIndex):
+    """Shards held by this process."""
+
+    def __init__(self, shards: Iterable[Shard]) -> None:
+        self.shards = list(shards)
+
+    def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        return [method(shard, *args) for shard in self.shards]
+
+
+def _merge(answers: Sequence[dict[str, Hits]]) -> dict[str, Hits]:
+    return {encoder: Hits.merge([answer[encoder] for answer in answers]) for encoder in answers[0]}

@@ -1,0 +1,1 @@
+"""Sources of rows: image folders and Parquet; bytes to pixels."""

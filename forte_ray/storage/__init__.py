@@ -1,0 +1,1 @@
+"""Local and S3 paths, the model folder and run outputs."""

@@ -1,0 +1,101 @@
+"""A folder of checksummed files, vouched for by a manifest that is written last."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from forte_ray.errors import InputError
+from forte_ray.storage.paths import Location, accessing
+
+MANIFEST = "manifest.json"
+FORMAT = "forte-ray-model"
+FORMAT_VERSION = 1
+
+Checksums = dict[str, dict[str, Any]]
+
+
+def digest(content: Any) -> str:
+    """A fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass
+class ModelWriter:
+    location: Location
+    files: Checksums = field(default_factory=dict)
+
+    def write(self, name: str, data: bytes) -> None:
+        (self.location / name).write(data)
+        self.files[name] = {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+    def write_array(self, name: str, array: np.ndarray) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, array, allow_pickle=False)
+        self.write(name, buffer.getvalue())
+
+    def write_json(self, name: str, content: Any) -> None:
+        self.write(name, json.dumps(content).encode())
+
+    def finish(self, description: dict[str, Any]) -> None:
+        manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **description, "files": self.files}
+        manifest["fingerprint"] = digest(manifest)
+        (self.location / MANIFEST).write(json.dumps(manifest, indent=1).encode())
+
+
+@dataclass(frozen=True)
+class ModelReader:
+    """Opening checks the manifest and the files' sizes. Whoever reads a file checks its content."""
+
+    location: Location
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, location: Location) -> Self:
+        with accessing(location):
+            if not (location / MANIFEST).file():
+                raise InputError(
+                    f"{location} is not a model: it has no {MANIFEST}. "
+                    "Give the folder that a finished `forte-ray fit` wrote."
+                )
+            text = (location / MANIFEST).read()
+            sizes = {file.location.relative_to(location): file.size for file in location.files()}
+        try:
+            manifest = json.loads(text)
+            kind, version = manifest["format"], manifest["format_version"]
+        except (ValueError, KeyError, TypeError):
+            raise _damaged(location, f"{MANIFEST} is not a model's manifest") from None
+        if (kind, version) != (FORMAT, FORMAT_VERSION):
+            raise InputError(
+                f"The model {location} has format version {version}, and this release reads "
+                f"version {FORMAT_VERSION}. Upgrade forte-ray."
+            )
+        content = {key: value for key, value in manifest.items() if key != "fingerprint"}
+        if manifest.get("fingerprint") != digest(content):
+            raise _damaged(location, f"{MANIFEST} doesn't match its checksum")
+        for name, entry in manifest["files"].items():
+            if name not in sizes:
+                raise _damaged(location, f"{name} is missing")
+            if sizes[name] != entry["bytes"]:
+                raise _damaged(location, f"{name} has {sizes[name]:,} bytes, not {entry['bytes']:,}")
+        return cls(location, manifest)
+
+    def read(self, name: str) -> bytes:
+        with accessing(self.location / name):
+            data = (self.location / name).read()
+        if hashlib.sha256(data).hexdigest() != self.manifest["files"][name]["sha256"]:
+            raise _damaged(self.location, f"{name} doesn't match its checksum")
+        return data
+
+    def read_array(self, name: str) -> np.ndarray:
+        return np.load(io.BytesIO(self.read(name)), allow_pickle=False)
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self.read(name))
+
+
+def _damaged(location: Location, cause: str) -> InputError:
+    return InputError(f"The model {location} is damaged: {cause}. Restore it from a copy, or fit it again.")

@@ -1,0 +1,152 @@
+"""One interface over local disk and S3. Either kind reports trouble as ``OSError``."""
+
+import glob
+import os
+import stat
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, NamedTuple, Self
+
+from forte_ray.errors import InputError, first_line
+
+PathLike = str | os.PathLike[str]
+
+
+class File(NamedTuple):
+    location: "Location"
+    size: int
+    stamp: str  # changes when the content does
+
+
+@dataclass(frozen=True, slots=True)
+class Location(ABC):
+    """A file or a folder, by an absolute address that means the same in every process."""
+
+    address: str
+
+    def __str__(self) -> str:
+        """The address as valid text: a file name on disk may hold any bytes."""
+        return os.fsencode(self.address).decode("utf-8", "backslashreplace")
+
+    def __truediv__(self, name: str) -> Self:
+        return self.at(f"{self.address.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.address.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return self.at(self.address.rpartition("/")[0] or "/")
+
+    def relative_to(self, folder: "Location") -> str:
+        return self.address[len(folder.address) :].lstrip("/")
+
+    def at(self, address: str) -> Self:
+        """Another address in the same storage."""
+        return type(self)(address)
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    @abstractmethod
+    def open(self) -> IO[bytes]:
+        """A seekable stream for reading."""
+
+    @abstractmethod
+    def write(self, data: bytes) -> None:
+        """Write the whole file or none of it."""
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+    @abstractmethod
+    def file(self) -> File | None:
+        """The file at this address, if there is one."""
+
+    @abstractmethod
+    def files(self) -> Iterator[File]:
+        """Every file below this folder; none if there is no such folder."""
+
+    @abstractmethod
+    def matches(self) -> Iterator[tuple["Location", File]]:
+        """Read the address as a pattern. Yields each file with the match that brought it in."""
+
+
+@dataclass(frozen=True, slots=True)
+class LocalPath(Location):
+    def open(self) -> IO[bytes]:
+        return open(self.address, "rb")
+
+    def write(self, data: bytes) -> None:
+        os.makedirs(self.parent.address, exist_ok=True)
+        draft = (self.parent / f".{self.name}.{uuid.uuid4().hex}").address
+        try:
+            with open(draft, "wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(draft, self.address)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(draft)
+
+    def remove(self) -> None:
+        os.remove(self.address)
+
+    def file(self) -> File | None:
+        try:
+            status = os.stat(self.address)
+        except (FileNotFoundError, NotADirectoryError):
+            # A link to nothing is listed, so that it gets a row and a reason.
+            return File(self, 0, "") if os.path.islink(self.address) else None
+        return File(self, status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
+
+    def files(self) -> Iterator[File]:
+        return self._walk(frozenset())
+
+    def _walk(self, above: frozenset[str]) -> Iterator[File]:
+        real = os.path.realpath(self.address)
+        if real in above or not os.path.isdir(real):  # links may lead in a circle
+            return
+        for name in os.listdir(self.address):
+            child = self / name
+            if found := child.file():
+                yield found
+            elif not name.startswith("."):
+                yield from child._walk(above | {real})
+
+    def matches(self) -> Iterator[tuple[Location, File]]:
+        for address in glob.iglob(self.address, recursive=True):
+            match = self.at(address.rstrip("/"))
+            found = match.file()
+            yield from ((match, file) for file in ([found] if found else match.files()))
+
+
+def locate(path: PathLike) -> Location:
+    """The location that a user means by a local path or an ``s3://`` address."""
+    text = os.fspath(path)
+    if not text:
+        raise InputError("A path is empty. Give a local path or an s3:// address.")
+    if text.startswith("s3://"):
+        from forte_ray.storage.s3 import S3Path
+
+        return S3Path.parse(text)
+    if "://" in text:
+        raise InputError(f"{text} is neither a local path nor an s3:// address.")
+    return LocalPath(os.path.abspath(os.path.expanduser(text)))
+
+
+@contextmanager
+def accessing(location: Location) -> Iterator[None]:
+    """Blame the user's input for storage that can't be used before any work has started."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Can't use {location}: {first_line(error)}. Check the address and your access to it."
+        ) from error

@@ -1,0 +1,117 @@
+"""S3 and S3-compatible storage, configured as for any boto3 program."""
+
+import functools
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import IO, Any, Self, cast
+
+import boto3
+import smart_open.s3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from fsspec.utils import glob_translate
+
+from forte_ray.storage.paths import File, Location
+
+
+@functools.cache
+def _client(endpoint: str | None, region: str | None) -> Any:
+    config = Config(
+        retries={"mode": "standard", "max_attempts": 4},
+        connect_timeout=10,
+        # Many S3-compatible servers reject the checksums that boto3 would otherwise add.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        raise {403: PermissionError, 404: FileNotFoundError}.get(status, OSError)(str(error)) from error
+    except BotoCoreError as error:
+        raise OSError(str(error)) from error
+
+
+@dataclass(frozen=True, slots=True)
+class S3Path(Location):
+    """The driver's endpoint and region travel with the path. Credentials never do."""
+
+    endpoint: str | None
+    region: str | None
+
+    @classmethod
+    def parse(cls, address: str) -> Self:
+        return cls(
+            "s3://" + address.removeprefix("s3://").rstrip("/"),
+            os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
+            os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+        )
+
+    def at(self, address: str) -> Self:
+        return replace(self, address=address)
+
+    @property
+    def _s3(self) -> Any:
+        return _client(self.endpoint, self.region)
+
+    @property
+    def _object(self) -> dict[str, str]:
+        bucket, _, key = self.address.removeprefix("s3://").partition("/")
+        return {"Bucket": bucket, "Key": key}
+
+    def open(self) -> IO[bytes]:
+        bucket, key = self._object.values()
+        with _as_os_errors():
+            return cast(IO[bytes], smart_open.s3.open(bucket, key, "rb", client=self._s3, defer_seek=True))
+
+    def read(self) -> bytes:
+        with _as_os_errors():
+            return self._s3.get_object(**self._object)["Body"].read()
+
+    def write(self, data: bytes) -> None:
+        with _as_os_errors():
+            self._s3.upload_fileobj(io.BytesIO(data), **self._object)
+
+    def remove(self) -> None:
+        with _as_os_errors():
+            self._s3.delete_object(**self._object)
+
+    def file(self) -> File | None:
+        if not self._object["Key"]:
+            return None
+        try:
+            with _as_os_errors():
+                head = self._s3.head_object(**self._object)
+        except FileNotFoundError:
+            return None
+        return File(self, head["ContentLength"], head["ETag"])
+
+    def files(self) -> Iterator[File]:
+        key = self._object["Key"]
+        return self._list(key and key + "/")
+
+    def _list(self, prefix: str) -> Iterator[File]:
+        bucket = self._object["Bucket"]
+        with _as_os_errors():
+            for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+                for item in page.get("Contents", []):
+                    if not item["Key"].endswith("/"):  # consoles make empty objects to stand for folders
+                        yield File(self.at(f"s3://{bucket}/{item['Key']}"), item["Size"], item["ETag"])
+
+    def matches(self) -> Iterator[tuple[Location, File]]:
+        pattern = re.compile(glob_translate(self.address))
+        for file in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
+            match = file.location
+            while match.address.count("/") > 2 and not pattern.match(match.address):
+                match = match.parent
+            if pattern.match(match.address):
+                yield match, file

@@ -1,0 +1,1 @@
+"""Per-point statistics, detectors, calibration and the fitted model."""

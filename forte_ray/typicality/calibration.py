@@ -1,0 +1,40 @@
+"""Conformal p-values, from the scores of trusted rows that nothing was fitted on."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from forte_ray.errors import InputError, note
+
+
+@dataclass(frozen=True)
+class Calibration:
+    scores: np.ndarray  # (n,) ascending
+    groups: int  # how many independent units the n rows come from
+
+    def p_values(self, scores: np.ndarray) -> np.ndarray:
+        """(1 + the calibration scores at least as high) / (n + 1). Lower is more atypical."""
+        n = len(self.scores)
+        return (1 + n - np.searchsorted(self.scores, scores, side="left")) / (n + 1)
+
+    def chance_rate(self, alpha: float) -> float:
+        """The share of ordinary rows to expect flags for: the largest possible p-value up to alpha."""
+        levels = np.arange(len(self.scores) + 2) / (len(self.scores) + 1)
+        return float(levels[levels <= alpha][-1])
+
+    def check_level(self, alpha: float) -> None:
+        """Refuse an alpha that is no probability, and say so if this calibration set can't give it."""
+        if not 0 < alpha < 1:
+            raise InputError(f"alpha must be between 0 and 1, not {alpha}.")
+        n, needed = len(self.scores), math.ceil(1 / alpha) - 1
+        if alpha < 1 / (n + 1):
+            note(
+                f"Nothing can be flagged at alpha {alpha:g}: with {n:,} calibration rows, no p-value is below "
+                f"{1 / (n + 1):.3g}. Raise alpha, or fit on at least {3 * needed:,} distinct images."
+            )
+        elif self.groups < needed:
+            note(
+                f"The calibration rows come from only {self.groups:,} group(s), so the share of ordinary rows "
+                f"flagged may be far from alpha {alpha:g}. Fit on at least {3 * needed:,} groups."
+            )

@@ -1,0 +1,154 @@
+"""The steps of ``fit``, written once for rows in memory and for rows streamed by Ray.
+
+Vectors stay with whoever reads them. What comes back here is a few numbers for each row.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.columns import ERROR, ID, ROW, list_array, to_matrix, usable
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.errors import InputError, require_choice, require_count
+from forte_ray.index.shard import Members, Shard, Side
+from forte_ray.index.sharded import ShardedIndex, ShardMaker
+from forte_ray.typicality.calibration import Calibration
+from forte_ray.typicality.detectors import DETECTORS, Detector
+from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.space import Space
+from forte_ray.typicality.splits import row_keys, split
+from forte_ray.typicality.statistics import COUNTS, measure, reference_radii
+
+Reader = Callable[[], Iterable[pa.Table]]
+
+
+class TrustedRows(Protocol):
+    """Rows of embeddings that can be read many times. ``rows`` are ascending row numbers."""
+
+    def gather(self, step: Callable[[pa.Table], pa.Table], rows: np.ndarray | None, label: str) -> pa.Table:
+        """Apply ``step`` to these rows, or to all, in batches. The result is in row order."""
+
+    def reader(self, rows: np.ndarray) -> Reader:
+        """Something that yields these rows in order, in whichever process calls it."""
+
+    def hold(self, makers: list[ShardMaker]) -> ShardedIndex:
+        """Make the shards where they will live."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    detector: str
+    k: int
+    shards: int | None  # None leaves it to whoever holds them
+    group_by: str | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_choice("detector", self.detector, DETECTORS)
+        require_count("k", self.k)
+        require_count("shards", self.shards)
+        require_count("seed", self.seed, least=0)
+
+
+class Fitted(NamedTuple):
+    scorer: Scorer
+    index: ShardedIndex  # type: ignore[assignment]
+    failures: list[dict[str, str]]
+
+
+def fit_rows(
+    trusted: TrustedRows,
+    widths: Mapping[str, int],
+    specs: Mapping[str, EncoderSpec],
+    settings: Settings,
+    source: str | None = None,
+) -> Fitted:
+    k, seed, kind = int(settings.k), int(settings.seed), DETECTORS[settings.detector]
+    space = Space(dict(widths), unit_length=kind.on_margins)
+
+    keys = trusted.gather(
+        functools.partial(row_keys, space=space, group_by=settings.group_by), None, "Checking"
+    )
+    failures = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist()
+    members = _split_usable(keys, failures, k, seed)
+    on = {side: members.rows[members.sides == side] for side in Side}
+    reference_size = len(on[Side.REFERENCE])
+
+    slices = np.array_split(np.arange(len(members.rows)), min(settings.shards or 1, len(members.rows)))
+    parts = [members.select(which) for which in slices]
+    index = trusted.hold(
+        [
+            functools.partial(_build_shard, i, part, trusted.reader(part.rows), space)
+            for i, part in enumerate(parts)
+        ]
+    )
+
+    def find_radii(table: pa.Table) -> pa.Table:
+        radii = reference_radii(index, space.vectors(table)[1], k, table[ROW].to_numpy())
+        return pa.table({ROW: table[ROW], "radii": list_array(np.column_stack(list(radii.values())))})
+
+    radii = to_matrix(trusted.gather(find_radii, on[Side.REFERENCE], "Radii")["radii"], len(widths))
+    index.call(Shard.set_radii, on[Side.REFERENCE], dict(zip(widths, radii.T, strict=True)))
+
+    def describe(table: pa.Table) -> pa.Table:
+        statistics = measure(index, space.vectors(table)[1], k, reference_size, table[ROW].to_numpy())
+        return pa.table({ROW: table[ROW], "features": list_array(kind.features(statistics))})
+
+    training = np.random.default_rng(seed).permutation(on[Side.ANCHORS])[: kind.max_rows]
+    described = np.union1d(training, on[Side.CALIBRATION])
+    features = to_matrix(
+        trusted.gather(describe, described, "Calibrating")["features"], len(COUNTS) * len(widths)
+    )
+    trains = np.isin(described, training)
+    detector = Detector.fit(settings.detector, features[trains], seed)
+    groups = len(np.unique(members.groups[members.sides == Side.CALIBRATION]))
+    calibration = Calibration(np.sort(detector.score(features[~trains])), groups)
+
+    counts = {
+        "read": len(keys),
+        "failed": len(failures),
+        "copies": len(keys) - len(failures) - len(members.rows),
+    }
+    counts |= {side.name.lower(): len(rows) for side, rows in on.items()}
+    provenance = {"source": source, "seed": seed, "group_by": settings.group_by}
+    known = {encoder: specs[encoder] for encoder in widths if encoder in specs}
+    return Fitted(
+        Scorer(space, known, k, len(parts), detector, calibration, counts, provenance), index, failures
+    )
+
+
+def _split_usable(keys: pa.Table, failures: list[dict[str, str]], k: int, seed: int) -> Members:
+    good = keys.filter(usable(keys))
+    try:
+        return split(good[ROW].to_numpy(), good["copy"].to_numpy(), good["group"].to_numpy(), k, seed)
+    except InputError as error:
+        if not failures:
+            raise
+        first = failures[0]
+        raise InputError(
+            f"{error} {len(failures):,} rows failed, such as {first[ID]}: {first[ERROR]}."
+        ) from None
+
+
+def _build_shard(number: int, members: Members, read: Reader, space: Space, gpu: bool = False) -> Shard:
+    ids = np.empty(len(members.rows), object)
+    vectors = {encoder: np.empty((len(ids), width), np.float32) for encoder, width in space.widths.items()}
+    filled = 0
+    for table in read():
+        place = slice(filled, filled + len(table))
+        ids[place] = table[ID].to_pylist()
+        for encoder, matrix in space.vectors(table)[1].items():
+            vectors[encoder][place] = matrix
+        filled += len(table)
+    if filled != len(ids):
+        raise InputError("The source changed while it was being read. Fit again once it is complete.")
+    shard = Shard(number, members, ids, gpu)
+    for encoder in space.widths:
+        matrix = vectors.pop(encoder)
+        for side in Side:
+            shard.add(side, encoder, matrix[members.sides == side])
+    return shard

@@ -1,0 +1,131 @@
+"""All of a fitted model but its shards: small enough for the driver and for every task."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from forte_ray.columns import ERROR, ID, ROW, embedding_column, spread, usable
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.errors import InputError, listed
+from forte_ray.index.search import Hits
+from forte_ray.index.shard import Shard, Side
+from forte_ray.index.sharded import ShardedIndex, ShardMaker
+from forte_ray.storage.model_folder import ModelReader, ModelWriter
+from forte_ray.storage.paths import Location
+from forte_ray.typicality.calibration import Calibration
+from forte_ray.typicality.detectors import DETECTORS, Detector
+from forte_ray.typicality.space import Space
+from forte_ray.typicality.statistics import COUNTS, measure
+
+
+@dataclass(frozen=True)
+class Scorer:
+    space: Space
+    specs: dict[str, EncoderSpec]  # for the encoders whose making is on record
+    k: int
+    shards: int
+    detector: Detector
+    calibration: Calibration
+    rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
+    provenance: dict[str, Any]  # the source, the seed and the grouping
+
+    @property
+    def columns(self) -> list[str]:
+        """What ``score`` adds to a row, in order."""
+        counts = [f"{count}_{encoder}" for encoder in self.space.widths for count in COUNTS]
+        return ["score", "p_value", "is_outlier", *counts, "nearest_id"]
+
+    def score(self, table: pa.Table, index: ShardedIndex, alpha: float, kept: Sequence[str] = ()) -> pa.Table:
+        """One row out for each row of embeddings in, with nulls where a row has failed."""
+        table, vectors = self.space.vectors(table)
+        statistics = measure(index, vectors, self.k, self.rows["reference"])
+        scores = self.detector.score(DETECTORS[self.detector.name].features(statistics))
+        p_values = self.calibration.p_values(scores)
+
+        # The user trusts all three sides, so the closest image is looked for in all three.
+        first = next(iter(vectors))
+        held_out = index.search(Side.CALIBRATION, {first: vectors[first]}, 1)[first]
+        nearest = pa.array(Hits.merge([held_out, *statistics.neighbours]).ids, pa.string())
+
+        values = [*map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]), nearest]
+        good = usable(table)
+        results = {name: spread(column, good) for name, column in zip(self.columns, values, strict=True)}
+        carried = {name: table[name] for name in (ERROR, *kept, ROW)}
+        return pa.table({ID: table[ID], **results, **carried})
+
+    def image_encoders(self) -> list[EncoderSpec]:
+        if unknown := [encoder for encoder in self.space.widths if encoder not in self.specs]:
+            raise InputError(
+                "This model scores embeddings only, not images: the embeddings that it was fitted on don't "
+                f"record how they were made ({listed(unknown)}). Score embeddings made the same way, or fit "
+                "on images or on the output of `forte-ray embed`."
+            )
+        return [self.specs[encoder] for encoder in self.space.widths]
+
+    def check_embeddings(self, widths: Mapping[str, int], specs: Mapping[str, EncoderSpec]) -> None:
+        """Refuse embeddings that are known to differ from those that the model was fitted on."""
+        for encoder, width in self.space.widths.items():
+            column = embedding_column(encoder)
+            if encoder not in widths:
+                cause = f"it needs {column}, and they have {listed(map(embedding_column, widths))}"
+            elif widths[encoder] != width:
+                cause = f"{column} has {widths[encoder]} values, and the model's has {width}"
+            elif encoder in specs and encoder in self.specs:
+                if not (difference := specs[encoder].difference(self.specs[encoder])):
+                    continue
+                cause = f"{column} was made with another {difference}"
+            else:
+                continue
+            raise InputError(
+                f"The embeddings don't match the model: {cause}. Make them as the reference's were made."
+            )
+
+    def save(self, location: Location, index: ShardedIndex, failures: list[dict[str, str]]) -> None:
+        """Each shard writes its own files. The manifest comes last."""
+        writer = ModelWriter(location)
+        for files in index.call(Shard.save, location, list(self.space.widths)):
+            writer.files.update(files)
+        for name, array in self.detector.arrays.items():
+            writer.write_array(f"detector/{name}.npy", array)
+        writer.write_array("calibration.npy", self.calibration.scores)
+        writer.write_json("failed.json", failures)
+        encoders = [
+            {"name": name, "width": width} | (self.specs[name].to_json() if name in self.specs else {})
+            for name, width in self.space.widths.items()
+        ]
+        writer.finish(
+            {
+                "encoders": encoders,
+                "unit_length": self.space.unit_length,
+                "k": self.k,
+                "shards": self.shards,
+                "detector": {"name": self.detector.name, "arrays": list(self.detector.arrays)},
+                "calibration_groups": self.calibration.groups,
+                "rows": self.rows,
+                "provenance": self.provenance,
+            }
+        )
+
+    @classmethod
+    def load(cls, reader: ModelReader) -> Self:
+        manifest = reader.manifest
+        encoders, detector = manifest["encoders"], manifest["detector"]
+        arrays = {name: reader.read_array(f"detector/{name}.npy") for name in detector["arrays"]}
+        reader.read("failed.json")  # scoring has no use for it, but damage anywhere is reported
+        return cls(
+            Space({entry["name"]: entry["width"] for entry in encoders}, manifest["unit_length"]),
+            {entry["name"]: EncoderSpec.from_json(entry) for entry in encoders if "checkpoint" in entry},
+            manifest["k"],
+            manifest["shards"],
+            Detector(detector["name"], arrays),
+            Calibration(reader.read_array("calibration.npy"), manifest["calibration_groups"]),
+            manifest["rows"],
+            manifest["provenance"],
+        )
+
+    def shard_loaders(self, reader: ModelReader) -> list[ShardMaker]:
+        encoders = list(self.space.widths)
+        return [functools.partial(Shard.load, reader, number, encoders) for number in range(self.shards)]

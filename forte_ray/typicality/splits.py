@@ -1,0 +1,84 @@
+"""Deal the trusted rows to the reference, anchor and calibration sides."""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, usable
+from forte_ray.errors import InputError
+from forte_ray.index.shard import Members, Side
+from forte_ray.typicality.space import Space
+
+
+def _key(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
+
+
+def row_keys(table: pa.Table, space: Space, group_by: str | None) -> pa.Table:
+    """All that the split needs to know of each row: what it is a copy of, and its group.
+
+    Pixels identify a copy where they are known, since an encoder's rounding may differ between batches.
+    A row with no group is a group of its own. Only failed rows keep their id.
+    """
+    table, vectors = space.vectors(table)
+    good, nothing = usable(table), [None] * len(table)
+    pixels = table[PIXEL_HASH].to_pylist() if PIXEL_HASH in table.column_names else nothing
+    labels = table[group_by].to_pylist() if group_by else nothing
+    copies, groups = np.zeros((2, len(table)), np.int64)
+    joined = np.hstack(list(vectors.values())) + np.float32(0)  # adding 0 turns -0 into 0
+    for i, vector in zip(np.flatnonzero(good), joined, strict=True):
+        known = pixels[i]
+        copies[i] = _key(known.encode() if known else vector.tobytes())
+        groups[i] = copies[i] if labels[i] is None else _key(str(labels[i]).encode())
+    failed_ids = pc.if_else(good, pa.scalar(None, pa.string()), table[ID])
+    return pa.table({ROW: table[ROW], "copy": copies, "group": groups, ID: failed_ids, ERROR: table[ERROR]})
+
+
+def split(rows: np.ndarray, copies: np.ndarray, groups: np.ndarray, k: int, seed: int) -> Members:
+    """Deal whole groups to the three sides in turn, in a random order.
+
+    Copies of one image count once, in the group of the first. Repeats would shrink the radii around
+    them, and promise smaller p-values than the distinct calibration images can back. Only a side with
+    too few distinct images for k keeps its copies.
+
+    Args:
+        rows: (n,) ascending row numbers.
+        copies: (n,) equal for copies of one image.
+        groups: (n,) equal within a group.
+    """
+    original = _first_occurrence(copies)
+    units, unit = np.unique(_first_occurrence(groups[original]), return_inverse=True)
+    sides = (np.random.default_rng(seed).permutation(len(units)) % len(Side))[unit]
+    distinct = original == np.arange(len(rows))
+    keep = distinct.copy()
+    for side in (Side.REFERENCE, Side.ANCHORS):
+        if np.count_nonzero(distinct[sides == side]) <= k:
+            keep[sides == side] = True
+
+    members = Members(rows, sides, unit).select(keep)
+    sizes = np.bincount(members.sides, minlength=len(Side))
+    if sizes[Side.CALIBRATION] == 0 or min(sizes[Side.REFERENCE], sizes[Side.ANCHORS]) <= k:
+        grouped = f", in {len(units):,} group(s)" if len(units) < distinct.sum() else ""
+        raise _too_small(k, f"{len(rows):,} usable rows, {distinct.sum():,} of them distinct{grouped}")
+    return members
+
+
+def require_enough(rows: int, k: int) -> None:
+    """Refuse, before it is read, a source that no split can serve."""
+    if rows < 2 * (k + 1) + 1:
+        raise _too_small(k, f"{rows:,} rows")
+
+
+def _too_small(k: int, has: str) -> InputError:
+    return InputError(
+        f"The reference is too small for k={k}: it has {has}. It is split in three, so it needs at least "
+        f"{3 * k + 2} distinct images, and at least 3 groups if it is grouped. Add images, or lower k."
+    )
+
+
+def _first_occurrence(keys: np.ndarray) -> np.ndarray:
+    """Name each key by where it first stands, so that the split doesn't depend on what the keys are."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first[inverse]

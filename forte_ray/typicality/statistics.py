@@ -1,0 +1,96 @@
+"""Per-point precision, recall, density and coverage, and the distances behind them.
+
+docs/method.md defines each. x_j is a reference point, r_j its radius, s(q) a query's radius.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forte_ray.errors import InputError, require_count
+from forte_ray.index.search import MAX_VALUE, MIN_DISTANCE, Hits
+from forte_ray.index.shard import Members, Shard, Side, Vectors
+from forte_ray.index.sharded import LocalIndex, ShardedIndex
+
+COUNTS = ("precision", "recall", "density", "coverage")
+
+
+class Statistics(NamedTuple):
+    """Four columns for each encoder, in the order of the queries' encoders."""
+
+    counts: np.ndarray  # (n, 4 × encoders): COUNTS
+    margins: np.ndarray  # (n, 4 × encoders): logs of min d/r, the mean of the k smallest d/r, min d, s(q)
+    neighbours: list[Hits]  # the first encoder's, among anchors and among the reference side
+
+
+def measure(
+    index: ShardedIndex, queries: Vectors, k: int, reference_size: int, own_rows: np.ndarray | None = None
+) -> Statistics:
+    """The statistics of each query, whose radius is the distance to its k-th nearest anchor."""
+    anchors = index.search(Side.ANCHORS, queries, k, own_rows=own_rows)
+    radii = {encoder: hits.values[:, -1] for encoder, hits in anchors.items()}
+    reference = index.search(Side.REFERENCE, queries, 1, radii)
+    balls = index.search_balls(queries, k)
+    counts, margins = [], []
+    for encoder in queries:
+        near, holding, ratios = reference[encoder], balls[encoder].counts, balls[encoder].values
+        counts += [holding > 0, near.counts / reference_size, holding / k, near.counts > 0]
+        margins += [ratios[:, 0], sum(ratios.T) / k, near.values[:, 0], radii[encoder]]
+    first = next(iter(queries))
+    return Statistics(
+        np.column_stack(counts),
+        np.log(np.maximum(np.column_stack(margins), MIN_DISTANCE)),
+        [anchors[first], reference[first]],
+    )
+
+
+def reference_radii(index: ShardedIndex, points: Vectors, k: int, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The distance from each of these reference points to its k-th nearest other one."""
+    found = index.search(Side.REFERENCE, points, k, own_rows=rows)
+    return {encoder: hits.values[:, -1] for encoder, hits in found.items()}
+
+
+def prdc(reference: ArrayLike, queries: ArrayLike, k: int = 5, *, shards: int = 1) -> np.ndarray:
+    """The paper's two-sample statistics, by raw Euclidean distance.
+
+    A query's radius comes from its neighbours among ``queries``, so its recall and coverage depend
+    on what came with it. ``Model`` scores each row by itself.
+
+    Args:
+        reference: (m, d) array.
+        queries: (n, d) array.
+        k: Which neighbour sets a radius. Both m and n must exceed it.
+        shards: How many indexes to search. The result is the same for any number.
+
+    Returns:
+        An (n, 4) array of precision, recall, density and coverage. Higher is more typical.
+    """
+    require_count("k", k)
+    require_count("shards", shards)
+    x, q = _checked("reference", reference, k), _checked("queries", queries, k)
+    if x.shape[1] != q.shape[1]:
+        raise InputError(f"reference has {x.shape[1]} columns and queries has {q.shape[1]}. They must agree.")
+
+    # The two-sample form is the anchored one with the queries as their own anchors.
+    m, rows = len(x), np.arange(len(x) + len(q))
+    members = Members(rows, np.where(rows < m, Side.REFERENCE, Side.ANCHORS), rows)
+    index = LocalIndex(Shard(i, members.select(rows[i::shards]), rows[i::shards]) for i in range(shards))
+    for shard in index.shards:
+        own = shard.members.rows
+        shard.add(Side.REFERENCE, "", x[own[own < m]])
+        shard.add(Side.ANCHORS, "", q[own[own >= m] - m])
+    index.call(Shard.set_radii, rows[:m], reference_radii(index, {"": x}, k, rows[:m]))
+    return measure(index, {"": q}, k, m, own_rows=rows[m:]).counts
+
+
+def _checked(name: str, values: ArrayLike, k: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 2 or not array.shape[1] or array.dtype.kind not in "fiub":
+        raise InputError(f"{name} must be a 2-D array of numbers, not {array.dtype} of shape {array.shape}.")
+    if len(array) <= k:
+        raise InputError(f"{name} has {len(array)} rows, and k={k} needs at least {k + 1}.")
+    array = array.astype(np.result_type(array.dtype, np.float32), copy=False)
+    if not (np.abs(array) <= MAX_VALUE).all():
+        raise InputError(f"{name} holds NaN, infinity or a value beyond ±{MAX_VALUE:g}. Remove those rows.")
+    return array

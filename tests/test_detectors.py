@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+from sklearn.neighbors import KernelDensity
+from sklearn.svm import OneClassSVM
+
+from forte_ray.typicality.detectors import Detector
+
+
+@pytest.fixture
+def rows():
+    """Training rows in two clusters and test rows, as given and standardised."""
+    random = np.random.default_rng(0)
+    train = random.normal(size=(600, 4)) @ random.normal(size=(4, 4)) + 30 * random.integers(2, size=(600, 1))
+    test = train[:50] + random.normal(size=(50, 4))
+    return train, test, *((x - train.mean(0)) / train.std(0) for x in (train, test))
+
+
+def test_margin_by_hand():
+    detector = Detector.fit("margin", np.array([[0.0, 10, 5], [2, 30, 5]]), seed=0)
+    assert detector.score(np.array([[3.0, 0, 5], [1, 50, 6]])).tolist() == [2 - 2 + 0, 0 + 3 + 1]
+
+
+def test_kde_is_scikit_learns(rows):
+    train, test, z_train, z_test = rows
+    expected = -KernelDensity(bandwidth="scott").fit(z_train).score_samples(z_test)
+    np.testing.assert_allclose(Detector.fit("kde", train, 0).score(test), expected, rtol=1e-5)
+
+
+def test_ocsvm_is_scikit_learns(rows):
+    train, test, z_train, z_test = rows
+    expected = -np.log(OneClassSVM(nu=0.1, gamma=1 / 4).fit(z_train).score_samples(z_test))
+    np.testing.assert_allclose(Detector.fit("ocsvm", train, 0).score(test), expected, rtol=1e-5)
+
+
+def test_gmm_finds_two_clusters_and_scores_their_density(rows):
+    train, test, z_train, z_test = rows
+    clusters = [z_train[z_train[:, 0] < 0], z_train[z_train[:, 0] > 0]]
+    density = sum(
+        len(z) / 600 * multivariate_normal(z.mean(0), np.cov(z.T, ddof=0) + 0.3 * np.eye(4)).pdf(z_test)
+        for z in clusters
+    )
+    np.testing.assert_allclose(Detector.fit("gmm", train, 0).score(test), -np.log(density), atol=0.01)
