@@ -1,0 +1,136 @@
+"""Arguments in, text out. Each command is the function of the same name in ``forte_ray``."""
+
+import argparse
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import forte_ray
+from forte_ray.encoders.catalogue import CHECKPOINTS, PRECISIONS, PRESETS
+from forte_ray.errors import InputError, Note
+
+_ENCODERS = (
+    f"a preset ({', '.join(PRESETS)}), or a comma list of names ({', '.join(CHECKPOINTS)}), "
+    "checkpoint ids and folders"
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """An option that is left out is not passed on, so the functions' defaults are the only ones."""
+    parser = argparse.ArgumentParser(
+        prog="forte-ray", description="Find the images that don't belong, with a false alarm rate that holds."
+    )
+    parser.add_argument("--version", action="version", version=f"forte-ray {version('forte-ray')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str) -> argparse.ArgumentParser:
+        # No abbreviations: one that works today would break when a later flag starts the same way.
+        sub = commands.add_parser(
+            name, help=does, description=does, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        _add_run_options(sub)
+        return sub
+
+    embed = command("embed", "Turn images into embeddings, for reuse by the other commands.")
+    _add_source(embed, "images", "DIR")
+    embed.add_argument("--encoders", help=f"{_ENCODERS} (default: default)")
+    _add_keep_columns(embed)
+
+    fit = command("fit", "Fit a model on images or embeddings that you trust.")
+    _add_source(fit, "trusted images or embeddings", "MODEL")
+    fit.add_argument("--encoders", help=f"{_ENCODERS} (default: default, or every embedding column)")
+    fit.add_argument("--detector", choices=["margin", "gmm", "kde", "ocsvm"], help="(default: margin)")
+    fit.add_argument("--k", type=int, help="which neighbour sets a radius (default: 5)")
+    fit.add_argument("--shards", type=int, help="actors that hold the index (default: by its size)")
+    fit.add_argument(
+        "--group-by",
+        metavar="COLUMN",
+        help="keep rows that share a value together; image files have `folder`",
+    )
+    fit.add_argument("--seed", type=int, help="decides the split (default: 0)")
+
+    score = command("score", "Give each image or embedding a score and a p-value.")
+    _add_source(score, "images or embeddings", "DIR")
+    score.add_argument("--model", required=True, help="the folder that `fit` wrote")
+    score.add_argument("--alpha", type=float, help="the share of ordinary images to flag (default: 0.05)")
+    _add_keep_columns(score)
+
+    demo = command("demo", "Fit and score on handwritten digits.")
+    demo.add_argument("--out", metavar="DIR", help="(default: forte-ray-demo)")
+    return parser
+
+
+def _add_source(parser: argparse.ArgumentParser, holds: str, out: str) -> None:
+    parser.add_argument(
+        "source", metavar="SOURCE", help=f"{holds}: a file, folder or pattern, local or s3://"
+    )
+    parser.add_argument("--out", metavar=out, required=True, help="a new or empty folder, local or s3://")
+    parser.add_argument("--image-column", metavar="COLUMN", help="the Parquet column with the images")
+
+
+def _add_keep_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keep-columns", metavar="COLUMNS", help="a comma list to copy to the output")
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how it runs")
+    group.add_argument("--address", help="a Ray cluster to join (default: RAY_ADDRESS, or one of its own)")
+    group.add_argument(
+        "--batch-size", type=int, metavar="N", help="images per forward pass (default: by device)"
+    )
+    group.add_argument("--precision", choices=PRECISIONS, help="of the encoders (default: the fastest)")
+    group.add_argument(
+        "--encoder-plan",
+        choices=["auto", "pools", "shared"],
+        help="a pool of actors for each encoder, or actors that hold all (default: pools where they fit)",
+    )
+    group.add_argument("--gpus-per-actor", type=float, metavar="SHARE", help="such as 0.5; 0 keeps to CPUs")
+    group.add_argument("--no-progress", dest="progress", action="store_false", help="hide progress bars")
+    group.add_argument("--verbose", action="store_true", help="show Ray's own messages, and keep its logs")
+
+
+def _plain(text: object) -> str:
+    """File names are the user's text: they don't get to drive the terminal."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text)
+    )
+
+
+def _tell(text: str) -> None:
+    print(_plain(text).replace("\n", "\\n"), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    command, verbose = arguments.pop("command"), arguments.get("verbose", False)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    show_as_usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, Note):
+            _tell(f"Note: {message}")
+        elif verbose:
+            show_as_usual(message, category, *where)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show  # type: ignore[assignment]
+            warnings.simplefilter("always", Note)
+            summary = getattr(forte_ray, command)(**arguments)
+    except InputError as error:
+        _tell(f"forte-ray: {error}")
+        return 2
+    except OSError as error:
+        if verbose:
+            raise
+        _tell(f"forte-ray: {error}")
+        return 1
+    except KeyboardInterrupt:
+        _tell("forte-ray: interrupted. The same command will start this run again.")
+        return 1
+    print(_plain(summary))
+    return 0

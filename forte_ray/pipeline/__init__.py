@@ -1,0 +1,1 @@
+"""Everything that knows Ray: the cluster, the resource plan, the stages and the commands."""

@@ -1,0 +1,91 @@
+"""What each command returns. As text, it is what the command line prints."""
+
+from dataclasses import dataclass
+
+from forte_ray.errors import InputError
+
+
+def _lines(*entries: tuple[str, int | str, str]) -> str:
+    """A label, a figure and a remark on each line."""
+    figures = (f"{value:>9,}" if isinstance(value, int) else value for _, value, _ in entries)
+    return "\n".join(
+        f"{label:<12}{figure}  {remark}".rstrip()
+        for (label, _, remark), figure in zip(entries, figures, strict=True)
+    )
+
+
+def _failed(count: int, first: str | None, where: str) -> tuple[str, int, str]:
+    return "Failed", count, f"(see {where}; the first is {first})" if count else ""
+
+
+def require_some_success(read: int, failed: int, first: str | None, out: str) -> None:
+    if failed == read:
+        raise InputError(
+            f"All {read:,} row(s) failed. The first is {first}. The `error` column in {out} has the rest."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSummary:
+    out: str
+    encoders: list[str]
+    read: int
+    embedded: int
+    failed: int
+    first_failure: str | None
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Rows read", self.read, ""),
+            ("Embedded", self.embedded, f"(by {', '.join(self.encoders)})"),
+            _failed(self.failed, self.first_failure, "the `error` column"),
+            ("Embeddings", self.out, ""),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSummary:
+    out: str
+    encoders: list[str]
+    detector: str
+    shards: int
+    read: int
+    failed: int
+    first_failure: str | None
+    copies: int
+    reference: int
+    anchors: int
+    calibration: int
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Rows read", self.read, ""),
+            _failed(self.failed, self.first_failure, "failed.json"),
+            ("Copies", self.copies, "(each image counts once)" if self.copies else ""),
+            ("Reference", self.reference, f"({', '.join(self.encoders)}; {self.shards} shard(s))"),
+            ("Anchors", self.anchors, f"({self.detector} detector)"),
+            ("Calibration", self.calibration, f"(p-values go down to {1 / (self.calibration + 1):.2g})"),
+            ("Model", self.out, ""),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSummary:
+    out: str
+    alpha: float
+    read: int
+    scored: int
+    failed: int
+    first_failure: str | None
+    flagged: int
+    expected_by_chance: float  # flags, if every scored row were ordinary
+
+    def __str__(self) -> str:
+        chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"
+        return _lines(
+            ("Rows read", self.read, ""),
+            ("Scored", self.scored, ""),
+            _failed(self.failed, self.first_failure, "the `error` column"),
+            ("Flagged", self.flagged, chance),
+            ("Scores", self.out, ""),
+        )
