@@ -181,3 +181,5 @@ def test_a_hub_checkpoint_with_only_older_weights(copy, checkpoints, photos, tmp
     expected = plain_call(hf.Dinov2Model, class_token, checkpoints("dinov2"), photos)
     assert relative_error(embed(specs, photos), expected) < 1e-4
     assert online == [False]  # a known revision comes from the cache
+    assert describe(parse_encoders("org/net@0123abc")) == specs
+    assert online == [False, False]

@@ -37,7 +37,12 @@ def test_the_life_of_a_folder(root):
     with run.writing():
         write_parts(rows(0), location, {})
         run.finish({"read": 1})
-    assert set(visible_files(location)) == {"_run.json", "_SUCCESS", "notes.txt", "part-000000000000.parquet"}
+    assert dict(visible_files(location)).keys() == {
+        "_run.json",
+        "_SUCCESS",
+        "notes.txt",
+        "part-000000000000.parquet",
+    }
     assert run.finished()
     assert run.counts() == {"read": 1}
 

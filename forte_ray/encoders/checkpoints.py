@@ -19,14 +19,15 @@ _PROBE_SHAPES = [(301, 457), (97, 64)]
 def describe(encoders: Mapping[str, str]) -> list[EncoderSpec]:
     """Fetch each checkpoint and embed one image with it, so that trouble shows before any work starts."""
     checkpoints = {name: resolve(checkpoint) for name, checkpoint in encoders.items()}
-    fetched = {name: fetch(checkpoint) for name, checkpoint in checkpoints.items()}
+    fetched = {name: fetch(*checkpoint) for name, checkpoint in checkpoints.items()}
     specs = []
     for name, (folder, revision) in fetched.items():
+        checkpoint, _ = checkpoints[name]
         try:
-            specs.append(EncoderSpec(name, checkpoints[name], revision, *_try_out(folder)))
+            specs.append(EncoderSpec(name, checkpoint, revision, *_try_out(folder)))
         except Exception as error:  # each architecture fails in its own way
             raise InputError(
-                f"Can't use the checkpoint {checkpoints[name]}: {first_line(error)}. "
+                f"Can't use the checkpoint {checkpoint}: {first_line(error)}. "
                 "Give a Transformers vision checkpoint with its image processor."
             ) from error
     return specs

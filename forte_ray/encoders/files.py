@@ -16,17 +16,18 @@ _WEIGHTS = [  # in order of preference
 ]
 
 
-def resolve(checkpoint: str) -> str:
-    """An absolute folder, or else an id on the model hub."""
+def resolve(checkpoint: str) -> tuple[str, str | None]:
+    """An absolute folder, or else an id on the model hub and the revision that follows its ``@``."""
     folder = os.path.abspath(os.path.expanduser(checkpoint))
     if os.path.isdir(folder) or checkpoint.startswith(("/", ".", "~")):
-        return folder
+        return folder, None
     if "/" not in checkpoint:
         raise InputError(
             f"There is no encoder called {checkpoint}. Give a preset ({listed(PRESETS)}), a name "
             f"({listed(CHECKPOINTS)}), a checkpoint id such as google/vit-base-patch16-224, or a folder."
         )
-    return checkpoint
+    name, _, revision = checkpoint.partition("@")
+    return name, revision or None
 
 
 def fetch(checkpoint: str, revision: str | None = None) -> tuple[Path, str]:

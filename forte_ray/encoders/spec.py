@@ -67,7 +67,7 @@ class EncoderSpec:
     def difference(self, other: Self) -> str | None:
         """What keeps the two from making the same embeddings. Where the files lie doesn't."""
         if self.revision != other.revision:
-            return f"checkpoint ({self.checkpoint} at {self.revision}, not {other.checkpoint} at {other.revision})"
+            return f"checkpoint ({self.checkpoint}@{self.revision}, not {other.checkpoint}@{other.revision})"
         if (self.preprocessing, self.pooling) != (other.preprocessing, other.pooling):
             return "preprocessing or pooling"
         return None

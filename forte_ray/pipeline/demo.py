@@ -76,7 +76,7 @@ def _write_digits(folder: Location) -> None:
         f"{name}/{i:04d}-digit-{digits.target[i]}.png": i for name, chosen in sets.items() for i in chosen
     }
     with accessing(folder):
-        present = visible_files(folder)
+        present = dict(visible_files(folder))
         if any(name not in images and not name.startswith(("model/", "scores/")) for name in present):
             raise holds_other_work(folder)
         for name in images.keys() - present.keys():

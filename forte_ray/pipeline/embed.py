@@ -49,7 +49,7 @@ def embed(
     }
     folder = RunFolder(locate(out), run)
     if not already_done(folder):
-        with running(folder, images, options) as hardware:
+        with running(folder, images, specs, options) as hardware:
             folder.finish(write_embeddings(images, specs, folder.location, hardware, options))
 
     counts = folder.counts()

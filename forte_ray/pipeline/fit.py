@@ -69,7 +69,7 @@ def fit(
     if already_done(folder, MANIFEST):
         return _summary(folder.location)
 
-    with running(folder, trusted, options) as hardware, ExitStack() as actors:
+    with running(folder, trusted, specs, options) as hardware, ExitStack() as actors:
         # Encoders are gone by the time that shards come, so each has a plan of its own.
         plan = make_plan(hardware, [], settings.shards or 1, options)
         embeddings = trusted
@@ -78,8 +78,8 @@ def fit(
             embeddings = open_source(folder.location / WORK, kept=trusted.kept)
         rows = _RowsOnRay(embeddings, options, lambda makers: actors.enter_context(actor_index(makers, plan)))
         scorer, index, failures = fit_rows(rows, widths, embeddings.specs, settings, str(trusted.location))
-        scorer.save(folder.location, index, failures)
         folder.clear(WORK)
+        scorer.save(folder.location, index, failures)
     return _summary(folder.location)
 
 

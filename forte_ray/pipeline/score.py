@@ -50,7 +50,7 @@ def score(
     if not already_done(folder):
         for spec in specs:
             fetch(spec.checkpoint, spec.revision)
-        with running(folder, batch, options, reader.location / MANIFEST) as hardware:
+        with running(folder, batch, specs, options, reader.location / MANIFEST) as hardware:
             plan = make_plan(hardware, [spec.name for spec in specs], scorer.shards, options)
             with actor_index(scorer.shard_loaders(reader), plan) as index:
                 dataset = embedded(batch, specs, plan, options) if specs else read_embeddings(batch, options)

@@ -15,6 +15,7 @@ def _lines(*entries: tuple[str, int | str, str]) -> str:
 
 
 def _failed(count: int, first: str | None, where: str) -> tuple[str, int, str]:
+    first = first and first.replace("\n", "\\n")
     return "Failed", count, f"(see {where}; the first is {first})" if count else ""
 
 

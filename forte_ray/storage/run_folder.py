@@ -30,12 +30,12 @@ _WRITTEN_BY_A_RUN = re.compile(
 )
 
 
-def visible_files(location: Location) -> dict[str, File]:
-    """What a folder holds, by relative path, less the likes of ``.DS_Store``."""
+def visible_files(location: Location) -> Iterator[tuple[str, File]]:
+    """What a folder holds, with relative paths, less the likes of ``.DS_Store``."""
     if location.file():
         raise InputError(f"{location} is a file. Give a new or empty folder to write to.")
     files = (file for file in location.files() if not file.location.name.startswith("."))
-    return {file.location.relative_to(location): file for file in files}
+    return ((file.location.relative_to(location), file) for file in files)
 
 
 def holds_other_work(location: Location, what: str = "other files") -> InputError:
@@ -66,22 +66,20 @@ class RunFolder:
     def finished(self, marker: str = FINISHED) -> bool:
         """Whether this very run has already finished here. Refuses a folder with other work in it."""
         with accessing(self.location):
-            files = visible_files(self.location)
-            if files.keys() <= {STARTED}:
+            if all(name == STARTED for name, _ in visible_files(self.location)):
                 return False
-            if STARTED not in files:
-                raise holds_other_work(self.location)
             try:
-                earlier = dict(json.loads(files[STARTED].location.read()))
-            except (ValueError, TypeError):
+                earlier = dict(json.loads((self.location / STARTED).read()))
+            except (FileNotFoundError, ValueError, TypeError):
                 raise holds_other_work(self.location) from None
         if changed := [key for key, value in self.run.items() if earlier.get(key) != value]:
             raise holds_other_work(self.location, f"a run that differs in its {changed[0]}")
-        return marker in files
+        return (self.location / marker).file() is not None
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Claim the folder, less what an interrupted try left. Bad input gives it back empty."""
+        was_there = os.path.isdir(self.location.address)
         with accessing(self.location):
             self.clear()
             (self.location / STARTED).write(json.dumps(self.run, indent=1).encode())
@@ -90,12 +88,13 @@ class RunFolder:
         except InputError:
             self.clear()
             (self.location / STARTED).remove()
-            self._remove_empty(self.location)
+            if not was_there:
+                self._remove_empty(self.location)
             raise
 
     def clear(self, below: str = "") -> None:
         folders = set()
-        for name, file in visible_files(self.location).items():
+        for name, file in list(visible_files(self.location)):
             if name.startswith(below) and _WRITTEN_BY_A_RUN.fullmatch(name):
                 file.location.remove()
                 folders.add(file.location.parent)
@@ -111,7 +110,7 @@ class RunFolder:
                 os.rmdir(folder.address)
 
     def _part_bytes(self) -> int:
-        files = visible_files(self.location).items()
+        files = visible_files(self.location)
         return sum(file.size for name, file in files if _WRITTEN_BY_A_RUN.fullmatch(name))
 
     def finish(self, counts: dict[str, Any]) -> None:

@@ -56,7 +56,7 @@ class Settings:
 
 class Fitted(NamedTuple):
     scorer: Scorer
-    index: ShardedIndex  # type: ignore[assignment]
+    shards: ShardedIndex
     failures: list[dict[str, str]]
 
 

@@ -25,7 +25,7 @@ from forte_ray.typicality.scorer import Scorer
 Data = Mapping[str, ArrayLike] | Sequence[ImageLike]
 
 _BATCH_ROWS = 4096
-_GROUP = "__group"
+_GROUP = "groups"
 
 
 class Model:
@@ -102,7 +102,7 @@ class Model:
         """Write the model to a new or empty folder, on local disk or S3."""
         location = locate(path)
         with accessing(location):
-            if visible_files(location):
+            if any(visible_files(location)):
                 raise holds_other_work(location)
             self._scorer.save(location, self._index, self._failures)
 
