@@ -47,6 +47,7 @@ def work(tmp_path, monkeypatch):
         ("fit rows.parquet --out rows.parquet", "is a file"),
         ("fit photos --encoders nobody/nothing --out out", "Can't get the checkpoint"),
         ("fit rows.parquet --out out --address ray://127.0.0.1:9", "ray job submit"),
+        ("fit rows.parquet --out out --address 127.0.0.1:9", "Can't join the Ray cluster.*refused"),
         ("embed rows.parquet --out out", "holds embeddings, not images"),
         ("score half.parquet --model model --out out", "don't match the model.*no column embedding_b"),
         ("score wide.parquet --model model --out out", "don't match the model.*12 values"),

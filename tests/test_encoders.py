@@ -157,7 +157,7 @@ def test_a_folder_may_move_but_not_change(copy, checkpoints):
     assert spec.difference(original) is None
     config = copy / "preprocessor_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"image_mean": [0, 0, 0]}))
-    with pytest.raises(InputError, match="has changed since it embedded the reference"):
+    with pytest.raises(InputError, match="has changed since it was recorded"):
         Embedder([spec])
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from samples import contents, embeddings, encoded, joined, picture, rows_of, wri
 import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.index.shard import Shard
+from forte_ray.pipeline import embed as embed_module
 from forte_ray.pipeline import fit as fit_module
 from forte_ray.pipeline.embedded import embedded_cluster
 from forte_ray.storage.paths import locate
@@ -195,6 +197,15 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
     pq.write_table(table.replace_schema_metadata(), tmp_path / "bare.parquet")
     with pytest.warns(Note, match="don't record how they were made"):
         assert forte_ray.score(tmp_path / "bare.parquet", tmp_path / "model", tmp_path / "out").scored == 100
+
+
+def test_a_checkpoint_that_only_the_driver_can_get(checkpoints, tmp_path, monkeypatch):
+    (spec,) = embed_module.describe_encoders({"net": checkpoints("resnet")})
+    monkeypatch.setattr(
+        embed_module, "describe_encoders", lambda _: [replace(spec, checkpoint="nobody/nothing")]
+    )
+    with pytest.raises(InputError, match=r"^On .*: Can't get the checkpoint nobody/nothing"):
+        forte_ray.embed(write_pictures(tmp_path / "photos", range(3)), tmp_path / "out", encoders="net")
 
 
 def test_images_from_s3_to_scores_on_s3_with_a_shared_actor(two_encoders, bucket, capsys):

@@ -26,8 +26,9 @@ def describe(encoders: Mapping[str, str]) -> list[EncoderSpec]:
         try:
             specs.append(EncoderSpec(name, checkpoint, revision, *_try_out(folder)))
         except Exception as error:  # each architecture fails in its own way
+            cause = first_line(error).partition(". ")[0]
             raise InputError(
-                f"Can't use the checkpoint {checkpoint}: {first_line(error)}. "
+                f"Can't use the checkpoint {checkpoint}: {cause}. "
                 "Give a Transformers vision checkpoint with its image processor."
             ) from error
     return specs

@@ -44,7 +44,7 @@ def fetch(checkpoint: str, revision: str | None = None) -> tuple[Path, str]:
     found = _checksum([*_matching(folder, _CONFIGS), *_weights(folder)])
     if revision not in (None, found):
         raise InputError(
-            f"The checkpoint {checkpoint} has changed since it embedded the reference. Restore it, or fit again."
+            f"The checkpoint {checkpoint} has changed since it was recorded. Restore it, or fit again."
         )
     return folder, found
 
@@ -68,7 +68,7 @@ def _download(checkpoint: str, revision: str | None) -> Path:
                 path = download(allow_patterns=_CONFIGS + weights, local_files_only=cached)
             except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
                 if not cached:
-                    failure = first_line(error)
+                    failure = first_line(error.__cause__ or error)
                 break
             if _weights(Path(path)):
                 return Path(path)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -18,13 +19,14 @@ from forte_ray.pipeline.options import Options
 from forte_ray.pipeline.plan import Hardware, Node
 from forte_ray.storage.paths import Location
 
+_CONNECT_SECONDS = 15
 _SETTLING_SECONDS = 3  # for the actors of the last job to hand their resources back
 
 
 @contextmanager
 def cluster(options: Options) -> Iterator[None]:
     """The cluster that this process is already on, else the one that the user names, else a new one."""
-    address = options.address or os.environ.get("RAY_ADDRESS")
+    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     level = logging.INFO if options.verbose else logging.CRITICAL
     init: dict[str, Any] = {"log_to_driver": options.verbose, "logging_level": level}
     with ExitStack() as stack:
@@ -32,7 +34,7 @@ def cluster(options: Options) -> Iterator[None]:
             stack.enter_context(_without_ray_data_logs())
         if not ray.is_initialized():
             with nullcontext() if options.verbose else _without_native_logs():
-                if address in (None, "", "local"):
+                if address == "local":
                     stack.enter_context(embedded_cluster(keep_logs=options.verbose, **init))
                 else:
                     stack.callback(ray.shutdown)
@@ -43,15 +45,18 @@ def cluster(options: Options) -> Iterator[None]:
             raise _own_cause(error) from None
 
 
-def _connect(address: str | None, init: dict[str, Any]) -> None:
-    if address and "://" in address:
+def _connect(address: str, init: dict[str, Any]) -> None:
+    if "://" in address:
         raise InputError(
             f"Ray Data can't run through {address}. Use `ray job submit`, or run on one of the cluster's "
             "machines with its head's HOST:PORT or `auto`."
         )
     try:
+        host, _, port = address.rpartition(":")
+        if host:  # Ray would keep trying a dead address for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, **init)
-    except (ConnectionError, ValueError, RayError) as error:
+    except (OSError, OverflowError, ValueError, RayError) as error:
         raise InputError(
             f"Can't join the Ray cluster at {address}: {first_line(error)}. "
             "Check --address or RAY_ADDRESS, or leave both out to run on this machine."

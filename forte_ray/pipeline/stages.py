@@ -1,6 +1,7 @@
 """The stages after reading: encoder pools, steps on tables, and writing."""
 
 import functools
+import socket
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from tqdm import tqdm
 from forte_ray.columns import ERROR, ID, ROW, usable
 from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.errors import InputError
 from forte_ray.inputs.source import Source
 from forte_ray.pipeline.options import Options
 from forte_ray.pipeline.plan import Plan, Pool
@@ -44,11 +46,17 @@ class Encode:
 
         torch.set_num_threads(pool.threads)  # Ray would allow only as many as the CPUs reserved
         own = len(pool.encoders)
-        self._embed = Embedder(
-            specs[:own], specs[own:], gpu=pool.gpus > 0, precision=precision, batch_size=pool.batch_size
-        )
+        self._embed: Embedder | InputError
+        try:
+            self._embed = Embedder(
+                specs[:own], specs[own:], gpu=pool.gpus > 0, precision=precision, batch_size=pool.batch_size
+            )
+        except InputError as error:  # raised from here, it would reach the driver only as a dead actor
+            self._embed = InputError(f"On {socket.gethostname()}: {error}")
 
     def __call__(self, table: pa.Table) -> pa.Table:
+        if isinstance(self._embed, InputError):
+            raise self._embed
         return self._embed(table)
 
 
