@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
 
@@ -13,11 +14,39 @@ TASKS = {
     "cifar": ("cifar10-reference", "cifar10-fresh", "cifar100"),
     "cifake": ("cifake-reference", "cifake-fresh", "cifake-generated"),
 }
+MRI_PROTOCOLS = ("FLAIR", "T1W", "T2W")
+MRI_TRUSTED = ("patient01", "patient03", "patient04", "patient09")
+
+Views = Mapping[str, np.ndarray]
 
 
-def load_task(data: Path, task: str) -> list[Mapping[str, np.ndarray]]:
-    tables = (pq.read_table(data / "embeddings" / f"{name}.parquet") for name in TASKS[task])
-    return [{name: np.stack(table[f"embedding_{name}"].to_numpy()) for name in ENCODERS} for table in tables]
+def _views(table: pa.Table) -> Views:
+    return {name: np.stack(table[f"embedding_{name}"].to_numpy()) for name in ENCODERS}
+
+
+def load_task(data: Path, task: str) -> list[Views]:
+    return [_views(pq.read_table(data / "embeddings" / f"{name}.parquet")) for name in TASKS[task]]
+
+
+def load_mri(data: Path, protocol: str) -> list[tuple[Views, np.ndarray]]:
+    """Slices with their patients: to fit on, other patients' of this protocol, and theirs of the others."""
+    table = pq.read_table(data / "embeddings" / "mri.parquet")
+    patients = table["patient"].to_numpy()
+    trusted, same = np.isin(patients, MRI_TRUSTED), table["label"].to_numpy() == protocol
+    masks = trusted & same, ~trusted & same, ~trusted & ~same
+    return [(_views(table.filter(mask)), patients[mask]) for mask in masks]
+
+
+def rows_of(views: Views, which: np.ndarray | slice) -> Views:
+    return {name: view[which] for name, view in views.items()}
+
+
+def joined(*parts: Views) -> Views:
+    return {name: np.vstack([part[name] for part in parts]) for name in parts[0]}
+
+
+def drawn(views: Views, rows: int, random: np.random.Generator) -> Views:
+    return rows_of(views, random.permutation(len(next(iter(views.values()))))[:rows])
 
 
 def auroc(ordinary: np.ndarray, novel: np.ndarray) -> float:

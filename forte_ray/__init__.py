@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from forte_ray.errors import InputError, Note
 
 if TYPE_CHECKING:
+    from forte_ray.drift.bounds import novel_fraction_bound
+    from forte_ray.pipeline.audit import audit
     from forte_ray.pipeline.demo import demo
     from forte_ray.pipeline.embed import embed
     from forte_ray.pipeline.fit import fit
@@ -16,12 +18,25 @@ if TYPE_CHECKING:
     from forte_ray.typicality.model import Model
     from forte_ray.typicality.statistics import prdc
 
-__all__ = ["InputError", "Model", "Note", "demo", "embed", "fit", "prdc", "score"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Note",
+    "audit",
+    "demo",
+    "embed",
+    "fit",
+    "novel_fraction_bound",
+    "prdc",
+    "score",
+]
 
-# Imported on first use: `--help` needs none of them, and `Model` and `prdc` work without Ray.
+# Imported on first use: `--help` needs none of them, and all but the commands work without Ray.
 _HOMES = {
     "Model": "typicality.model",
     "prdc": "typicality.statistics",
+    "novel_fraction_bound": "drift.bounds",
+    "audit": "pipeline.audit",
     "demo": "pipeline.demo",
     "embed": "pipeline.embed",
     "fit": "pipeline.fit",

@@ -54,12 +54,13 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument("--seed", type=int, help="decides the split (default: 0)")
 
     score = command("score", "Give each image or embedding a score and a p-value.")
-    _add_source(score, "images or embeddings", "DIR")
-    score.add_argument("--model", required=True, help="the folder that `fit` wrote")
-    score.add_argument("--alpha", type=float, help="the share of ordinary images to flag (default: 0.05)")
-    _add_keep_columns(score)
+    _add_scoring(score)
 
-    demo = command("demo", "Fit and score on handwritten digits.")
+    audit = command("audit", "Find at least what share of a batch is novel, and which images.")
+    _add_scoring(audit)
+    _add_audit_options(audit)
+
+    demo = command("demo", "Fit, score and audit on handwritten digits.")
     demo.add_argument("--out", metavar="DIR", help="(default: forte-ray-demo)")
     return parser
 
@@ -70,6 +71,33 @@ def _add_source(parser: argparse.ArgumentParser, holds: str, out: str) -> None:
     )
     parser.add_argument("--out", metavar=out, required=True, help="a new or empty folder, local or s3://")
     parser.add_argument("--image-column", metavar="COLUMN", help="the Parquet column with the images")
+
+
+def _add_scoring(parser: argparse.ArgumentParser) -> None:
+    _add_source(parser, "images or embeddings", "DIR")
+    parser.add_argument("--model", required=True, help="the folder that `fit` wrote")
+    parser.add_argument("--alpha", type=float, help="the share of ordinary images to flag (default: 0.05)")
+    _add_keep_columns(parser)
+
+
+def _add_audit_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--confidence", type=float, help="that the bound holds (default: 0.95)")
+    add("--tolerance", type=float, help="the novel share that a bound must exceed to be drift (default: 0)")
+    add("--fdr", type=float, help="the share of ordinary images among those named (default: 0.1)")
+    add("--rule", choices=["strict", "slack"], help="for `is_learned_outlier` (default: strict)")
+    add(
+        "--group-by",
+        metavar="COLUMN",
+        help="rows that depend on each other; `id` for none (default: the model's)",
+    )
+    add("--by", metavar="COLUMN", help="break the result down, such as by site (default: by group)")
+    add("--history", metavar="DIR", help="keep every audit here, with one false alarm rate for them all")
+    add("--webhook", metavar="URL", help="post the verdict here as JSON")
+    add("--fail-on-drift", action="store_true", help="exit with status 3 on drift")
+    add("--no-thumbnails", dest="thumbnails", action="store_false", help="keep pixels out of the report")
+    add("--images", metavar="SOURCE", help="the batch's images, for thumbnails, if SOURCE is embeddings")
+    add("--reference-images", metavar="SOURCE", help="the trusted images, for thumbnails, if they have moved")
 
 
 def _add_keep_columns(parser: argparse.ArgumentParser) -> None:
@@ -107,6 +135,7 @@ def _tell(text: str) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     command, verbose = arguments.pop("command"), arguments.get("verbose", False)
+    fail_on_drift = arguments.pop("fail_on_drift", False)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     show_as_usual = warnings.showwarning
 
@@ -133,4 +162,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         _tell("forte-ray: interrupted. The same command will start this run again.")
         return 1
     print(_plain(summary))
-    return 0
+    return 3 if fail_on_drift and summary.drift else 0

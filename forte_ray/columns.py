@@ -16,6 +16,7 @@ EMBEDDING_PREFIX = "embedding_"
 ROW = "__row"  # position in the source, from 0
 IMAGE = "__image"  # the file's bytes
 PIXELS_PREFIX = "__pixels_"
+KNOWN = "__known"  # the row is one of the trusted images, up to rounding
 
 
 def embedding_column(encoder: str) -> str:

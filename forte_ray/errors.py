@@ -34,3 +34,8 @@ def require_count(name: str, value: int | None, least: int = 1) -> None:
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}.")
+
+
+def require_share(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise InputError(f"{name} must be between 0 and 1, not {value}.")

@@ -34,14 +34,6 @@ def embeddings(n, seed=0, novel=False):
     return {name: view.astype(np.float32) for name, view in views.items()}
 
 
-def rows_of(views, which):
-    return {name: view[which] for name, view in views.items()}
-
-
-def joined(*parts):
-    return {name: np.vstack([part[name] for part in parts]) for name in parts[0]}
-
-
 def write_embeddings(path, views, row_group_size=None, **columns):
     table = pa.table({**columns, **{f"embedding_{name}": list(view) for name, view in views.items()}})
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import embeddings, rows_of
-from tasks import auroc, load_task
+from samples import embeddings
+from tasks import auroc, load_task, rows_of
 
 from forte_ray import InputError, Model, Note
 from forte_ray.index.shard import Side

@@ -5,17 +5,8 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from samples import (
-    brute_counts,
-    contents,
-    distances,
-    embeddings,
-    encoded,
-    joined,
-    kth_other,
-    picture,
-    rows_of,
-)
+from samples import brute_counts, contents, distances, embeddings, encoded, kth_other, picture
+from tasks import joined, rows_of
 
 from forte_ray import InputError, Model
 from forte_ray.index.shard import Side

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
-from samples import contents, embeddings, encoded, joined, picture, rows_of, write_embeddings, write_pictures
+from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from tasks import joined, rows_of
 
 import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.index.shard import Shard
 from forte_ray.pipeline import embed as embed_module
-from forte_ray.pipeline import fit as fit_module
+from forte_ray.pipeline import stages
 from forte_ray.pipeline.embedded import embedded_cluster
 from forte_ray.storage.paths import locate
 
@@ -69,14 +70,14 @@ def test_one_row_alone(work, tmp_path):
 
 
 def test_groups_reach_the_split_and_no_vector_reaches_the_driver(work, tmp_path, monkeypatch):
-    seen, results = [], fit_module.results
+    seen, results = [], stages.results
 
     def watch(*args):
         for table in results(*args):
             seen.append(table.nbytes / len(table))
             yield table
 
-    monkeypatch.setattr(fit_module, "results", watch)
+    monkeypatch.setattr(stages, "results", watch)
     monkeypatch.setattr(Shard, "add", None)  # in this process only
     forte_ray.fit(work / "trusted", tmp_path / "model", group_by="ward", encoders="a", shards=2)
     monkeypatch.undo()

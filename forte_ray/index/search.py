@@ -172,6 +172,13 @@ class Points(_ExactSearch):
         limits = np.zeros(n) if radii is None else radii
         return self._search(queries, k, limits, np.full(n, -1) if own_rows is None else own_rows)
 
+    def neighbours(self, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
+        """The distance, row and id of the k points that FAISS finds nearest to one query, for display."""
+        points = self.index.search(np.ascontiguousarray(query[None], np.float32), k)[1][0]
+        points = points[points >= 0]
+        distances = np.linalg.norm(self.vectors[points].astype(np.float64) - query, axis=1)
+        return list(zip(distances.tolist(), self.rows[points].tolist(), self.ids[points], strict=True))
+
     def _candidates(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
         squared, points = self._top(queries, width)
         # ‖x‖² ≤ 2‖q‖² + 2d², so FAISS's figure is at most d² + ε(3‖q‖² + 2d²).

@@ -65,6 +65,21 @@ class Shard:
     def search_balls(self, queries: Vectors, k: int) -> dict[str, Hits]:
         return {encoder: self.balls[encoder].search(vectors, k) for encoder, vectors in queries.items()}
 
+    def vectors(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Those of ``rows`` that are here, ascending, and their vectors."""
+        own = np.intersect1d(rows, self.members.rows)
+        found: dict[str, np.ndarray] = {}
+        for (_, encoder), points in self.points.items():
+            matrix = found.setdefault(encoder, np.empty((len(own), points.index.d), np.float32))
+            here = np.isin(own, points.rows)
+            matrix[here] = points.vectors[np.searchsorted(points.rows, own[here])]
+        return own, found
+
+    def neighbours(self, encoder: str, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
+        """The distance, row and id of the k nearest members on any side, for one (width,) query."""
+        sides = (self.points[side, encoder].neighbours(query, k) for side in Side)
+        return sorted(found for side in sides for found in side)[:k]
+
     def save(self, location: Location, encoders: Sequence[str]) -> Checksums:
         writer, folder = ModelWriter(location), _folder(self.number)
         writer.write_array(f"{folder}/members.npy", np.stack(self.members).astype(np.int64))

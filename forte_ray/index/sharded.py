@@ -1,5 +1,6 @@
 """Many shards answering as one, wherever they live."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from forte_ray.index.search import Hits
-from forte_ray.index.shard import Shard, Side, Vectors
+from forte_ray.index.shard import Members, Shard, Side, Vectors
 
 ShardMaker = Callable[..., Shard]  # takes `gpu=`, and runs where the shard will live
 
@@ -31,6 +32,21 @@ class ShardedIndex(ABC):
     def search_balls(self, queries: Vectors, k: int) -> dict[str, Hits]:
         """``Balls.search`` over the reference side, for each encoder."""
         return _merge(self.call(Shard.search_balls, queries, k))
+
+    def members(self) -> Members:
+        """All trusted rows, ascending."""
+        members = Members(*np.hstack(self.call(operator.attrgetter("members"))))
+        return members.select(np.argsort(members.rows))
+
+    def vectors(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The vectors of a few trusted rows, which ascend."""
+        found, parts = zip(*self.call(Shard.vectors, rows), strict=True)
+        order = np.argsort(np.concatenate(found))
+        return {encoder: np.vstack([part[encoder] for part in parts])[order] for encoder in parts[0]}
+
+    def neighbours(self, encoder: str, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
+        """``Shard.neighbours`` over all shards."""
+        return sorted(found for part in self.call(Shard.neighbours, encoder, query, k) for found in part)[:k]
 
 
 class LocalIndex(ShardedIndex):

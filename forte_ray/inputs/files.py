@@ -56,3 +56,10 @@ class ImageFiles(Source):
         locations = [file.location for file in self.files]
         slices = ((start, locations[start : start + rows]) for start in range(0, self.rows, rows))
         return [_FilesPiece(start, len(part), part, FOLDER in self.kept) for start, part in slices]
+
+    def take(self, rows: np.ndarray) -> Iterator[pa.Table]:
+        for row in rows:
+            yield from _FilesPiece(row, 1, [self.files[row].location], FOLDER in self.kept).read()
+
+    def ids(self) -> Iterator[str]:
+        return (str(file.location) for file in self.files)

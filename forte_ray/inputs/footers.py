@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,15 +14,20 @@ import pyarrow.parquet as pq
 from forte_ray.columns import EMBEDDING_PREFIX, ID, embedding_column
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, first_line
+from forte_ray.inputs.source import Origin
 from forte_ray.storage.paths import File, Location
 
 _RECORD_KEY = b"forte_ray"
 _RECORD_VERSION = 1
 
 
-def encoder_record(specs: Sequence[EncoderSpec]) -> dict[bytes, bytes]:
+def encoder_record(specs: Sequence[EncoderSpec], images: Origin | None) -> dict[bytes, bytes]:
     """Schema metadata that says how embeddings were made. Each file carries it, so it survives a move."""
-    record = {"format_version": _RECORD_VERSION, "encoders": [spec.to_json() for spec in specs]}
+    record = {
+        "format_version": _RECORD_VERSION,
+        "encoders": [spec.to_json() for spec in specs],
+        "images": images,
+    }
     return {_RECORD_KEY: json.dumps(record).encode()}
 
 
@@ -81,14 +86,19 @@ class Footer:
         return [name.removeprefix(EMBEDDING_PREFIX) for name in vectors if name.startswith(EMBEDDING_PREFIX)]
 
     @property
-    def specs(self) -> dict[str, EncoderSpec]:
-        text = (self.schema.metadata or {}).get(_RECORD_KEY)
-        if not text:
-            return {}
-        record = json.loads(text)
-        if record["format_version"] != _RECORD_VERSION:
+    def _record(self) -> dict[str, Any]:
+        record = json.loads((self.schema.metadata or {}).get(_RECORD_KEY) or "{}")
+        if record and record["format_version"] != _RECORD_VERSION:
             raise InputError(f"{self.file.location} was written by a later release. Upgrade forte-ray.")
-        return {entry["name"]: EncoderSpec.from_json(entry) for entry in record["encoders"]}
+        return record
+
+    @property
+    def specs(self) -> dict[str, EncoderSpec]:
+        return {entry["name"]: EncoderSpec.from_json(entry) for entry in self._record.get("encoders", [])}
+
+    @property
+    def made_from(self) -> Origin | None:
+        return self._record.get("images")
 
     def width(self, encoder: str) -> int | None:
         """The length of most of this encoder's first embeddings, or None if the file has none."""

@@ -22,6 +22,12 @@ class MissingEmbeddings(InputError):
     """A source of embeddings lacks one of the encoders asked for."""
 
 
+class MissingColumn(InputError):
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def open_source(
     location: Location,
     *,
@@ -71,8 +77,9 @@ def _image_files(
     location: Location, files: list[File], image_column: str | None, kept: Sequence[str]
 ) -> Source:
     if missing := [name for name in kept if name != FOLDER] + ([image_column] if image_column else []):
-        raise InputError(
-            f"{location} has no column {missing[0]}: it holds image files, whose only column is {FOLDER}."
+        raise MissingColumn(
+            f"{location} has no column {missing[0]}: it holds image files, whose only column is {FOLDER}.",
+            missing[0],
         )
     return ImageFiles(location=location, files=files, rows=len(files), kept=kept)
 
@@ -118,6 +125,7 @@ def _parquet_files(
         image_column=image_column,
         widths=widths,
         specs=specs,
+        made_from=first.made_from,
         footers=footers,
     )
 
@@ -142,8 +150,8 @@ def _only_image_column(footer: Footer) -> str:
 
 def _require(footer: Footer, name: str, available: Sequence[str], kind: str) -> None:
     if name not in available:
-        raise InputError(
-            f"{footer.file.location} has no {kind} {name}. Its {kind}s are: {listed(available)}."
+        raise MissingColumn(
+            f"{footer.file.location} has no {kind} {name}. Its {kind}s are: {listed(available)}.", name
         )
 
 

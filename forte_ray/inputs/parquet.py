@@ -50,7 +50,7 @@ class _ParquetPiece(Piece):
         ids = _text(batch[ID]) if ID in batch.schema.names else nothing
         if ids.null_count:
             file = str(self.location)
-            ids = pc.coalesce(ids, pa.array([f"{file}#{row}" for row in self.row_in_file + offsets]))
+            ids = pc.coalesce(ids, pa.array([_row_id(file, row) for row in self.row_in_file + offsets]))
         columns = {ROW: self.first_row + offsets, ID: ids, ERROR: nothing}
         if self.image_column:
             images = batch[self.image_column]
@@ -64,6 +64,10 @@ class _ParquetPiece(Piece):
             columns[PIXEL_HASH] = _text(batch[PIXEL_HASH]) if PIXEL_HASH in batch.schema.names else nothing
             columns |= vectors
         return pa.table({name: _plain(batch[name]) for name in self.kept} | columns)
+
+
+def _row_id(file: str, row: int) -> str:
+    return f"{file}#{row}"
 
 
 def _plain(column: pa.Array) -> pa.Array:
@@ -115,6 +119,21 @@ class ParquetFiles(Source):
                 first_row += size
                 row_in_file += size
         return pieces
+
+    def take(self, rows: np.ndarray) -> Iterator[pa.Table]:
+        for piece in self.pieces(_EMBEDDINGS_AT_ONCE):
+            if len(own := piece.among(rows)):
+                yield from piece.select(own)
+
+    def ids(self) -> Iterator[str]:
+        for footer in self.footers:
+            file = str(footer.file.location)
+            with open_parquet(footer.file.location) as parquet:
+                own: Iterator[str | None] = itertools.repeat(None, sum(footer.row_groups))
+                if ID in footer.schema.names:
+                    batches = parquet.iter_batches(columns=[ID], use_threads=False)
+                    own = (name for batch in batches for name in _text(batch[0]).to_pylist())
+                yield from (_row_id(file, row) if name is None else name for row, name in enumerate(own))
 
 
 def _runs(sizes: Sequence[int], rows: int) -> Iterator[tuple[list[int], int]]:

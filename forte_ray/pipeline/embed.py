@@ -78,7 +78,8 @@ def write_embeddings(
     in_order = functools.partial(_select, columns=list(dict.fromkeys(columns)))
     plan = make_plan(hardware, [spec.name for spec in specs], 0, options)
     dataset = embedded(images, specs, plan, options)
-    return write(dataset, in_order, folder, encoder_record(specs), images.rows, "Embedding", options)
+    record = encoder_record(specs, images.origin)
+    return write(dataset, in_order, folder, record, images.rows, "Embedding", options)
 
 
 def _select(table: pa.Table, columns: list[str]) -> pa.Table:

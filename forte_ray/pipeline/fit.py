@@ -9,7 +9,7 @@ from typing import Unpack
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, ROW
+from forte_ray.columns import ERROR, ID
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.inputs.opening import open_source
@@ -17,10 +17,10 @@ from forte_ray.inputs.source import Source
 from forte_ray.pipeline.embed import describe_encoders, write_embeddings
 from forte_ray.pipeline.options import Options, RunOptions
 from forte_ray.pipeline.plan import default_shards, make_plan
-from forte_ray.pipeline.reading import embedding_reads, read_embeddings
+from forte_ray.pipeline.reading import embedding_reads
 from forte_ray.pipeline.runs import already_done, running
 from forte_ray.pipeline.shards import actor_index
-from forte_ray.pipeline.stages import Step, results
+from forte_ray.pipeline.stages import Step, gather
 from forte_ray.pipeline.summaries import FitSummary
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.paths import Location, PathLike, locate
@@ -77,7 +77,9 @@ def fit(
             write_embeddings(trusted, specs, folder.location / WORK, hardware, options)
             embeddings = open_source(folder.location / WORK, kept=trusted.kept)
         rows = _RowsOnRay(embeddings, options, lambda makers: actors.enter_context(actor_index(makers, plan)))
-        scorer, index, failures = fit_rows(rows, widths, embeddings.specs, settings, str(trusted.location))
+        scorer, index, failures = fit_rows(
+            rows, widths, embeddings.specs, settings, str(trusted.location), trusted.origin
+        )
         folder.clear(WORK)
         scorer.save(folder.location, index, failures)
     return _summary(folder.location)
@@ -90,9 +92,7 @@ class _RowsOnRay:
     start_actors: Callable[[list[ShardMaker]], ShardedIndex]
 
     def gather(self, step: Step, rows: np.ndarray | None, label: str) -> pa.Table:
-        dataset = read_embeddings(self.source, self.options, rows)
-        total = self.source.rows if rows is None else len(rows)
-        return pa.concat_tables(results(dataset, step, total, label, self.options)).sort_by(ROW)
+        return gather(self.source, step, rows, label, self.options)
 
     def reader(self, rows: np.ndarray) -> Reader:
         return functools.partial(_one_after_another, embedding_reads(self.source, rows))

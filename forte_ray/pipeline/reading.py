@@ -1,7 +1,7 @@
 """A source as a Ray Dataset."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from forte_ray.columns import IMAGE, ROW
+from forte_ray.columns import IMAGE
 from forte_ray.encoders.embedding import to_pixels
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.inputs.source import Piece, Source
@@ -69,22 +69,12 @@ def read_pixels(
     return _dataset(reads, 2 * rows * row_bytes, options)
 
 
-def _selected(piece: Piece, rows: np.ndarray | None) -> Iterator[pa.Table]:
-    for table in piece.read():
-        chosen = table if rows is None else table.filter(np.isin(table[ROW].to_numpy(), rows))
-        if len(chosen):
-            yield chosen
-
-
-def embedding_reads(source: Source, rows: np.ndarray | None) -> list[functools.partial[Iterator[pa.Table]]]:
+def embedding_reads(source: Source, rows: np.ndarray | None) -> list[Callable[[], Iterator[pa.Table]]]:
     """Calls that between them yield these ascending rows, or all, in order."""
-    reads = []
-    for piece in source.pieces(_block_rows(source.rows, _EMBEDDING_BLOCK_ROWS)):
-        span = [piece.first_row, piece.first_row + piece.rows]
-        own = None if rows is None else rows[slice(*np.searchsorted(rows, span))]
-        if own is None or len(own):
-            reads.append(functools.partial(_selected, piece, own))
-    return reads
+    pieces = source.pieces(_block_rows(source.rows, _EMBEDDING_BLOCK_ROWS))
+    if rows is None:
+        return [piece.read for piece in pieces]
+    return [functools.partial(piece.select, own) for piece in pieces if len(own := piece.among(rows))]
 
 
 def read_embeddings(source: Source, options: Options, rows: np.ndarray | None = None) -> ray.data.Dataset:

@@ -36,7 +36,7 @@ def score(
     scorer = Scorer.load(reader)
     scorer.calibration.check_level(alpha)
     kept = kept_columns(keep_columns, scorer.columns)
-    batch = _open_for(scorer, locate(source), image_column, kept)
+    batch = open_batch(scorer, locate(source), image_column, kept)
     specs = scorer.image_encoders() if batch.holds_images else []
     run = {
         "command": "score",
@@ -66,7 +66,7 @@ def score(
     )
 
 
-def _open_for(scorer: Scorer, location: Location, image_column: str | None, kept: Sequence[str]) -> Source:
+def open_batch(scorer: Scorer, location: Location, image_column: str | None, kept: Sequence[str]) -> Source:
     try:
         batch = open_source(
             location, encoders=list(scorer.space.widths), image_column=image_column, kept=kept

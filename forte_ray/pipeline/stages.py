@@ -20,7 +20,7 @@ from forte_ray.errors import InputError
 from forte_ray.inputs.source import Source
 from forte_ray.pipeline.options import Options
 from forte_ray.pipeline.plan import Plan, Pool
-from forte_ray.pipeline.reading import read_pixels
+from forte_ray.pipeline.reading import read_embeddings, read_pixels
 from forte_ray.storage.paths import Location
 from forte_ray.storage.run_folder import write_parts
 
@@ -111,6 +111,12 @@ def results(
             yield table
     if done != rows:
         raise RuntimeError(f"{label}: {rows:,} rows went in and {done:,} came out. Did the source change?")
+
+
+def gather(source: Source, step: Step, rows: np.ndarray | None, label: str, options: Options) -> pa.Table:
+    """Bring what ``step`` makes of these rows of embeddings, or of all, to the driver in row order."""
+    dataset, total = read_embeddings(source, options, rows), source.rows if rows is None else len(rows)
+    return pa.concat_tables(results(dataset, step, total, label, options)).sort_by(ROW)
 
 
 def _write(table: pa.Table, finish: Step, folder: Location, metadata: dict[bytes, bytes]) -> pa.Table:

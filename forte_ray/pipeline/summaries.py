@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from forte_ray.drift.verdict import Verdict, percent
 from forte_ray.errors import InputError
 
 
@@ -90,3 +91,39 @@ class ScoreSummary:
             ("Flagged", self.flagged, chance),
             ("Scores", self.out, ""),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSummary(Verdict):
+    """The keys of ``audit.json``, and where things went."""
+
+    out: str
+    report: str
+    webhook_error: str | None
+
+    @property
+    def first_failure(self) -> str | None:
+        return f"{self.failures[0]['examples'][0]}: {self.failures[0]['cause']}" if self.failures else None
+
+    def __str__(self) -> str:
+        bounds = (
+            f"{kind.replace('_', ' ')} {percent(b)}" for kind, b in self.bounds.items() if b is not None
+        )
+        lines: list[tuple[str, int | str, str]] = [
+            ("Rows read", self.read, ""),
+            ("Scored", self.scored, f"({self.copies:,} are copies, and count once)" if self.copies else ""),
+            _failed(self.failed, self.first_failure, "the report"),
+            ("Discoveries", self.discoveries, f"(at a false discovery rate of {self.fdr:g})"),
+            ("Bounds", ", ".join(bounds), ""),
+        ]
+        if self.breakdown and (
+            moved := [r for r in self.breakdown["rows"] if r["novel_fraction_lower_bound"]]
+        ):
+            named = (
+                f"{row['value']!r} at least {percent(row['novel_fraction_lower_bound'])}" for row in moved[:3]
+            )
+            lines.append(("Most novel", f"by {self.breakdown['column']}: {', '.join(named)}", ""))
+        if self.history:
+            lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
+        lines += [("Drift", "yes" if self.drift else "no alarm", ""), ("Report", self.report, "")]
+        return f"{self.verdict}\n{self.explanation}".rstrip() + f"\n\n{_lines(*lines)}"

@@ -5,7 +5,7 @@ import os
 import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, NamedTuple, Self
@@ -62,6 +62,10 @@ class Location(ABC):
         """Write the whole file or none of it."""
 
     @abstractmethod
+    def create(self, data: bytes) -> None:
+        """``write``, unless there is a file already. Of two that try at once, one gets ``FileExistsError``."""
+
+    @abstractmethod
     def remove(self) -> None: ...
 
     @abstractmethod
@@ -83,6 +87,12 @@ class LocalPath(Location):
         return open(self.address, "rb")
 
     def write(self, data: bytes) -> None:
+        self._publish(data, os.replace)
+
+    def create(self, data: bytes) -> None:
+        self._publish(data, os.link)
+
+    def _publish(self, data: bytes, place: Callable[[str, str], None]) -> None:
         os.makedirs(self.parent.address, exist_ok=True)
         draft = (self.parent / f".{self.name}.{uuid.uuid4().hex}").address
         try:
@@ -90,7 +100,7 @@ class LocalPath(Location):
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
-            os.replace(draft, self.address)
+            place(draft, self.address)
         finally:
             with suppress(FileNotFoundError):
                 os.remove(draft)

@@ -25,8 +25,8 @@ WORK = "_work"  # what a run needs only until it finishes
 
 # Only files named as a run names them are ever deleted.
 _WRITTEN_BY_A_RUN = re.compile(
-    rf"({WORK}/)?part-\d+\.parquet|(shards/\d+|detector)/[\w-]+\.(faiss|npy|json)"
-    r"|calibration\.npy|failed\.json"
+    rf"({WORK}/([a-z]+/)?|scores/)?part-\d+\.parquet|(shards/\d+|detector)/[\w-]+\.(faiss|npy|json)"
+    r"|calibration\.npy|failed\.json|audit\.json|report\.html"
 )
 
 
@@ -54,6 +54,13 @@ def write_parts(table: pa.Table, folder: Location, metadata: dict[bytes, bytes])
         buffer = pa.BufferOutputStream()
         pq.write_table(table[start:stop], buffer, compression="zstd")
         (folder / f"part-{rows[start]:012d}.parquet").write(buffer.getvalue().to_pybytes())
+
+
+def read_part(part: Location) -> pa.Table:
+    """What ``write_parts`` was given."""
+    table = pq.ParquetFile(pa.BufferReader(part.read())).read(use_threads=False)
+    first = int(part.name.removeprefix("part-").removesuffix(".parquet"))
+    return table.append_column(ROW, [first + np.arange(len(table))])
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,9 @@ from fsspec.utils import glob_translate
 
 from forte_ray.storage.paths import File, Location
 
+# 409 and 412 are how a conditional write loses.
+_ERRORS = {403: PermissionError, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
+
 
 @functools.cache
 def _client(endpoint: str | None, region: str | None) -> Any:
@@ -36,7 +39,7 @@ def _as_os_errors() -> Iterator[None]:
         yield
     except ClientError as error:
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-        raise {403: PermissionError, 404: FileNotFoundError}.get(status, OSError)(str(error)) from error
+        raise _ERRORS.get(status, OSError)(str(error)) from error
     except BotoCoreError as error:
         raise OSError(str(error)) from error
 
@@ -80,6 +83,10 @@ class S3Path(Location):
     def write(self, data: bytes) -> None:
         with _as_os_errors():
             self._s3.upload_fileobj(io.BytesIO(data), **self._object)
+
+    def create(self, data: bytes) -> None:
+        with _as_os_errors():
+            self._s3.put_object(Body=data, IfNoneMatch="*", **self._object)
 
     def remove(self) -> None:
         with _as_os_errors():

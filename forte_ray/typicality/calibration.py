@@ -1,17 +1,23 @@
 """Conformal p-values, from the scores of trusted rows that nothing was fitted on."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from forte_ray.errors import InputError, note
+from forte_ray.errors import note, require_share
 
 
 @dataclass(frozen=True)
 class Calibration:
-    scores: np.ndarray  # (n,) ascending
+    by_row: np.ndarray  # (n,) scores, in the order of the calibration rows
     groups: int  # how many independent units the n rows come from
+
+    @functools.cached_property
+    def scores(self) -> np.ndarray:
+        """Ascending."""
+        return np.sort(self.by_row)
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         """(1 + the calibration scores at least as high) / (n + 1). Lower is more atypical."""
@@ -25,8 +31,7 @@ class Calibration:
 
     def check_level(self, alpha: float) -> None:
         """Refuse an alpha that is no probability, and say so if this calibration set can't give it."""
-        if not 0 < alpha < 1:
-            raise InputError(f"alpha must be between 0 and 1, not {alpha}.")
+        require_share("alpha", alpha)
         n, needed = len(self.scores), math.ceil(1 / alpha) - 1
         if alpha < 1 / (n + 1):
             note(

@@ -16,6 +16,7 @@ from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, require_choice, require_count
 from forte_ray.index.shard import Members, Shard, Side
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
+from forte_ray.inputs.source import Origin
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.scorer import Scorer
@@ -66,6 +67,7 @@ def fit_rows(
     specs: Mapping[str, EncoderSpec],
     settings: Settings,
     source: str | None = None,
+    images: Origin | None = None,
 ) -> Fitted:
     k, seed, kind = int(settings.k), int(settings.seed), DETECTORS[settings.detector]
     space = Space(dict(widths), unit_length=kind.on_margins)
@@ -106,7 +108,7 @@ def fit_rows(
     trains = np.isin(described, training)
     detector = Detector.fit(settings.detector, features[trains], seed)
     groups = len(np.unique(members.groups[members.sides == Side.CALIBRATION]))
-    calibration = Calibration(np.sort(detector.score(features[~trains])), groups)
+    calibration = Calibration(detector.score(features[~trains]), groups)
 
     counts = {
         "read": len(keys),
@@ -114,7 +116,7 @@ def fit_rows(
         "copies": len(keys) - len(failures) - len(members.rows),
     }
     counts |= {side.name.lower(): len(rows) for side, rows in on.items()}
-    provenance = {"source": source, "seed": seed, "group_by": settings.group_by}
+    provenance = {"source": source, "images": images, "seed": seed, "group_by": settings.group_by}
     known = {encoder: specs[encoder] for encoder in widths if encoder in specs}
     return Fitted(
         Scorer(space, known, k, len(parts), detector, calibration, counts, provenance), index, failures

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, ROW, embedding_column, spread, usable
+from forte_ray.columns import ERROR, ID, KNOWN, ROW, embedding_column, spread, usable
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, listed
 from forte_ray.index.search import Hits
@@ -20,6 +20,8 @@ from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.space import Space
 from forte_ray.typicality.statistics import COUNTS, measure
 
+_SAME_IMAGE = 0.1  # of a query's radius: an encoder's rounding moves an image less than this
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -30,7 +32,7 @@ class Scorer:
     detector: Detector
     calibration: Calibration
     rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
-    provenance: dict[str, Any]  # the source, the seed and the grouping
+    provenance: dict[str, Any]  # the source, where its images are, the seed and the grouping
 
     @property
     def columns(self) -> list[str]:
@@ -38,7 +40,14 @@ class Scorer:
         counts = [f"{count}_{encoder}" for encoder in self.space.widths for count in COUNTS]
         return ["score", "p_value", "is_outlier", *counts, "nearest_id"]
 
-    def score(self, table: pa.Table, index: ShardedIndex, alpha: float, kept: Sequence[str] = ()) -> pa.Table:
+    def score(
+        self,
+        table: pa.Table,
+        index: ShardedIndex,
+        alpha: float,
+        kept: Sequence[str] = (),
+        mark_known: bool = False,
+    ) -> pa.Table:
         """One row out for each row of embeddings in, with nulls where a row has failed."""
         table, vectors = self.space.vectors(table)
         statistics = measure(index, vectors, self.k, self.rows["reference"])
@@ -48,11 +57,15 @@ class Scorer:
         # The user trusts all three sides, so the closest image is looked for in all three.
         first = next(iter(vectors))
         held_out = index.search(Side.CALIBRATION, {first: vectors[first]}, 1)[first]
-        nearest = pa.array(Hits.merge([held_out, *statistics.neighbours]).ids, pa.string())
+        nearest = Hits.merge([held_out, *statistics.neighbours])
 
-        values = [*map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]), nearest]
+        values = list(map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]))
+        values.append(pa.array(nearest.ids, pa.string()))
         good = usable(table)
         results = {name: spread(column, good) for name, column in zip(self.columns, values, strict=True)}
+        if mark_known:
+            radii = statistics.neighbours[0].values[:, -1]
+            results[KNOWN] = spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * radii), good)
         carried = {name: table[name] for name in (ERROR, *kept, ROW)}
         return pa.table({ID: table[ID], **results, **carried})
 
@@ -90,7 +103,7 @@ class Scorer:
             writer.files.update(files)
         for name, array in self.detector.arrays.items():
             writer.write_array(f"detector/{name}.npy", array)
-        writer.write_array("calibration.npy", self.calibration.scores)
+        writer.write_array("calibration.npy", self.calibration.by_row)
         writer.write_json("failed.json", failures)
         encoders = [
             {"name": name, "width": width} | (self.specs[name].to_json() if name in self.specs else {})

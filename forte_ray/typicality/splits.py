@@ -12,7 +12,8 @@ from forte_ray.index.shard import Members, Side
 from forte_ray.typicality.space import Space
 
 
-def _key(data: bytes) -> int:
+def key_of(data: bytes) -> int:
+    """A uniform int64."""
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
 
 
@@ -30,8 +31,8 @@ def row_keys(table: pa.Table, space: Space, group_by: str | None) -> pa.Table:
     joined = np.hstack(list(vectors.values())) + np.float32(0)  # adding 0 turns -0 into 0
     for i, vector in zip(np.flatnonzero(good), joined, strict=True):
         known = pixels[i]
-        copies[i] = _key(known.encode() if known else vector.tobytes())
-        groups[i] = copies[i] if labels[i] is None else _key(str(labels[i]).encode())
+        copies[i] = key_of(known.encode() if known else vector.tobytes())
+        groups[i] = copies[i] if labels[i] is None else key_of(str(labels[i]).encode())
     failed_ids = pc.if_else(good, pa.scalar(None, pa.string()), table[ID])
     return pa.table({ROW: table[ROW], "copy": copies, "group": groups, ID: failed_ids, ERROR: table[ERROR]})
 

@@ -1,0 +1,1 @@
+"""Bounds on the novel fraction, the learned ranking, and audit history."""

@@ -1,0 +1,93 @@
+"""The audit for each value of a column, such as a site or a scanner."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.columns import usable
+from forte_ray.drift.bounds import Exceedances, orders, ranks
+from forte_ray.drift.tables import Tables
+from forte_ray.drift.tally import Calibrations, scores_of
+from forte_ray.drift.units import counted
+from forte_ray.typicality.splits import key_of
+
+VALUE = "__value"
+MAX_VALUES = 100
+
+_KEY = "__key"
+_SHOWN = ("scored", "failed", "units", "flagged", "discoveries")
+
+
+def _summed(table: pa.Table) -> pa.Table:
+    names = [name for name in table.column_names if name not in (VALUE, _KEY)]
+    sums = table.group_by(VALUE, use_threads=False).aggregate([(name, "sum") for name in names])
+    return pa.table({VALUE: sums[VALUE], **{name: sums[f"{name}_sum"].cast(pa.int64()) for name in names}})
+
+
+def _partial_sums(table: pa.Table, calibrations: Calibrations, last_rank: int) -> pa.Table:
+    """A group that has several values is a unit in each."""
+    values = pc.dictionary_encode(table[VALUE].combine_chunks(), null_encoding="encode")
+    good, units = usable(table), counted(table, values.indices.to_numpy())
+    places = {kind: ranks(scores, scores_of(table, kind)) for kind, scores in calibrations.items()}
+    columns = {"scored": good, "failed": ~good, "units": units}
+    columns["flagged"] = table["is_outlier"].fill_null(False).to_numpy()
+    columns["discoveries"] = good & (places["distance"] <= last_rank)
+    for kind, scores in calibrations.items():
+        columns |= {f"{kind} {order}": units & (places[kind] < order) for order in orders(len(scores))}
+    sums = _summed(pa.table({VALUE: table[VALUE], **columns}))
+    keys = [key_of(str(value).encode()) for value in sums[VALUE].to_pylist()]
+    return sums.append_column(_KEY, pa.array(keys, pa.int64()))
+
+
+@dataclass(frozen=True)
+class _Suspects:
+    """The values with the most rows above the thresholds, beyond what chance would put there."""
+
+    values: int  # in all
+    rows: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, table: pa.Table, calibrations: Calibrations) -> Self:
+        sums, excess = _summed(table), []
+        for kind, scores in calibrations.items():
+            for order in orders(len(scores)):
+                expected = sums["units"].to_numpy() * order / (len(scores) + 1)
+                excess.append((sums[f"{kind} {order}"].to_numpy() - expected) / np.sqrt(expected + 1))
+        sums = sums.append_column("excess", [np.max(excess, axis=0)])
+        return cls(
+            len(sums), sums.sort_by([("excess", "descending"), (VALUE, "ascending")])[:MAX_VALUES].to_pylist()
+        )
+
+    def __add__(self, other: Self) -> Self:
+        rows = sorted(
+            self.rows + other.rows, key=lambda row: (-row["excess"], row[VALUE] is None, row[VALUE])
+        )
+        return type(self)(self.values + other.values, rows[:MAX_VALUES])
+
+
+def break_down(
+    units: Tables, column: str, calibrations: Calibrations, last_rank: int, risk: float
+) -> dict[str, Any]:
+    """The bounds share ``risk`` between all values, listed or not, so they hold together."""
+    sums = units.regroup(
+        functools.partial(_partial_sums, calibrations=calibrations, last_rank=last_rank), _KEY
+    )
+    suspects = sums.total(functools.partial(_Suspects.of, calibrations=calibrations))
+
+    def bound(row: dict[str, Any], kind: str) -> float:
+        n = len(calibrations[kind])
+        exceedances = Exceedances(n, row["units"], tuple(row[f"{kind} {order}"] for order in orders(n)))
+        return exceedances.bound(risk / len(calibrations) / suspects.values)
+
+    rows = [
+        {"value": row[VALUE]}
+        | {name: row[name] for name in _SHOWN}
+        | {"novel_fraction_lower_bound": max(bound(row, kind) for kind in calibrations)}
+        for row in suspects.rows
+    ]
+    rows.sort(key=lambda row: (-row["novel_fraction_lower_bound"], -row["flagged"] / (row["scored"] or 1)))
+    return {"column": column, "values": suspects.values, "rows": rows}

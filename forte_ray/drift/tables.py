@@ -1,0 +1,36 @@
+"""What an audit needs of whoever holds the batch. No call brings the whole batch to one process."""
+
+from collections.abc import Callable
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+Step = Callable[[pa.Table], pa.Table]
+
+
+class Summable(Protocol):
+    def __add__(self, other: Self) -> Self: ...
+
+
+Sum = TypeVar("Sum", bound=Summable)
+
+
+class Tables(Protocol):
+    """Rows in one or more tables, any of which may be empty."""
+
+    def regroup(self, step: Step, key: str) -> "Tables":
+        """Apply ``step`` to each table, then bring rows together that are equal in the int64 column ``key``."""
+
+    def total(self, step: Callable[[pa.Table], Sum]) -> Sum:
+        """Apply ``step`` to each table, and add up the results."""
+
+
+class Batch(Protocol):
+    """Rows of embeddings that can be read many times."""
+
+    def store(self, step: Step, label: str) -> Tables:
+        """Apply ``step`` to all rows, in blocks. It keeps ROW, ID and ERROR."""
+
+    def take(self, rows: np.ndarray, label: str) -> pa.Table:
+        """A few rows, by their ascending numbers."""

@@ -1,0 +1,176 @@
+"""An audit's result: what ``audit.json`` holds, and its sentences."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from forte_ray.drift.auditing import Findings, Settings
+from forte_ray.drift.bounds import POWER, enough_for_a_verdict, uniform_slack_bound
+from forte_ray.drift.series import Bounds
+from forte_ray.drift.tally import MAX_CAUSES
+
+FORMAT_VERSION = 1
+
+_EVIDENCE = {
+    "distance": "more images lie far from the reference than chance allows",
+    "learned": "a classifier can tell the batch from the reference",
+}
+_CAUTION = " A classifier also notices other compression, or another mix of familiar content."
+
+
+def percent(share: float, up: bool = False) -> str:
+    """Rounded down, or up, so that a claim never grows in the telling."""
+    digits = max(1, 1 - math.floor(math.log10(100 * share))) if share else 0
+    scaled = round(100 * share * 10**digits, 6)
+    return f"{(math.ceil if up else math.floor)(scaled) / 10**digits:.{digits}f}%"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """docs/audits.md describes each field."""
+
+    verdict: str = ""
+    drift: bool
+    novel_fraction_lower_bound: float
+    confidence: float
+    tolerance: float
+    evidence: str | None
+    bounds: dict[str, float | None]
+    detectable_fraction: float | None
+    needed: dict[str, int] | None
+    read: int
+    scored: int
+    failed: int
+    copies: int
+    group_by: str | None
+    units: int
+    calibration_units: int
+    fdr: float
+    discoveries: int
+    alpha: float
+    flagged: int
+    learned_rules: dict[str, dict[str, float]] | None
+    breakdown: dict[str, Any] | None
+    failures: list[dict[str, Any]]
+    history: dict[str, Any] | None
+    source: str
+    model: str
+    model_fingerprint: str
+    batch_fingerprint: str
+    created: str
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def reach(
+        cls,
+        findings: Findings,
+        settings: Settings,
+        bounds: Bounds,
+        history: dict[str, Any] | None,
+        **about: str,
+    ) -> Self:
+        counts, census, tally = findings.totals.counts, findings.census, findings.tally
+        kind = max(bounds.own, key=bounds.own.__getitem__)
+        exceedances, risk = findings.exceedances["distance"], bounds.distance_risk
+        detectable = exceedances.detectable(risk)
+        needed = {
+            "batch_units": enough_for_a_verdict(exceedances.calibration, risk),
+            "units_on_each_side": enough_for_a_verdict(None, risk),
+        }
+        slack = uniform_slack_bound(findings.calibrations["distance"], tally.units["distance"], settings.risk)
+        rules = {
+            name: {"level": rule.level, "flagged": counts[name]} for name, rule in findings.rules.items()
+        }
+        scored = counts["read"] - counts["failed"]
+        result = cls(
+            drift=max(bounds.own[kind], bounds.pooled) > settings.tolerance,
+            novel_fraction_lower_bound=bounds.own[kind],
+            confidence=settings.confidence,
+            tolerance=settings.tolerance,
+            evidence=kind if bounds.own[kind] else None,
+            bounds={"distance": None, "learned": None} | bounds.own | {"uniform_slack": slack},
+            detectable_fraction=detectable,
+            needed=None if detectable else needed,
+            read=counts["read"],
+            scored=scored,
+            failed=counts["failed"],
+            copies=scored - census.distinct,
+            group_by=settings.group_by,
+            units=census.units,
+            calibration_units=exceedances.calibration,
+            fdr=settings.fdr,
+            discoveries=counts["discoveries"],
+            alpha=settings.alpha,
+            flagged=counts["flagged"],
+            learned_rules=rules or None,
+            breakdown=findings.breakdown,
+            failures=_failures(findings),
+            history=history,
+            batch_fingerprint=census.fingerprint,
+            **about,  # type: ignore[arg-type]
+        )
+        return replace(result, verdict=result._sentences())
+
+    def to_json(self) -> bytes:
+        return json.dumps(asdict(self), indent=1, allow_nan=False).encode()
+
+    @property
+    def pooled_bound(self) -> float:
+        return self.history["pooled_bound"] if self.history else 0
+
+    @property
+    def explanation(self) -> str:
+        """Which kind of evidence spoke, and what it means."""
+        spoke = sorted(((self.bounds[kind] or 0, kind) for kind in _EVIDENCE), reverse=True)
+        parts = [f"{_EVIDENCE[kind]} ({kind} bound: {percent(bound)})" for bound, kind in spoke if bound]
+        if not parts:
+            return f"The evidence: {_EVIDENCE['distance']}." if self.pooled_bound else ""
+        return f"The evidence: {', and '.join(parts)}." + (_CAUTION if self.evidence == "learned" else "")
+
+    def _sentences(self) -> str:
+        if not self.scored:
+            return "No image could be scored, so this audit says nothing."
+        bound, sure = self.novel_fraction_lower_bound, f"With {100 * self.confidence:.10g}% confidence"
+        images = f"these {self.scored - self.copies:,} {'distinct ' if self.copies else ''}images"
+        equally = f", counting each {self.group_by} equally" if self.group_by else ""
+        if self.history and self.pooled_bound > bound and bound <= self.tolerance:
+            bound, images = (
+                self.pooled_bound,
+                f"the images in the last {self.history['pooled_audits']} audits",
+            )
+        if bound:
+            claim = f"{sure}, at least {percent(bound)} of {images} are unlike your reference{equally}."
+            quiet = f" That bound is not over your tolerance of {100 * self.tolerance:g}%."
+            return claim if self.drift else claim + quiet
+        if self.needed:
+            return self._too_few(**self.needed)
+        assert self.detectable_fraction
+        return (
+            f"No drift was shown in {images}. If {percent(self.detectable_fraction, up=True)} were plainly "
+            f"novel{equally}, an audit like this would show it {round(10 * POWER)} times in 10. Rarer or subtler "
+            "novelty can go unseen."
+        )
+
+    def _too_few(self, batch_units: int, units_on_each_side: int) -> str:
+        units = f"groups (by {self.group_by})" if self.group_by else "distinct images"
+        cure = f"It takes at least {batch_units:,} in the batch"
+        if units_on_each_side < batch_units:
+            cure += f", or {units_on_each_side} with a model fitted on {3 * units_on_each_side}"
+        return (
+            f"There are too few {units} to conclude anything: {self.units:,} in the batch, and "
+            f"{self.calibration_units:,} in the model's calibration set. {cure}."
+        )
+
+
+def _failures(findings: Findings) -> list[dict[str, Any]]:
+    totals = findings.totals
+    causes = sorted(totals.failures, key=lambda cause: (-totals.failures[cause], cause))[:MAX_CAUSES]
+    failures = []
+    for cause in causes:
+        _, ids, errors = zip(*totals.examples[cause], strict=True)
+        wording = errors[0] if len(errors) == totals.failures[cause] and len(set(errors)) == 1 else cause
+        failures.append({"cause": wording, "count": totals.failures[cause], "examples": list(ids)})
+    if rest := totals.counts["failed"] - sum(totals.failures[cause] for cause in causes):
+        failures.append({"cause": "other causes", "count": rest, "examples": []})
+    return failures

@@ -1,0 +1,84 @@
+"""An audit's batch on Ray. What it stores lies in the run's work folder, and tasks shuffle it."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+
+from forte_ray.drift.tables import Step, Sum
+from forte_ray.inputs.source import Source
+from forte_ray.pipeline.options import Options
+from forte_ray.pipeline.reading import read_embeddings
+from forte_ray.pipeline.stages import gather, write
+from forte_ray.storage.paths import Location
+from forte_ray.storage.run_folder import read_part
+
+_TASK_ROWS = 1_000_000  # a task holds about 50 bytes for each
+
+
+def _tables(inputs: Sequence[Any]) -> Iterator[pa.Table]:
+    """Files are read one at a time. The slices from a shuffle belong together."""
+    if isinstance(inputs[0], Location):
+        return map(read_part, inputs)
+    return iter([pa.concat_tables(inputs)])
+
+
+def _cut(step: Step, key: str, count: int, *inputs: Any) -> Any:
+    table = pa.concat_tables(map(step, _tables(inputs))).combine_chunks()
+    places = table[key].to_numpy() % count
+    return table if count == 1 else [table.filter(places == place) for place in range(count)]
+
+
+def _total(step: Callable[[pa.Table], Sum], *inputs: Any) -> Sum:
+    return functools.reduce(operator.add, map(step, _tables(inputs)))
+
+
+@dataclass(frozen=True)
+class TablesOnRay:
+    """Plain tasks, not Ray Data's shuffle: its actors would need CPUs that a small cluster lacks."""
+
+    inputs: Sequence[Sequence[Any]]  # of each task: files, or references to tables
+
+    def regroup(self, step: Step, key: str) -> "TablesOnRay":
+        count, shared = len(self.inputs), ray.put(step)
+        cut = ray.remote(_cut).options(num_returns=count)
+        slices: list[Any] = [cut.remote(shared, key, count, *inputs) for inputs in self.inputs]
+        return TablesOnRay([slices] if count == 1 else list(zip(*slices, strict=True)))
+
+    def total(self, step: Callable[[pa.Table], Sum]) -> Sum:
+        task, shared = ray.remote(_total), ray.put(step)
+        sums = [task.remote(shared, *inputs) for inputs in self.inputs]
+        return functools.reduce(operator.add, (ray.get(sums.pop()) for _ in self.inputs))
+
+
+@dataclass(frozen=True)
+class BatchOnRay:
+    source: Source
+    work: Location
+    options: Options
+
+    def store(self, step: Step, label: str) -> TablesOnRay:
+        folder = self.work / label.lower()
+        write(
+            read_embeddings(self.source, self.options),
+            step,
+            folder,
+            {},
+            self.source.rows,
+            label,
+            self.options,
+        )
+        files = sorted((file.location for file in folder.files() if file.location.name[0] != "."), key=str)
+        tasks = min(math.ceil(self.source.rows / _TASK_ROWS), len(files))
+        cuts = (len(files) * task // tasks for task in range(tasks + 1))
+        return TablesOnRay([files[start:stop] for start, stop in itertools.pairwise(cuts)])
+
+    def take(self, rows: np.ndarray, label: str) -> pa.Table:
+        return gather(self.source, lambda table: table, rows, label, self.options)
