@@ -3,11 +3,12 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import simulated
-from in_process import audit
+from in_process import Audited, audit
 from tasks import MRI_PROTOCOLS, TASKS, drawn, joined, load_mri, load_task, rows_of
 
 from forte_ray import Model, Note
@@ -80,30 +81,34 @@ def tightness() -> None:
         row(f"{size:,}", shift, fraction, f"{np.median(slack):.4f}", f"{np.median(exact):.4f}")
 
 
+def mixed_batches(task: str, count: int, seeds: int = 30) -> Iterator[Audited]:
+    """Batches of 1,000 whose first ``count`` rows are novel, each against a model with a split of its own."""
+    reference, fresh, novel = load_task(data(), task)
+    novel = rows_of(novel, slice(GENERATED_FOR_TUNING)) if task == "cifake" else novel
+    for seed in range(seeds):
+        random = np.random.default_rng(seed)
+        batch = joined(drawn(novel, count, random), drawn(fresh, 1000 - count, random))
+        yield audit(Model.fit(reference, seed=seed), batch)
+
+
 def headline() -> None:
-    heading(
-        "Task", "Novel", "Headline", "Distance", "Learned", "Uniform slack", "Named", "False discovery rate"
-    )
+    heading("Task", "Headline", "Distance", "Learned", "Uniform slack")
     for task in TASKS:
-        reference, fresh, novel = load_task(data(), task)
-        novel = rows_of(novel, slice(GENERATED_FOR_TUNING)) if task == "cifake" else novel
-        models = [Model.fit(reference, seed=seed) for seed in range(40)]
-        for count in (200, 100):
-            figures = []
-            for seed, model in enumerate(models):
-                random = np.random.default_rng(seed)
-                verdict, scores, *_ = audit(
-                    model, joined(drawn(novel, count, random), drawn(fresh, 1000 - count, random))
-                )
-                false = scores["is_discovery"].to_numpy()[count:].sum() / (verdict.discoveries or 1)
-                figures.append(
-                    [verdict.novel_fraction_lower_bound, *verdict.bounds.values(), verdict.discoveries, false]
-                )
-            *bounds, named, false = np.transpose(figures)
-            spread = f" ({bounds[0].min():.3f} to {bounds[0].max():.3f})"
-            medians = [f"{np.median(bound):.3f}" for bound in bounds]
-            rate = f"{false.mean():.1%} ± {false.std() / np.sqrt(len(false)):.1%}"
-            row(f"`{task}`", count, medians[0] + spread, *medians[1:], f"{np.median(named):.0f}", rate)
+        verdicts = [found.verdict for found in mixed_batches(task, 200)]
+        best = [verdict.novel_fraction_lower_bound for verdict in verdicts]
+        medians = np.median([list(verdict.bounds.values()) for verdict in verdicts], axis=0)
+        spread = f"{np.median(best):.3f} ({min(best):.3f} to {max(best):.3f})"
+        row(f"`{task}`", spread, *(f"{median:.3f}" for median in medians))
+
+
+def discoveries() -> None:
+    heading("Column", "False discovery rate", "Novel images named")
+    tables = [found.scores for found in mixed_batches("cifar", 100, seeds=60)]
+    for column in ("is_discovery", "is_learned_discovery"):
+        named = np.array([table[column].to_numpy() for table in tables])
+        false = named[:, 100:].sum(axis=1) / np.maximum(named.sum(axis=1), 1)
+        rate = f"{false.mean():.1%} ± {false.std() / np.sqrt(len(false)):.1%}"
+        row(f"`{column}`", rate, f"{named[:, :100].mean():.0%}")
 
 
 def series() -> None:
@@ -157,6 +162,6 @@ def mri() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", Note)
-    tables = {table.__name__: table for table in (validity, tightness, headline, series, mri)}
+    tables = {table.__name__: table for table in (validity, tightness, headline, discoveries, series, mri)}
     for name in sys.argv[1:] or tables:
         tables[name]()

@@ -6,6 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+from scipy.stats import binom
+
+
+def assert_at_most(rates, limit):
+    """Up to three standard errors of the simulation."""
+    assert np.mean(rates) <= limit + 3 * np.std(rates) / np.sqrt(len(rates))
+
+
+def assert_rare(events, chance=0.05):
+    """No more of them than this chance would give in 99 simulations of 100."""
+    assert np.sum(events) <= binom.ppf(0.99, len(events), chance)
 
 
 def distances(a, b):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import embeddings
+from samples import assert_at_most, embeddings
 from tasks import auroc, load_task, rows_of
 
 from forte_ray import InputError, Model, Note
@@ -17,11 +17,6 @@ def test_p_values_by_hand():
     calibration = Calibration(np.array([1.0, 2, 2, 3]), groups=4)
     assert calibration.p_values(np.array([0, 1, 2, 2.5, 3, 9])).tolist() == [1, 1, 0.8, 0.4, 0.4, 0.2]
     assert [calibration.chance_rate(alpha) for alpha in (0.1, 0.2, 0.5)] == [0, 0.2, 0.4]
-
-
-def assert_at_most(rates, limit):
-    """Up to three standard errors of the simulation."""
-    assert np.mean(rates) <= limit + 3 * np.std(rates) / np.sqrt(len(rates))
 
 
 def flagged(model, views, alpha):

@@ -13,7 +13,11 @@ from samples import contents, embeddings, write_embeddings, write_pictures
 import forte_ray
 from forte_ray import Model
 from forte_ray.cli import build_parser, main
+from forte_ray.drift.auditing import Settings
+from forte_ray.drift.history import History
+from forte_ray.drift.ranking import RULES
 from forte_ray.pipeline.options import ENCODER_PLANS, RunOptions
+from forte_ray.storage.paths import locate
 from forte_ray.typicality.detectors import DETECTORS
 
 
@@ -29,6 +33,8 @@ def work(tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     for name in ("model", "damaged"):
         Model.fit(embeddings(90)).save(tmp_path / name)
+    Model.fit(embeddings(90), groups=list(range(90))).save(tmp_path / "grouped")
+    History(locate(tmp_path / "theirs"), "another", Settings()).claim()
     (tmp_path / "damaged/shards/0000/reference-0.faiss").write_bytes(b"cut")
     return tmp_path
 
@@ -58,6 +64,17 @@ def work(tmp_path, monkeypatch):
         ("score rows.parquet --model model --out out --alpha 5", "alpha must be between"),
         ("score rows.parquet --model model --out out --batch-size 0", "batch size must be"),
         ("score rows.parquet --model model --out out --keep-columns score", "Can't keep the column score"),
+        ("audit rows.parquet --model model --out out --confidence 95", "confidence must be between"),
+        ("audit rows.parquet --model model --out out --tolerance 1", "tolerance must be"),
+        ("audit rows.parquet --model model --out out --fdr 0", "fdr must be between"),
+        ("audit rows.parquet --model model --out out --by site", "no column site"),
+        ("audit rows.parquet --model grouped --out out", "fitted with groups.*--group-by id"),
+        ("audit rows.parquet --model model --out out --webhook file:///etc/hosts", "must be an http"),
+        ("audit rows.parquet --model model --out out --history rows.parquet", "is a file"),
+        ("audit rows.parquet --model model --out out --history theirs", "another model"),
+        ("audit rows.parquet --model model --out out --images rows.parquet", "thumbnails need images"),
+        ("audit rows.parquet --model model --out out --reference-images empty", "no files at"),
+        ("audit rows.parquet --model model --out out --keep-columns is_discovery", "Can't keep"),
         ("demo --out photos", "already holds other files"),
     ],
 )
@@ -82,10 +99,11 @@ def test_every_flag_is_a_documented_argument_of_its_function():
     for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
         actions = [action for action in parser._actions if action.dest != "help"]
         arguments = {*inspect.signature(getattr(forte_ray, name)).parameters, *RunOptions.__annotations__}
-        assert {action.dest for action in actions} == arguments - {"run_options"}
+        assert {action.dest for action in actions} - {"fail_on_drift"} == arguments - {"run_options"}
         assert all(flag in manual for action in actions for flag in action.option_strings)
         choices |= {action.dest: action.choices for action in actions}
     assert (choices["detector"], choices["encoder_plan"]) == (list(DETECTORS), list(ENCODER_PLANS))
+    assert choices["rule"] == list(RULES)
 
 
 def test_help_imports_nothing_heavy():

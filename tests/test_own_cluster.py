@@ -154,9 +154,12 @@ def test_an_installed_wheel_runs_outside_the_checkout(tmp_path):
     options = {"cwd": tmp_path, "env": users_environment(PYTHONPATH=str(tmp_path / "site"))}
     where, _ = finish(start([sys.executable, "-c", "import forte_ray; print(forte_ray.__file__)"], **options))
     assert where.startswith(str(tmp_path))
-    arguments = ["score", "new.parquet", "--model", "model", "--out", "scores", "--no-progress"]
-    out, err = finish(start([tmp_path / "site/bin/forte-ray", *arguments], **options))
-    assert re.search(r"Flagged +20  \(about 0.6 expected by chance at alpha 0.05\)", out)
+    arguments = ["audit", "new.parquet", "--model", "model", "--out", "audit", "--no-progress"]
+    out, err = finish(
+        start([tmp_path / "site/bin/forte-ray", *arguments, "--fail-on-drift"], **options), status=3
+    )
+    assert re.match(r"With 95% confidence, at least \d\d\.\d% of these 20 images", out)
+    assert re.search(r"Discoveries +20 ", out)
     assert err == ""
 
 
@@ -172,4 +175,7 @@ def test_the_demo(tmp_path):
     assert f"flagged {sum(novel)} of 50 other digits, and {sum(ordinary)} of 100" in out
     assert sum(novel) >= 15
     assert sum(ordinary) <= 12
-    assert out.endswith(f"{tmp_path}/forte-ray-demo\n")
+    assert 10 < float(re.search(r"at least ([\d.]+)% of these 150 images", out)[1]) < 100 / 3
+    report = tmp_path / "forte-ray-demo/audit/report.html"
+    assert out.endswith(f"{report}\n")
+    assert report.read_text().count("<img ") == 2 * 24 * 4  # two kinds of suspect, each with three neighbours

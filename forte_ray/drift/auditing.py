@@ -9,21 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, KNOWN, ROW, spread, usable
-from forte_ray.drift.bounds import Exceedances, ranks
+from forte_ray.drift.bounds import Exceedances
 from forte_ray.drift.breakdown import VALUE, break_down
+from forte_ray.drift.discoveries import COUNTED_AS, Discoveries
 from forte_ray.drift.ranking import RULES, Ranking, Rule, features
-from forte_ray.drift.tables import Batch
-from forte_ray.drift.tally import LEARNED, Calibrations, Tally, Totals, last_discovered_rank, scores_of
+from forte_ray.drift.tables import Batch, Step
+from forte_ray.drift.tally import LEARNED, Calibrations, Tally, Totals, scores_of
 from forte_ray.drift.units import COPY, SAMPLE_ROWS, UNIT, Census, TrustedUnits, by_unit, with_keys
 from forte_ray.errors import InputError, require_choice, require_share
 from forte_ray.index.shard import Shard
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.scorer import Scorer
 
-COLUMNS = ("is_discovery", LEARNED, "is_learned_outlier")  # what an audit adds to those of `score`
+# What an audit adds to the columns of `score`.
+COLUMNS = ("is_discovery", LEARNED, "is_learned_outlier", "is_learned_discovery")
 
 _FEWEST_TO_LEARN = 50  # units on each side. With fewer, its half of the risk is better spent on distance.
-_BINS = 40
 _BLOCK_ROWS = 4096
 
 
@@ -54,18 +55,16 @@ class Findings:
     census: Census
     calibrations: Calibrations
     tally: Tally
-    last_rank: int  # rows up to this rank among the calibration units are discoveries
+    discoveries: Discoveries
     rules: dict[str, Rule]  # none, if nothing was learned
     edges: np.ndarray  # of the histogram in ``totals``
     totals: Totals
     breakdown: dict[str, Any] | None
+    score: Step  # gives rows of the batch both kinds of score
 
     @property
     def exceedances(self) -> dict[str, Exceedances]:
         return {kind: Exceedances.of(histogram) for kind, histogram in self.tally.units.items()}
-
-    def discovers(self, scores: np.ndarray) -> np.ndarray:
-        return ranks(self.calibrations["distance"], scores) <= self.last_rank
 
 
 def examine(
@@ -95,30 +94,18 @@ def examine(
     scored = batch.store(score, "Scoring")
     units = by_unit(scored, [*narrow, "score", "is_outlier", LEARNED, VALUE])
     tally = units.total(functools.partial(Tally.of, calibrations=calibrations))
-    last_rank = last_discovered_rank(tally.images, settings.fdr)
-    breakdown = (
-        break_down(units, settings.by, calibrations, last_rank, settings.risk) if settings.by else None
-    )
-
-    edges = _edges(scorer.calibration.scores, [-negated for negated, _ in tally.top["distance"]])
+    discoveries = Discoveries.at(calibrations, tally.images, settings.fdr)
+    breakdown = break_down(units, settings.by, discoveries, settings.risk) if settings.by else None
+    edges = _edges(scorer.calibration.scores, tally)
 
     def finish(table: pa.Table) -> Totals:
-        good = usable(table)
-        lots = table[COPY].to_numpy() % 2**32 / 2**32  # the high bits pick the counted rows
-        flags = {name: rule.rejects(scores_of(table, "learned"), lots) & good for name, rule in rules.items()}
-        flags["flagged"] = table["is_outlier"].fill_null(False).to_numpy()
-        flags["discoveries"] = good & (
-            ranks(calibrations["distance"], scores_of(table, "distance")) <= last_rank
-        )
-        learned = pa.array(flags[settings.rule], mask=~good) if rules else pa.nulls(len(table), pa.bool_())
-        added = pa.array(flags["discoveries"], mask=~good), table[LEARNED], learned
-        output = table.drop_columns([COPY, UNIT, VALUE, LEARNED])
-        for name, column in zip(COLUMNS, added, strict=True):
-            output = output.add_column(output.schema.get_field_index(ERROR), name, column)
-        write(output)
+        flags = _flags(table, discoveries, rules)
+        write(_output(table, flags, settings.rule))
         return Totals.of(table, flags, edges)
 
-    return Findings(census, calibrations, tally, last_rank, rules, edges, scored.total(finish), breakdown)
+    return Findings(
+        census, calibrations, tally, discoveries, rules, edges, scored.total(finish), breakdown, score
+    )
 
 
 def _learn(
@@ -164,7 +151,29 @@ def _score(
     return scored.drop_columns(KNOWN)
 
 
-def _edges(calibration: np.ndarray, top: list[float]) -> np.ndarray:
+def _flags(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) -> dict[str, np.ndarray]:
+    lots = table[COPY].to_numpy() % 2**32 / 2**32  # the high bits pick the counted rows
+    flags = {name: rule.rejects(scores_of(table, "learned"), lots) for name, rule in rules.items()}
+    flags |= {COUNTED_AS[kind]: mask for kind, mask in discoveries.among(table).items()}
+    return flags | {"flagged": table["is_outlier"].fill_null(False).to_numpy()}
+
+
+def _output(table: pa.Table, flags: dict[str, np.ndarray], rule: str) -> pa.Table:
+    def column(name: str) -> pa.Array:
+        return (
+            pa.array(flags[name], mask=~usable(table)) if name in flags else pa.nulls(len(table), pa.bool_())
+        )
+
+    added = column("discoveries"), table[LEARNED], column(rule), column("learned_discoveries")
+    output = table.drop_columns([COPY, UNIT, VALUE, LEARNED])
+    for name, values in zip(COLUMNS, added, strict=True):
+        output = output.add_column(output.schema.get_field_index(ERROR), name, values)
+    return output
+
+
+def _edges(calibration: np.ndarray, tally: Tally) -> np.ndarray:
     """Bins that show the reference's shape, and as far into the batch's tail as leaves room for that."""
     low, high = np.quantile(calibration, [0.002, 0.998])
-    return np.linspace(low, np.clip(max(top, default=high), high, 2 * high - low) + (low == high), _BINS + 1)
+    top = max((-negated for negated, _ in tally.top["distance"]), default=high)
+    bins = np.clip(1.5 * np.sqrt(min(len(calibration), tally.images["distance"].sum())), 10, 40)
+    return np.linspace(low, np.clip(top, high, 2 * high - low) + (low == high), int(bins) + 1)

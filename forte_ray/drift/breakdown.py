@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import usable
 from forte_ray.drift.bounds import Exceedances, orders, ranks
+from forte_ray.drift.discoveries import COUNTED_AS, Discoveries
 from forte_ray.drift.tables import Tables
 from forte_ray.drift.tally import Calibrations, scores_of
 from forte_ray.drift.units import counted
@@ -19,7 +20,7 @@ VALUE = "__value"
 MAX_VALUES = 100
 
 _KEY = "__key"
-_SHOWN = ("scored", "failed", "units", "flagged", "discoveries")
+_SHOWN = ("scored", "failed", "units", "flagged", *COUNTED_AS.values())
 
 
 def _summed(table: pa.Table) -> pa.Table:
@@ -28,16 +29,16 @@ def _summed(table: pa.Table) -> pa.Table:
     return pa.table({VALUE: sums[VALUE], **{name: sums[f"{name}_sum"].cast(pa.int64()) for name in names}})
 
 
-def _partial_sums(table: pa.Table, calibrations: Calibrations, last_rank: int) -> pa.Table:
+def _partial_sums(table: pa.Table, discoveries: Discoveries) -> pa.Table:
     """A group that has several values is a unit in each."""
     values = pc.dictionary_encode(table[VALUE].combine_chunks(), null_encoding="encode")
     good, units = usable(table), counted(table, values.indices.to_numpy())
-    places = {kind: ranks(scores, scores_of(table, kind)) for kind, scores in calibrations.items()}
     columns = {"scored": good, "failed": ~good, "units": units}
     columns["flagged"] = table["is_outlier"].fill_null(False).to_numpy()
-    columns["discoveries"] = good & (places["distance"] <= last_rank)
-    for kind, scores in calibrations.items():
-        columns |= {f"{kind} {order}": units & (places[kind] < order) for order in orders(len(scores))}
+    columns |= {COUNTED_AS[kind]: mask for kind, mask in discoveries.among(table).items()}
+    for kind, scores in discoveries.calibrations.items():
+        places = ranks(scores, scores_of(table, kind))
+        columns |= {f"{kind} {order}": units & (places < order) for order in orders(len(scores))}
     sums = _summed(pa.table({VALUE: table[VALUE], **columns}))
     keys = [key_of(str(value).encode()) for value in sums[VALUE].to_pylist()]
     return sums.append_column(_KEY, pa.array(keys, pa.int64()))
@@ -69,13 +70,10 @@ class _Suspects:
         return type(self)(self.values + other.values, rows[:MAX_VALUES])
 
 
-def break_down(
-    units: Tables, column: str, calibrations: Calibrations, last_rank: int, risk: float
-) -> dict[str, Any]:
+def break_down(units: Tables, column: str, discoveries: Discoveries, risk: float) -> dict[str, Any]:
     """The bounds share ``risk`` between all values, listed or not, so they hold together."""
-    sums = units.regroup(
-        functools.partial(_partial_sums, calibrations=calibrations, last_rank=last_rank), _KEY
-    )
+    calibrations = discoveries.calibrations
+    sums = units.regroup(functools.partial(_partial_sums, discoveries=discoveries), _KEY)
     suspects = sums.total(functools.partial(_Suspects.of, calibrations=calibrations))
 
     def bound(row: dict[str, Any], kind: str) -> float:
@@ -83,9 +81,9 @@ def break_down(
         exceedances = Exceedances(n, row["units"], tuple(row[f"{kind} {order}"] for order in orders(n)))
         return exceedances.bound(risk / len(calibrations) / suspects.values)
 
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"value": row[VALUE]}
-        | {name: row[name] for name in _SHOWN}
+        | {name: row.get(name) for name in _SHOWN}
         | {"novel_fraction_lower_bound": max(bound(row, kind) for kind in calibrations)}
         for row in suspects.rows
     ]

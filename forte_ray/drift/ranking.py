@@ -22,6 +22,7 @@ _PENALTY = 3.0  # in mean squared lengths of a standardised row
 # the trusted rows that look like them. More rounds drift towards some ordinary class.
 _ROUNDS = 3
 _SUSPECT_SHARE = 0.3
+_SOFTNESS = 0.2  # of that cut, in standard deviations: a hard one would split tied rows by their noise
 _PUSH = 0.5
 
 
@@ -63,7 +64,8 @@ class Ranking:
             weights = targets @ directions
             residuals = (targets - x @ weights) / (1 - leverage)
             left_out = targets - residuals
-            targets = signs * np.maximum(left_out - np.quantile(left_out[:size], 1 - _SUSPECT_SHARE), 0)
+            excess = (left_out - np.quantile(left_out[:size], 1 - _SUSPECT_SHARE)) / (left_out.std() or 1)
+            targets = signs * np.logaddexp(0, excess / _SOFTNESS)
         return cls(mean, scale, weights, units[order], directions[:size] * residuals[:size, None])
 
     def score(self, rows: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def scores_of(table: pa.Table, kind: str) -> np.ndarray:
 @dataclass(frozen=True)
 class Tally:
     units: dict[str, np.ndarray]  # for each kind, (n + 1,): the units with each rank among calibration
-    images: np.ndarray  # the same of distinct images, by distance
+    images: dict[str, np.ndarray]  # the same of distinct images
     top: dict[str, list[tuple[float, int]]]  # for each kind, minus the highest scores, with their rows
 
     @classmethod
@@ -46,23 +46,16 @@ class Tally:
         units, images = table.filter(counted(table)), table.filter(table[DISTINCT])
         return cls(
             {kind: histogram(units, kind) for kind in calibrations},
-            histogram(images, "distance"),
+            {kind: histogram(images, kind) for kind in calibrations},
             {kind: top(kind) for kind in calibrations},
         )
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
             {kind: self.units[kind] + other.units[kind] for kind in self.units},
-            self.images + other.images,
+            {kind: self.images[kind] + other.images[kind] for kind in self.images},
             {kind: sorted(self.top[kind] + other.top[kind])[:TOP_ROWS] for kind in self.top},
         )
-
-
-def last_discovered_rank(histogram: np.ndarray, fdr: float) -> int:
-    """Benjamini–Hochberg, on the rows with each rank. Rank r has p-value (r + 1) / (n + 1). -1 for none."""
-    p_values, so_far = np.arange(1, len(histogram) + 1) / len(histogram), np.cumsum(histogram)
-    passing = (histogram > 0) & (p_values * so_far[-1] <= fdr * so_far * (1 + 1e-12))
-    return int(np.max(np.flatnonzero(passing), initial=-1))
 
 
 @dataclass(frozen=True)

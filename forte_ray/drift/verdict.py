@@ -48,6 +48,7 @@ class Verdict:
     calibration_units: int
     fdr: float
     discoveries: int
+    learned_discoveries: int | None
     alpha: float
     flagged: int
     learned_rules: dict[str, dict[str, float]] | None
@@ -84,10 +85,10 @@ class Verdict:
         }
         scored = counts["read"] - counts["failed"]
         result = cls(
-            drift=max(bounds.own[kind], bounds.pooled) > settings.tolerance,
+            drift=max(bounds.own[kind], bounds.pooled) > float(settings.tolerance),
             novel_fraction_lower_bound=bounds.own[kind],
             confidence=settings.confidence,
-            tolerance=settings.tolerance,
+            tolerance=float(settings.tolerance),
             evidence=kind if bounds.own[kind] else None,
             bounds={"distance": None, "learned": None} | bounds.own | {"uniform_slack": slack},
             detectable_fraction=detectable,
@@ -101,6 +102,7 @@ class Verdict:
             calibration_units=exceedances.calibration,
             fdr=settings.fdr,
             discoveries=counts["discoveries"],
+            learned_discoveries=counts["learned_discoveries"] if rules else None,
             alpha=settings.alpha,
             flagged=counts["flagged"],
             learned_rules=rules or None,

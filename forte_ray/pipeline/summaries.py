@@ -109,11 +109,16 @@ class AuditSummary(Verdict):
         bounds = (
             f"{kind.replace('_', ' ')} {percent(b)}" for kind, b in self.bounds.items() if b is not None
         )
+        learned = (
+            f"by distance, and {self.learned_discoveries:,} by the classifier, "
+            if self.learned_discoveries
+            else ""
+        )
         lines: list[tuple[str, int | str, str]] = [
             ("Rows read", self.read, ""),
             ("Scored", self.scored, f"({self.copies:,} are copies, and count once)" if self.copies else ""),
             _failed(self.failed, self.first_failure, "the report"),
-            ("Discoveries", self.discoveries, f"(at a false discovery rate of {self.fdr:g})"),
+            ("Discoveries", self.discoveries, f"({learned}at a false discovery rate of {self.fdr:g})"),
             ("Bounds", ", ".join(bounds), ""),
         ]
         if self.breakdown and (

@@ -68,16 +68,14 @@ def distributions(findings: Findings, reference_scores: np.ndarray) -> Chart:
     shares = [100 * histogram / histogram.sum() for histogram in counts]
     x, y = frame.x(edges[0], edges[-1]), frame.y(0, 1.05 * np.max(shares))
     reference, batch = (_outline(x(np.repeat(edges, 2)), y([0, *np.repeat(s, 2), 0])) for s in shares)
-    # The rows of the last discovered rank lie just above this calibration score.
-    units = findings.calibrations["distance"]
-    cutoff = units[-1 - findings.last_rank] if 0 <= findings.last_rank < len(units) else None
+    cutoff = findings.discoveries.thresholds["distance"]
     return {
         "frame": frame,
         "x": x.ticks(),
         "y": y.ticks(),
         "reference": reference,
         "batch": batch,
-        "cutoff": None if cutoff is None else x(np.clip(cutoff, edges[0], edges[-1])),
+        "cutoff": None if cutoff == np.inf else x(np.clip(cutoff, edges[0], edges[-1])),
     }
 
 

@@ -45,24 +45,25 @@ class Exhibits:
         top = {kind: [row for key, row in rows if key < np.inf] for kind, rows in findings.tally.top.items()}
         wanted = {*random.choice(size, min(size, _MAP_ROWS), replace=False), *itertools.chain(*top.values())}
         table, vectors = scorer.space.vectors(batch.take(np.array(sorted(wanted)), "Reporting"))
-        scored = scorer.score(table, index, alpha=0).filter(usable(table))
-        rows, discoveries = scored[ROW].to_numpy(), findings.discovers(scored["score"].to_numpy())
-        encoder = next(iter(vectors))
+        scored, encoder = findings.score(table).filter(usable(table)), next(iter(vectors))
+        rows, named = scored[ROW].to_numpy(), findings.discoveries.among(scored)
 
-        def suspect(row: int) -> Suspect:
+        def suspect(row: int, kind: str) -> Suspect:
             i = int(np.searchsorted(rows, row))
             nearest = index.neighbours(encoder, vectors[encoder][i], _NEIGHBOURS)
             return Suspect(
                 Named(row, scored[ID][i].as_py()),
-                scored["p_value"][i].as_py(),
-                bool(discoveries[i]),
+                float(findings.discoveries.p_values(scored, kind)[i]),
+                bool(named[kind][i]),
                 [Named(*found[1:]) for found in nearest],
             )
 
         trusted = features(index.vectors(np.sort(random.permutation(index.members().rows)[:_MAP_ROWS])))
         points = _flatten(np.vstack([trusted, features(vectors)]))
-        suspects = {kind: list(map(suspect, chosen)) for kind, chosen in top.items()}
-        return cls(suspects, points[: len(trusted)], points[len(trusted) :], discoveries)
+        suspects = {kind: [suspect(row, kind) for row in chosen] for kind, chosen in top.items()}
+        return cls(
+            suspects, points[: len(trusted)], points[len(trusted) :], np.any(list(named.values()), axis=0)
+        )
 
 
 def _flatten(vectors: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ _LONGEST_TEXT = 300  # of a name or a value, which keeps the page's size bounded
 
 def shown_suspects(verdict: Verdict, exhibits: Exhibits) -> dict[str, list[Suspect]]:
     """The learned ranking's picks are noise unless it found something. The kind that spoke comes first."""
-    kinds = [kind for kind in exhibits.suspects if kind == "distance" or verdict.bounds[kind]]
+    learned = verdict.bounds["learned"] or verdict.learned_discoveries
+    kinds = [kind for kind in exhibits.suspects if kind == "distance" or learned]
     return {
         kind: exhibits.suspects[kind] for kind in sorted(kinds, key=lambda kind: kind != verdict.evidence)
     }
