@@ -154,7 +154,7 @@ def test_ragged_and_missing_embeddings_become_errors(tmp_path):
 
 def test_files_embedded_in_different_ways_are_not_mixed(tmp_path):
     def put_embeddings(name, revision):
-        record = revision and encoder_record([EncoderSpec("a", "org/net", revision, 1, "mean", None)])
+        record = revision and encoder_record([EncoderSpec("a", "org/net", revision, 1, "mean", None)], None)
         put_table(tmp_path / name, pa.table({"embedding_a": [[1.0]]}, metadata=record))
 
     put_embeddings("1.parquet", "old")
