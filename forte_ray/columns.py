@@ -12,6 +12,9 @@ ERROR = "error"
 PIXEL_HASH = "pixel_hash"
 EMBEDDING_PREFIX = "embedding_"
 
+FOLDER = "folder"  # of a file
+PATIENT, VOLUME, SLICE = SLICE_COLUMNS = "patient", "volume", "slice"  # these travel without being asked for
+
 # These never reach an output.
 ROW = "__row"  # position in the source, from 0
 IMAGE = "__image"  # the file's bytes

@@ -9,6 +9,22 @@ class InputError(ValueError):
     """The user's input or options can't be used. The message names the cause and the cure."""
 
 
+class DeadEnd(InputError):
+    """The same command can never finish, so what it has written is of no use."""
+
+
+class SourceChanged(DeadEnd):
+    def __init__(self, file: object) -> None:
+        super().__init__(file)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} changed while it was being read. Run the command again once it is complete."
+
+
+class Unreadable(Exception):
+    """One image or file can't be used. The message is its row's ``error``."""
+
+
 class Note(UserWarning):
     """The work goes on, but the result may not mean what the user expects."""
 

@@ -1,6 +1,5 @@
 """The two steps from a table of images to a table of embeddings."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,8 +15,10 @@ from forte_ray.columns import (
     usable,
     with_errors,
 )
+from forte_ray.encoders.shaping import shaped
 from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.inputs.decoding import UnreadableImage, decode
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.isolation import isolated
 
 CPU_BATCH_SIZE = 8  # larger batches fall out of the processor's cache
 
@@ -39,13 +40,12 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
         if not good:
             continue
         try:
-            image = decode(data)
-        except UnreadableImage as error:
+            arguments = data, list(geometries.values())
+            hashes[i], arrays = isolated(shaped, *arguments) if isinstance(data, bytes) else shaped(*arguments)
+        except Unreadable as error:
             errors[i] = str(error)
             continue
-        hashes[i] = hashlib.sha256(b"%dx%d" % image.size + image.tobytes()).hexdigest()[:32]
-        for name, geometry in geometries.items():
-            array = geometry.apply(image) if geometry else np.asarray(image)
+        for name, array in zip(geometries, arrays, strict=True):
             pixels[name][i] = (*array.shape[:2], array.tobytes())
     table = with_errors(table, errors).append_column(PIXEL_HASH, pa.array(hashes, pa.string()))
     for name, column in pixels.items():

@@ -1,1 +1,1 @@
-"""Sources of rows: image folders and Parquet; bytes to pixels."""
+"""Sources of rows: image files, tars, Parquet, lists of paths and MRI; bytes to pixels."""

@@ -1,65 +1,96 @@
-"""A source with one image in each file."""
+"""Files that hold one image each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, IMAGE, ROW
-from forte_ray.errors import first_line
-from forte_ray.inputs.source import Piece, Source
-from forte_ray.storage.paths import Location
-
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif"),
-    *(".pbm", ".pgm", ".ppm", ".jp2"),
-    *(".heic", ".heif", ".dcm"),  # these can't be decoded, but a row with an error beats silence
-)
-FOLDER = "folder"  # the one column that image files have
-IMAGES_AT_ONCE = 8
+from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.access import read_file
+from forte_ray.inputs.sidecars import MAX_SIDECAR_BYTES, sidecar_values
+from forte_ray.inputs.spans import BYTES_AT_ONCE, IMAGES_AT_ONCE, Row, Span, tables_of
+from forte_ray.storage.paths import File
 
 
-def read_image_file(location: Location) -> tuple[bytes | None, str | None]:
-    """The bytes, or the row's error. Trouble with the storage as a whole is raised instead."""
-    try:
-        return location.read(), None
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        return None, f"the file can't be read: {error.strerror or first_line(error)}"
+class Listed(NamedTuple):
+    """What a list of paths says of a file."""
+
+    name: str | None
+    patient: str | None
+    values: Row
+    types: Mapping[str, pa.DataType]
+
+
+class Entry(NamedTuple):
+    file: File
+    promised: bool = True  # it is named as data, so it gets a row even if it holds none
+    sidecars: Sequence[File] = ()
+    listed: Listed | None = None
+
+    @property
+    def name(self) -> str:
+        return (self.listed and self.listed.name) or str(self.file.location)
+
+    @property
+    def values(self) -> Row:
+        return {FOLDER: str(self.file.location.parent), **(self.listed.values if self.listed else {})}
+
+    @property
+    def types(self) -> Mapping[str, pa.DataType]:
+        return {FOLDER: pa.string(), **(self.listed.types if self.listed else {})}
+
+    def named_as(self, *suffixes: str) -> bool:
+        return self.file.location.name.lower().endswith(suffixes)
+
+    def read_sidecars(self, wanted: Collection[str]) -> Row:
+        contents = {}
+        for file in self.sidecars:
+            with suppress(Unreadable):
+                suffix = file.location.name.rpartition(".")[2].lower()
+                contents[suffix] = read_file(file, [self.file], MAX_SIDECAR_BYTES)
+        return sidecar_values(contents, wanted)
+
+
+def witnesses(entries: Sequence[Entry]) -> list[File]:
+    """A few files by which ``read_file`` can tell whether their storage still works."""
+    return [entry.file for entry in entries[:: len(entries) // 3 + 1]]
 
 
 @dataclass(frozen=True)
-class _FilesPiece(Piece):
-    locations: Sequence[Location]
-    with_folder: bool
+class ImageFiles(Span):
+    entries: Sequence[Entry]
+    types: Mapping[str, pa.DataType]
 
-    def read(self) -> Iterator[pa.Table]:
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @property
+    def columns(self) -> Mapping[str, pa.DataType]:
+        return self.types
+
+    def split(self, rows: int) -> Iterator[Span]:
+        return (replace(self, entries=self.entries[start : start + rows]) for start in range(0, len(self), rows))
+
+    def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        return self.select(np.arange(len(self)), schema)
+
+    def select(self, offsets: np.ndarray, schema: pa.Schema) -> Iterator[pa.Table]:
+        others, wanted = witnesses(self.entries), [name for name in self.types if name in schema.names]
+
+        def row(entry: Entry) -> Row:
+            row = entry.values | entry.read_sidecars(wanted) | {ID: entry.name, ERROR: None}
+            try:
+                return row | {IMAGE: read_file(entry.file, others)} if IMAGE in schema.names else row
+            except Unreadable as error:
+                return row | {ERROR: str(error)}
+
         with ThreadPoolExecutor(IMAGES_AT_ONCE) as pool:  # hides S3's latency
-            for start in range(0, self.rows, IMAGES_AT_ONCE):
-                locations = self.locations[start : start + IMAGES_AT_ONCE]
-                contents, errors = zip(*pool.map(read_image_file, locations), strict=True)
-                columns = {
-                    ROW: self.first_row + start + np.arange(len(locations)),
-                    ID: [str(location) for location in locations],
-                    ERROR: pa.array(errors, pa.string()),
-                    IMAGE: pa.array(contents, pa.large_binary()),
-                }
-                if self.with_folder:
-                    columns[FOLDER] = [str(location.parent) for location in locations]
-                yield pa.table(columns)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageFiles(Source):
-    def pieces(self, rows: int) -> list[Piece]:
-        locations = [file.location for file in self.files]
-        slices = ((start, locations[start : start + rows]) for start in range(0, self.rows, rows))
-        return [_FilesPiece(start, len(part), part, FOLDER in self.kept) for start, part in slices]
-
-    def take(self, rows: np.ndarray) -> Iterator[pa.Table]:
-        for row in rows:
-            yield from _FilesPiece(row, 1, [self.files[row].location], FOLDER in self.kept).read()
-
-    def ids(self) -> Iterator[str]:
-        return (str(file.location) for file in self.files)
+            for start in range(0, len(offsets), IMAGES_AT_ONCE):
+                entries = [self.entries[offset] for offset in offsets[start : start + IMAGES_AT_ONCE]]
+                small = sum(entry.file.size for entry in entries) <= BYTES_AT_ONCE
+                yield from tables_of((pool.map if small else map)(row, entries), schema)

@@ -1,9 +1,10 @@
 """What a Parquet file holds, told from its footer and the types of its columns."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,34 +14,33 @@ import pyarrow.parquet as pq
 
 from forte_ray.columns import EMBEDDING_PREFIX, ID, embedding_column
 from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.errors import InputError, first_line
-from forte_ray.inputs.source import Origin
-from forte_ray.storage.paths import File, Location
+from forte_ray.errors import InputError, Unreadable
+from forte_ray.inputs.access import parsing
+from forte_ray.inputs.origin import Origin
+from forte_ray.storage.paths import File
 
 _RECORD_KEY = b"forte_ray"
 _RECORD_VERSION = 1
 
 
-def encoder_record(specs: Sequence[EncoderSpec], images: Origin | None) -> dict[bytes, bytes]:
+def encoder_record(
+    specs: Sequence[EncoderSpec], images: Origin | None, slices: bool = False
+) -> dict[bytes, bytes]:
     """Schema metadata that says how embeddings were made. Each file carries it, so it survives a move."""
     record = {
         "format_version": _RECORD_VERSION,
         "encoders": [spec.to_json() for spec in specs],
         "images": images,
+        "slices": slices,
     }
     return {_RECORD_KEY: json.dumps(record).encode()}
 
 
 @contextmanager
-def open_parquet(location: Location) -> Iterator[pq.ParquetFile]:
+def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
     """Reads page by page, so that a huge row group is never in memory whole."""
-    with location.open() as stream:
-        try:
-            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"Can't read {location} as Parquet: {first_line(error)}. Replace the file, or leave it out."
-            ) from error
+    with parsing(file, "the Parquet file is damaged") as stream:
+        yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
 def _is_binary(kind: pa.DataType) -> bool:
@@ -48,8 +48,8 @@ def _is_binary(kind: pa.DataType) -> bool:
 
 
 def _is_image(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):  # Hugging Face's struct<bytes, path>
-        return any(field.name == "bytes" and _is_binary(field.type) for field in kind)
+    if pa.types.is_struct(kind):  # Hugging Face's struct<bytes, path>. Bytes that are all null may have no type.
+        return any(f.name == "bytes" and (_is_binary(f.type) or pa.types.is_null(f.type)) for f in kind)
     return _is_binary(kind)
 
 
@@ -64,17 +64,42 @@ def as_vectors(column: pa.Array) -> pa.Array:
     return getattr(column, "storage", column).cast(pa.list_(pa.float32()), safe=False)
 
 
+def _may_be_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    return chunk.statistics is None or chunk.statistics.null_count != 0
+
+
 @dataclass(frozen=True)
 class Footer:
     file: File
     schema: pa.Schema
-    row_groups: list[int]  # the rows in each
+    groups: dict[int, range]  # the rows in each row group
+    linking: dict[str, list[int]]  # for each struct<bytes, path>, the row groups where some bytes may be null
 
     @classmethod
     def read(cls, file: File) -> Self:
-        with open_parquet(file.location) as parquet:
-            groups = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
-            return cls(file, parquet.schema_arrow, groups)
+        with open_parquet(file) as parquet:
+            groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
+            leaves = [parquet.schema.column(i).path for i in range(len(parquet.schema))]
+            linking = {
+                leaf.removesuffix(".bytes"): [n for n, group in enumerate(groups) if _may_be_null(group.column(i))]
+                for i, leaf in enumerate(leaves)
+                if leaf.endswith(".bytes") and leaf.removesuffix("bytes") + "path" in leaves
+            }
+            edges = itertools.pairwise(itertools.accumulate((group.num_rows for group in groups), initial=0))
+            return cls(file, parquet.schema_arrow, dict(enumerate(itertools.starmap(range, edges))), linking)
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.groups.values()))
+
+    def linked_paths(self, column: str) -> list[str]:
+        """The paths that rows of this image column may be read from."""
+        if not self.linking.get(column):
+            return []
+        with suppress(Unreadable), open_parquet(self.file) as parquet:
+            cells = parquet.read_row_groups(self.linking[column], [f"{column}.path"], use_threads=False)
+            return pc.struct_field(cells[column], "path").drop_null().to_pylist()
+        return []
 
     @property
     def image_columns(self) -> list[str]:
@@ -100,6 +125,10 @@ class Footer:
     def made_from(self) -> Origin | None:
         return self._record.get("images")
 
+    @property
+    def of_slices(self) -> bool:
+        return self._record.get("slices", False)
+
     def width(self, encoder: str) -> int | None:
         """The length of most of this encoder's first embeddings, or None if the file has none."""
         if spec := self.specs.get(encoder):
@@ -107,7 +136,7 @@ class Footer:
         name = embedding_column(encoder)
         if size := getattr(self.schema.field(name).type, "list_size", None):
             return size
-        with open_parquet(self.file.location) as parquet:
+        with suppress(Unreadable), open_parquet(self.file) as parquet:
             for batch in parquet.iter_batches(256, columns=[name], use_threads=False):
                 if lengths := Counter(filter(None, pc.list_value_length(as_vectors(batch[0])).to_pylist())):
                     return lengths.most_common(1)[0][0]

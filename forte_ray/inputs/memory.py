@@ -1,7 +1,9 @@
 """Rows from Python objects: arrays of embeddings, or a list of images."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,15 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from forte_ray.columns import ERROR, ID, ROW, embedding_column
+from forte_ray.columns import ERROR, ID, IMAGE, ROW, embedding_column
 from forte_ray.errors import InputError
-from forte_ray.inputs.files import IMAGES_AT_ONCE, read_image_file
+from forte_ray.inputs.access import look_up
+from forte_ray.inputs.files import Entry
+from forte_ray.inputs.mri.patients import patient_secret
+from forte_ray.inputs.mri.volumes import TYPES, Volumes
+from forte_ray.inputs.scanning import spans_of
+from forte_ray.inputs.source import Source
+from forte_ray.inputs.spans import IMAGES_AT_ONCE, Span, tables_of
 from forte_ray.storage.paths import PathLike, locate
 
 ImageLike = Image.Image | np.ndarray | bytes | PathLike
@@ -45,25 +53,48 @@ def embedding_rows(arrays: Mapping[str, ArrayLike]) -> tuple[pa.Table, dict[str,
 
 
 def image_rows(images: Sequence[ImageLike]) -> Iterator[tuple[pa.Table, list[Any]]]:
-    """Small tables, each with its images for ``decode``. There is always at least one."""
+    """Small tables, each with its images for ``decode``. There is always at least one.
+
+    A path to a volume gives a row for each slice, and then all tables have the slices' columns.
+    """
     if isinstance(images, np.ndarray) and images.ndim < 3:
         raise InputError('Name the encoder that made these embeddings, as in {"my_encoder": array}.')
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         raise InputError("Give a list of images or paths, even for one image.")
     images = list(images)
-    starts = range(0, max(1, len(images)), IMAGES_AT_ONCE)
-    return (_image_batch(images[start : start + IMAGES_AT_ONCE], start) for start in starts)
+    files = iter(look_up([locate(image) for image in images if isinstance(image, str | os.PathLike)]))
+    items = [
+        Entry(next(files)) if isinstance(image, str | os.PathLike) else _Given(str(place), image)
+        for place, image in enumerate(images)
+    ]
+    spans, _ = spans_of(Source(locations=[], files=[], items=items, secret=patient_secret()))
+    of_slices = any(isinstance(span, Volumes) for span in spans)
+    return _batches(spans, pa.schema({ID: pa.string(), ERROR: pa.string(), **(TYPES if of_slices else {})}))
 
 
-def _image_batch(images: Sequence[ImageLike], first_row: int) -> tuple[pa.Table, list[Any]]:
-    ids, errors, contents = [], [], []
-    for row, image in enumerate(images, first_row):
-        location = locate(image) if isinstance(image, str | os.PathLike) else None
-        content, error = read_image_file(location) if location else (image, None)
-        ids.append(str(location or row))
-        errors.append(error)
-        contents.append(content)
-    rows = np.arange(first_row, first_row + len(images))
-    return pa.table(
-        {ROW: rows, ID: pa.array(ids, pa.string()), ERROR: pa.array(errors, pa.string())}
-    ), contents
+@dataclass(frozen=True)
+class _Given(Span):
+    """An image that is in memory already, so it travels beside its row."""
+
+    name: str
+    image: Any
+
+    def __len__(self) -> int:
+        return 1
+
+    def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        return tables_of([{ID: self.name}], schema)
+
+
+def _batches(spans: Sequence[Span], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
+    with_images = schema.append(pa.field(IMAGE, pa.large_binary()))
+    rows = (
+        row | {IMAGE: span.image} if isinstance(span, _Given) else row
+        for span in spans
+        for table in span.read(with_images)
+        for row in table.to_pylist()
+    )
+    for start in range(0, max(1, sum(map(len, spans))), IMAGES_AT_ONCE):
+        batch = list(itertools.islice(rows, IMAGES_AT_ONCE))
+        table = pa.Table.from_pylist(batch, schema).append_column(ROW, [start + np.arange(len(batch))])
+        yield table, [row[IMAGE] for row in batch]

@@ -1,178 +1,202 @@
 """Decide what a source holds, and refuse it if it lacks what the command needs."""
 
+import os
+import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from forte_ray.columns import embedding_column
-from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.errors import InputError, listed, note
-from forte_ray.inputs.files import FOLDER, IMAGE_SUFFIXES, ImageFiles
-from forte_ray.inputs.footers import Footer
-from forte_ray.inputs.listing import list_files
-from forte_ray.inputs.parquet import ParquetFiles
-from forte_ray.inputs.source import Source
-from forte_ray.storage.paths import File, Location, accessing
+from forte_ray.columns import FOLDER, ID, embedding_column
+from forte_ray.errors import InputError, Note, Unreadable, listed, note
+from forte_ray.inputs import path_lists
+from forte_ray.inputs.access import look_up
+from forte_ray.inputs.files import Entry
+from forte_ray.inputs.footers import Footer, open_parquet
+from forte_ray.inputs.formats import PARQUET_SUFFIXES
+from forte_ray.inputs.mri.patients import patient_secret
+from forte_ray.inputs.parquet import ParquetRows
+from forte_ray.inputs.scanning import scan
+from forte_ray.inputs.sorting import Contents
+from forte_ray.inputs.source import Item, MissingColumn, Source
+from forte_ray.inputs.spans import Failure
+from forte_ray.inputs.tars import Tar
+from forte_ray.inputs.vectors import common_embeddings
+from forte_ray.storage.paths import File, Location, PathLike, accessing, locate
 
-_PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-
-
-class MissingEmbeddings(InputError):
-    """A source of embeddings lacks one of the encoders asked for."""
-
-
-class MissingColumn(InputError):
-    def __init__(self, message: str, column: str) -> None:
-        super().__init__(message)
-        self.column = column
+Sources = PathLike | Sequence[PathLike]
 
 
 def open_source(
-    location: Location,
+    source: Sources,
     *,
     encoders: Sequence[str] | None = None,
     prefer_images: bool = False,
     image_column: str | None = None,
+    image_root: PathLike | None = None,
     kept: Sequence[str] = (),
 ) -> Source:
-    """List a source and read its footers, but not its rows.
+    """List one or more addresses and read their footers, but not their rows.
 
     Parquet with both images and embeddings is read as embeddings, unless it lacks one of
     ``encoders``, or images are asked for. Of embeddings, only ``encoders`` are read; None means all.
     """
-    with accessing(location):
-        files = list_files(location)
-        tables = _ending(files, _PARQUET_SUFFIXES)
-        # A file that the user names is tried whatever it is called.
-        named = [file.location for file in files] == [location]
-        images = files if named and not tables else _ending(files, IMAGE_SUFFIXES)
-        with ThreadPoolExecutor(8) as pool:
-            footers = [footer for footer in pool.map(Footer.read, tables) if sum(footer.row_groups)]
+    locations = list(dict.fromkeys(map(locate, [source] if isinstance(source, str | os.PathLike) else source)))
+    if not locations:
+        raise InputError("No source is given. Give a file, a folder or a pattern.")
+    found = []
+    for location in locations:
+        with accessing(location):
+            found.append(Contents.of(location, with_sidecars=bool(set(kept) - {FOLDER, ID})))
 
-        if images:
-            if data := [footer for footer in footers if footer.image_columns or footer.encoders]:
-                raise InputError(
-                    f"{location} holds both image files and Parquet data, such as {data[0].file.location}. "
-                    "Choose one with a pattern, such as '*.parquet' or '**/*.jpg'."
-                )
-            source = _image_files(location, images, image_column, kept)
-        elif footers:
-            source = _parquet_files(location, footers, encoders, prefer_images, image_column, kept)
-        else:
-            found = "Its Parquet files have no rows" if tables else "It has no image or Parquet files"
-            raise InputError(f"The source {location} is empty. {found}. Give one that has some.")
+    data = [footer for contents in found for footer in contents.footers if footer.image_columns or footer.encoders]
+    wanted: Sequence[str] = ()
+    if data and data[0].encoders and not image_column:
+        wanted = data[0].encoders if encoders is None else encoders
+        if data[0].image_columns and (prefer_images or not set(wanted) <= set(data[0].encoders)):
+            wanted = ()
+    widths, specs = common_embeddings(data, wanted)
 
-    used = {file.location for file in images or tables}
-    if others := [file.location for file in files if file.location not in used]:
-        note(f"Left out {len(others):,} file(s) that are not named as images or data, such as {others[0]}.")
-    return source
-
-
-def _ending(files: Sequence[File], suffixes: tuple[str, ...]) -> list[File]:
-    return [file for file in files if file.location.name.lower().endswith(suffixes)]
-
-
-def _image_files(
-    location: Location, files: list[File], image_column: str | None, kept: Sequence[str]
-) -> Source:
-    if missing := [name for name in kept if name != FOLDER] + ([image_column] if image_column else []):
-        raise MissingColumn(
-            f"{location} has no column {missing[0]}: it holds image files, whose only column is {FOLDER}.",
-            missing[0],
-        )
-    return ImageFiles(location=location, files=files, rows=len(files), kept=kept)
-
-
-def _parquet_files(
-    location: Location,
-    footers: list[Footer],
-    encoders: Sequence[str] | None,
-    prefer_images: bool,
-    image_column: str | None,
-    kept: Sequence[str],
-) -> Source:
-    first = footers[0]
-    wanted = first.encoders if encoders is None else encoders
-    has_wanted = bool(wanted) and set(wanted) <= set(first.encoders)
-    widths, specs = {}, {}
-    if image_column or not first.encoders or (first.image_columns and (prefer_images or not has_wanted)):
-        image_column = image_column or _only_image_column(first)
-        for footer in footers:
-            _require(footer, image_column, footer.image_columns, "image column")
-    else:
-        for encoder in wanted:
-            for footer in footers:
-                if encoder not in footer.encoders:
-                    raise MissingEmbeddings(
-                        f"{footer.file.location} has no column {embedding_column(encoder)}. "
-                        f"Its embeddings are: {listed(map(embedding_column, footer.encoders))}."
-                    )
-            widths[encoder] = _common_width(footers, encoder)
-            if spec := _common_spec(footers, encoder):
-                specs[encoder] = spec
-    for name in kept:
-        for footer in footers:
-            _require(footer, name, footer.schema.names, "column")
-        if len(kinds := {_value_type(footer.schema.field(name).type) for footer in footers}) > 1:
-            types = listed(sorted(map(str, kinds)))
-            raise InputError(f"The column {name} has several types in {location} ({types}). Give it one.")
-    return ParquetFiles(
-        location=location,
-        files=[footer.file for footer in footers],
-        rows=sum(sum(footer.row_groups) for footer in footers),
+    reader = _Reader(image_column, None if image_root is None else locate(image_root), kept, wanted, data)
+    for contents in found:
+        with accessing(contents.location):
+            reader.add(contents)
+    opened = Source(
+        locations=locations,
+        files=list(reader.files),
+        items=reader.items,
         kept=kept,
         image_column=image_column,
+        image_root=reader.image_root,
+        secret="" if wanted else patient_secret(),
         widths=widths,
         specs=specs,
-        made_from=first.made_from,
-        footers=footers,
+        made_from=data[0].made_from if wanted else None,
+        of_slices=bool(wanted) and any(footer.of_slices for footer in data),
     )
+    if kept and opened.is_plain:
+        with warnings.catch_warnings(action="ignore", category=Note):  # the real scan says it
+            scan(opened)  # it finds a missing column before any cluster starts
+    if reader.left_out:
+        note(f"Left out {len(reader.left_out):,} file(s) that hold no image, such as {reader.left_out[0].location}.")
+    if summaries := sum(contents.crawl_summaries for contents in found):
+        note(f"Passed over img2dataset's tables for {summaries:,} shard(s). Downloads that failed are listed only there.")
+    return opened
 
 
-def _value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+@dataclass
+class _Reader:
+    image_column: str | None
+    image_root: Location | None
+    kept: Sequence[str]
+    encoders: Sequence[str]  # none, if the rows are images
+    data: Sequence[Footer]  # at all addresses
+    items: list[Item] = field(default_factory=list)
+    files: dict[File, None] = field(default_factory=dict)  # a set, in order
+    left_out: list[File] = field(default_factory=list)
 
+    def add(self, contents: Contents) -> None:
+        """A file that several addresses reach is read once."""
+        tables = {footer.file: self._table(footer) for footer in contents.footers}
+        spans = {file: span for file, span in tables.items() if span is not None}
+        linked = dict.fromkeys(file for footer in contents.footers for file in self._linked(footer, spans))
+        entries = [entry for entry in contents.entries if entry.file not in linked]
+        if self.encoders:
+            if images := [*(entry.file for entry in entries if entry.promised), *contents.tars]:
+                raise InputError(
+                    f"The source holds both images, such as {images[0].location}, and embeddings, such as "
+                    f"{self.data[0].file.location}. Choose one with a pattern, such as '*.parquet' or '**/*.jpg'."
+                )
+            self.left_out += [entry.file for entry in entries]
+            entries = []
+        if self.image_column and entries and not (self.data or contents.tars):
+            raise MissingColumn(f"{contents.location} holds image files, which have no column {self.image_column}.")
 
-def _only_image_column(footer: Footer) -> str:
-    columns, file = footer.image_columns, footer.file.location
-    if not columns:
-        raise InputError(
-            f"{file} has no column of images or embeddings. It needs a binary column, a struct with `bytes`, "
-            f"or lists of numbers called embedding_NAME, and it has: {listed(footer.schema.names)}."
+        items: dict[File, list[Item]] = {entry.file: [entry] for entry in entries}
+        items |= {file: [Tar(file, self.image_column)] for file in contents.tars}
+        items |= {file: [span] for file, span in spans.items()}
+        has_images = bool(items)
+        # Beside images, a table is taken to describe them, unless the user names it.
+        for file in [*contents.lists, *(file for file in tables if file not in spans)]:
+            is_named = file.location in contents.named
+            may_list = is_named or not (has_images or self.data or file.location.name.endswith(".txt"))
+            if may_list and (rows := self._list(file, must=is_named or file in tables)):
+                items[file] = rows
+            else:
+                self.left_out.append(file)
+        if not items and not (contents.damaged and self.data):
+            raise _empty(contents)
+        items |= {file: [Failure(str(file.location), why)] for file, why in contents.damaged.items()}
+        self.left_out += contents.others
+
+        for file in sorted(items.keys() - self.files.keys(), key=lambda file: file.location.address):
+            self.items += items[file]
+            self.files[file] = None
+            for item in items[file]:
+                if isinstance(item, Entry):
+                    self.files |= dict.fromkeys([item.file, *item.sidecars])
+        self.files |= linked
+
+    def _table(self, footer: Footer) -> ParquetRows | None:
+        """None if it holds neither images nor embeddings."""
+        column = None if self.encoders else self._image_column(footer)
+        if not (footer.encoders if self.encoders else column):
+            return None
+        vectors = list(map(embedding_column, self.encoders))
+        return ParquetRows(
+            footer.file, footer.schema, footer.groups, range(footer.rows), column, vectors, self._root(footer.file)
         )
-    if len(columns) > 1:
-        raise InputError(
-            f"{file} has several binary columns ({listed(columns)}). Choose with --image-column."
-        )
-    return columns[0]
 
+    def _image_column(self, footer: Footer) -> str | None:
+        columns, file = footer.image_columns, footer.file.location
+        # Where every download failed, the column of images may have no type.
+        usual = {name for other in self.data[:1] for name in other.image_columns}
+        columns = columns or [f.name for f in footer.schema if f.name in usual and pa.types.is_null(f.type)]
+        if self.image_column:
+            if columns and self.image_column not in footer.schema.names:
+                raise MissingColumn(f"{file} has no image column {self.image_column}. It has: {listed(columns)}.")
+            return self.image_column if self.image_column in columns else None
+        if len(columns) > 1:
+            raise InputError(f"{file} has several binary columns ({listed(columns)}). Choose with --image-column.")
+        if footer.encoders and not columns:
+            raise InputError(f"The source holds both images and embeddings, such as {file}. Give one kind.")
+        return columns[0] if columns else None
 
-def _require(footer: Footer, name: str, available: Sequence[str], kind: str) -> None:
-    if name not in available:
-        raise MissingColumn(
-            f"{footer.file.location} has no {kind} {name}. Its {kind}s are: {listed(available)}.", name
-        )
+    def _root(self, file: File) -> Location:
+        return self.image_root or file.location.parent
 
+    def _linked(self, footer: Footer, spans: dict[File, ParquetRows]) -> list[File]:
+        span, places = spans.get(footer.file), []
+        for path in footer.linked_paths(span.image_column) if span and span.image_column else ():
+            with suppress(Unreadable):
+                places.append(path_lists.resolve(path, self._root(footer.file)))
+        return look_up(places)
 
-def _common_width(footers: list[Footer], encoder: str) -> int:
-    with ThreadPoolExecutor(8) as pool:
-        widths = pool.map(lambda footer: footer.width(encoder), footers)
-        files = {width: footer.file.location for width, footer in zip(widths, footers, strict=True) if width}
-    if len(files) != 1:
-        found = listed(f"{width} values in {file}" for width, file in files.items())
-        raise InputError(f"{embedding_column(encoder)} must hold embeddings of one length. Found: {found}.")
-    return next(iter(files))
-
-
-def _common_spec(footers: list[Footer], encoder: str) -> EncoderSpec | None:
-    """The record of how the embeddings were made, if every file has it."""
-    specs = [(footer.specs.get(encoder), footer.file.location) for footer in footers]
-    known = [(spec, file) for spec, file in specs if spec]
-    for spec, file in known[1:]:
-        if difference := spec.difference(known[0][0]):
+    def _list(self, file: File, must: bool) -> list[Item]:
+        if file.location.name.lower().endswith(PARQUET_SUFFIXES):
+            try:
+                with open_parquet(file) as parquet:
+                    table = parquet.read(use_threads=False)
+            except Unreadable as error:
+                return [Failure(str(file.location), str(error))]
+        else:
+            table = path_lists.read_csv(file, self.image_column)
+        column = path_lists.path_column(table[:50], self.image_column, file.location)
+        if column and len(table):
+            return [*path_lists.entries(file.location, table, column, self._root(file), self.kept)]
+        if must and column:
+            raise InputError(f"The list {file.location} is empty. Give one that names some images.")
+        if must:
             raise InputError(
-                f"{embedding_column(encoder)} in {file} was made with another {difference} than in "
-                f"{known[0][1]}. Embed them all the same way."
+                f"{file.location} has no column of images, paths or embeddings. Its columns are: "
+                f"{listed(table.column_names)}. Name the one with images or paths with --image-column, or call "
+                "lists of numbers embedding_NAME."
             )
-    return known[0][0] if len(known) == len(specs) else None
+        return []
+
+
+def _empty(contents: Contents) -> InputError:
+    for file, why in contents.damaged.items():
+        return InputError(f"Can't read {file.location}: {why}. Replace the file.")
+    return InputError(f"The source {contents.location} is empty. It has no images or rows. Give one that has some.")

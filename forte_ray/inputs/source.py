@@ -1,88 +1,68 @@
-"""What every kind of source offers: a count, a description, and pieces that can be read anywhere."""
+"""A source as far as its listing and its Parquet footers tell. ``scanning`` finds its rows."""
 
 import hashlib
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
 
-import numpy as np
-import pyarrow as pa
-
-from forte_ray.columns import ROW
 from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.errors import InputError
+from forte_ray.inputs.files import Entry
+from forte_ray.inputs.formats import IMAGE_SUFFIXES
+from forte_ray.inputs.origin import Origin
+from forte_ray.inputs.spans import Span
+from forte_ray.inputs.tars import Tar
 from forte_ray.storage.paths import File, Location
 
-
-class Origin(TypedDict):
-    """Where the images behind a model or embeddings were read from."""
-
-    source: str
-    image_column: str | None
+Item = Entry | Span
 
 
-@dataclass(frozen=True)
-class Piece(ABC):
-    """Consecutive rows of a source."""
-
-    first_row: int
-    rows: int
-
-    @abstractmethod
-    def read(self) -> Iterator[pa.Table]:
-        """Small tables with ROW, ID, ERROR, the kept columns, and IMAGE or the embedding columns."""
-
-    def among(self, rows: np.ndarray) -> np.ndarray:
-        """Those of these ascending rows that are in this piece."""
-        return rows[slice(*np.searchsorted(rows, [self.first_row, self.first_row + self.rows]))]
-
-    def select(self, rows: np.ndarray) -> Iterator[pa.Table]:
-        """``read``, for some of this piece's rows, which ascend."""
-        for table in self.read():
-            numbers = table[ROW].to_numpy()
-            if len(chosen := table.filter(np.isin(numbers, rows))):
-                yield chosen
-            if numbers[-1] >= rows[-1]:
-                return
+class MissingColumn(InputError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(ABC):
-    location: Location
-    files: Sequence[File]
-    rows: int
-    kept: Sequence[str]  # columns that travel with each row
+class Source:
+    locations: Sequence[Location]
+    files: Sequence[File]  # all that its rows depend on
+    items: Sequence[Item]
+    kept: Sequence[str] = ()  # the columns that the user named
     image_column: str | None = None
+    image_root: Location | None = None
+    secret: str = field(default="", repr=False)  # for patients' pseudonyms
     widths: dict[str, int] = field(default_factory=dict)  # for each encoder, if the rows are embeddings
     specs: dict[str, EncoderSpec] = field(default_factory=dict)  # how those were made, where recorded
     made_from: Origin | None = None
+    of_slices: bool = False  # the embeddings were made from volumes
+
+    def __str__(self) -> str:
+        more = len(self.locations) - 1
+        return f"{self.locations[0]}" + (f" and {more:,} more" if more else "")
 
     @property
     def holds_images(self) -> bool:
         return not self.widths
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its rows are known without opening another file."""
+        return all(
+            item.named_as(*IMAGE_SUFFIXES) and not item.sidecars if isinstance(item, Entry) else not isinstance(item, Tar)
+            for item in self.items
+        )
+
+    @property
     def origin(self) -> Origin | None:
-        if self.holds_images:
-            return Origin(source=self.location.address, image_column=self.image_column)
-        return self.made_from
+        if not self.holds_images:
+            return self.made_from
+        root = self.image_root.address if self.image_root else None
+        return Origin(source=[place.address for place in self.locations], image_column=self.image_column, image_root=root)
 
     def identity(self) -> dict[str, str | int | None]:
-        """Changes when a file is added, removed or rewritten."""
-        whole = hashlib.sha256()
+        """Changes when a file is added, removed or rewritten, and with the patients' secret."""
+        whole = hashlib.sha256(os.fsencode(self.secret))
         for file in self.files:
             whole.update(os.fsencode(f"{file.location.address}\0{file.size}\0{file.stamp}\0"))
         return {"files": len(self.files), "checksum": whole.hexdigest(), "image_column": self.image_column}
-
-    @abstractmethod
-    def pieces(self, rows: int) -> list[Piece]:
-        """Cover the source once, with pieces of about this many rows."""
-
-    @abstractmethod
-    def take(self, rows: np.ndarray) -> Iterator[pa.Table]:
-        """A few rows, by their ascending numbers, as a piece would give them."""
-
-    @abstractmethod
-    def ids(self) -> Iterator[str]:
-        """Every row's id, in order, without reading its content."""

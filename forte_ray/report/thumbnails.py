@@ -1,25 +1,27 @@
-"""Find a few images again, and make them small enough to put in the page."""
+"""Find a few images again, for the page."""
 
-import base64
-import io
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from PIL import Image
 
 from forte_ray.columns import ID, IMAGE, ROW
-from forte_ray.errors import InputError, Note, first_line, note
-from forte_ray.inputs.decoding import UnreadableImage, decode
-from forte_ray.inputs.opening import open_source
-from forte_ray.inputs.source import Origin, Source
+from forte_ray.errors import InputError, Note, Unreadable, first_line, note
+from forte_ray.inputs.files import Entry
+from forte_ray.inputs.formats import IMAGE_SUFFIXES
+from forte_ray.inputs.isolation import isolated
+from forte_ray.inputs.opening import Sources, open_source
+from forte_ray.inputs.origin import Origin
+from forte_ray.inputs.rows import Rows
+from forte_ray.inputs.scanning import scan
+from forte_ray.inputs.source import Item, Source
+from forte_ray.inputs.tars import Tar
 from forte_ray.report.exhibits import Named, Suspect
-from forte_ray.storage.paths import PathLike, locate
-
-_EDGE = 160
+from forte_ray.report.miniature import miniature
+from forte_ray.storage.paths import PathLike
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,16 @@ class Album:
     name: str
     flag: str  # by which the user can say where
     origin: Origin | None
-    source: Source | None = None  # if it is open already
+    source: Source | Rows | None = None  # if it is open, or even scanned, already
 
     @classmethod
     def of_batch(cls, batch: Source, named: PathLike | None) -> Self:
-        source = _open_images(named) if named else batch if batch.holds_images else None
+        source = _open_images(named) if named else None
         return cls("batch", "--images", (source or batch).origin, source)
+
+    def knowing(self, rows: Rows) -> Self:
+        """Use these rows if they are the album's own images."""
+        return replace(self, source=rows) if rows.source.holds_images and not self.source else self
 
     @classmethod
     def of_reference(cls, origin: Origin | None, named: PathLike | None) -> Self:
@@ -47,12 +53,13 @@ class Album:
         if not self.origin:
             return {}, f"The {self.name} came as embeddings, with no record of its images. {cure}"
         try:
-            found, cause = thumbnails(self.source or _open_images(**self.origin), wanted), ""
+            images = self.source or _open_images(**self.origin)
+            found, cause = thumbnails(images if isinstance(images, Rows) else _near(images, wanted), wanted), ""
         except (InputError, OSError) as error:
             found, cause = {}, f" ({first_line(error).split('. ')[0]})"
         if len(found) == len(wanted):
             return found, None
-        excuse = f"Some images of the {self.name} can't be found in {self.origin['source']}{cause}. {cure}"
+        excuse = f"Some images of the {self.name} can't be found in {self.origin['source'][0]}{cause}. {cure}"
         note(f"The report lacks thumbnails. {excuse}")
         return found, excuse
 
@@ -73,16 +80,30 @@ class Pictures:
         return cls(batch, reference, [excuse for excuse in (why, also) if excuse])
 
 
-def _open_images(source: PathLike, image_column: str | None = None) -> Source:
+def _open_images(source: Sources, image_column: str | None = None, image_root: PathLike | None = None) -> Source:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", Note)  # about files left out, which was said when they were embedded
-        images = open_source(locate(source), prefer_images=True, image_column=image_column)
+        images = open_source(source, prefer_images=True, image_column=image_column, image_root=image_root)
     if not images.holds_images:
-        raise InputError(f"{images.location} holds embeddings, and thumbnails need images.")
+        raise InputError(f"{images} holds embeddings, and thumbnails need images.")
     return images
 
 
-def thumbnails(images: Source, wanted: Collection[Named]) -> dict[Named, str]:
+def _near(images: Source, wanted: Collection[Named]) -> Rows:
+    """Its rows, less those of tars and folders of volumes that no wanted id points into: scanning is slow."""
+    names = {image.id[:end] for image in wanted for end, mark in enumerate(image.id + "#") if mark == "#"}
+    folders = {item.file.location.parent for item in images.items if isinstance(item, Entry) and item.name in names}
+
+    def needed(item: Item) -> bool:
+        if isinstance(item, Entry) and not item.named_as(*IMAGE_SUFFIXES):
+            return item.name in names or (item.file.location.parent in folders and not item.named_as(".nii", ".gz"))
+        return not isinstance(item, Tar) or str(item.file.location) in names
+
+    with warnings.catch_warnings(action="ignore", category=Note):
+        return scan(replace(images, items=list(filter(needed, images.items))))
+
+
+def thumbnails(images: Rows, wanted: Collection[Named]) -> dict[Named, str]:
     """Data addresses for those that are found: at their own row, or else as the only one with their id."""
     found = dict(_at_their_rows(images, wanted))
     if missing := {image.id: image for image in wanted if image not in found}:
@@ -96,22 +117,11 @@ def thumbnails(images: Source, wanted: Collection[Named]) -> dict[Named, str]:
     return {image: address for image, address in found.items() if address}
 
 
-def _at_their_rows(images: Source, wanted: Collection[Named]) -> Iterator[tuple[Named, str]]:
-    for table in images.take(np.unique([image.row for image in wanted if image.row < images.rows])):
+def _at_their_rows(images: Rows, wanted: Collection[Named]) -> Iterator[tuple[Named, str]]:
+    for table in images.take(np.unique([image.row for image in wanted if image.row < images.count])):
         for row in table.to_pylist():
             if (image := Named(row[ROW], row[ID])) in wanted:
-                yield image, _thumbnail(row[IMAGE])
-
-
-def _thumbnail(data: bytes | None) -> str:
-    """Only pixels reach the page: a file's metadata may name a person."""
-    try:
-        image = decode(data)
-    except UnreadableImage:
-        return ""
-    if max(image.size) > _EDGE:
-        scale = _EDGE / max(image.size)
-        image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-    buffer = io.BytesIO()
-    Image.fromarray(np.asarray(image)).save(buffer, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+                try:
+                    yield image, isolated(miniature, row[IMAGE])
+                except Unreadable:
+                    yield image, ""

@@ -8,17 +8,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from forte_ray.errors import InputError, first_line
 
 PathLike = str | os.PathLike[str]
 
 
+class Outage(OSError):
+    """The storage didn't answer properly. That may pass."""
+
+
+class Denied(PermissionError):
+    """S3 refused, which may be about one object, or about the bucket or the credentials."""
+
+
 class File(NamedTuple):
     location: "Location"
     size: int
-    stamp: str  # changes when the content does
+    stamp: str  # changes when the content does. Empty if there is no content: a link or a list points at nothing
+
+
+def printable(name: str) -> str:
+    """A file's name as valid text: on disk it may hold any bytes."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +41,7 @@ class Location(ABC):
     address: str
 
     def __str__(self) -> str:
-        """The address as valid text: a file name on disk may hold any bytes."""
-        return os.fsencode(self.address).decode("utf-8", "backslashreplace")
+        return printable(self.address)
 
     def __truediv__(self, name: str) -> Self:
         return self.at(f"{self.address.rstrip('/')}/{name}")
@@ -49,13 +61,9 @@ class Location(ABC):
         """Another address in the same storage."""
         return type(self)(address)
 
-    def read(self) -> bytes:
-        with self.open() as stream:
-            return stream.read()
-
     @abstractmethod
-    def open(self) -> IO[bytes]:
-        """A seekable stream for reading."""
+    def read(self, part: range | None = None) -> bytes:
+        """The whole file, or the bytes in a range that starts within it."""
 
     @abstractmethod
     def write(self, data: bytes) -> None:
@@ -83,8 +91,10 @@ class Location(ABC):
 
 @dataclass(frozen=True, slots=True)
 class LocalPath(Location):
-    def open(self) -> IO[bytes]:
-        return open(self.address, "rb")
+    def read(self, part: range | None = None) -> bytes:
+        with open(self.address, "rb") as stream:
+            stream.seek(part.start if part else 0)
+            return stream.read(len(part) if part else -1)
 
     def write(self, data: bytes) -> None:
         self._publish(data, os.replace)
@@ -101,6 +111,8 @@ class LocalPath(Location):
                 stream.flush()
                 os.fsync(stream.fileno())
             place(draft, self.address)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.address) from None
         finally:
             with suppress(FileNotFoundError):
                 os.remove(draft)
@@ -146,6 +158,8 @@ def locate(path: PathLike) -> Location:
         from forte_ray.storage.s3 import S3Path
 
         return S3Path.parse(text)
+    if text.startswith("pipe:"):
+        raise InputError(f"{text} would run a shell command. Give the shards' paths or s3:// addresses.")
     if "://" in text:
         raise InputError(f"{text} is neither a local path nor an s3:// address.")
     return LocalPath(os.path.abspath(os.path.expanduser(text)))

@@ -5,26 +5,28 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any, Self, cast
+from typing import Any, Self
 
 import boto3
-import smart_open.s3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
+from botocore.exceptions import ConnectionError as NoConnection
 from fsspec.utils import glob_translate
 
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import Denied, File, Location, Outage
 
 # 409 and 412 are how a conditional write loses.
-_ERRORS = {403: PermissionError, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
+_ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
+_BODY_TRIES = 3  # boto3 tries a request again, but not an answer that breaks off
 
 
 @functools.cache
 def _client(endpoint: str | None, region: str | None) -> Any:
     config = Config(
         retries={"mode": "standard", "max_attempts": 4},
+        max_pool_connections=32,
         connect_timeout=10,
         # Many S3-compatible servers reject the checksums that boto3 would otherwise add.
         request_checksum_calculation="when_required",
@@ -34,14 +36,18 @@ def _client(endpoint: str | None, region: str | None) -> Any:
 
 
 @contextmanager
-def _as_os_errors() -> Iterator[None]:
+def _as_os_errors(location: Location) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-        raise _ERRORS.get(status, OSError)(str(error)) from error
+        status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
+        passing = (status >= 500 and status not in (501, 507)) or status == 429 or code == "RequestTimeout"
+        kind = Outage if passing else OSError if code == "NoSuchBucket" else _ERRORS.get(status, OSError)
+        raise kind(f"{location}: {error}") from error
+    except (NoConnection, HTTPClientError, IncompleteReadError) as error:
+        raise Outage(f"{location}: {error}") from error
     except BotoCoreError as error:
-        raise OSError(str(error)) from error
+        raise OSError(f"{location}: {error}") from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,32 +77,32 @@ class S3Path(Location):
         bucket, _, key = self.address.removeprefix("s3://").partition("/")
         return {"Bucket": bucket, "Key": key}
 
-    def open(self) -> IO[bytes]:
-        bucket, key = self._object.values()
-        with _as_os_errors():
-            return cast(IO[bytes], smart_open.s3.open(bucket, key, "rb", client=self._s3, defer_seek=True))
-
-    def read(self) -> bytes:
-        with _as_os_errors():
-            return self._s3.get_object(**self._object)["Body"].read()
+    def read(self, part: range | None = None) -> bytes:
+        request = self._object | ({"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {})
+        with _as_os_errors(self):
+            for _ in range(_BODY_TRIES - 1):
+                body = self._s3.get_object(**request)["Body"]
+                with suppress(BotoCoreError):
+                    return body.read()
+            return self._s3.get_object(**request)["Body"].read()
 
     def write(self, data: bytes) -> None:
-        with _as_os_errors():
+        with _as_os_errors(self):
             self._s3.upload_fileobj(io.BytesIO(data), **self._object)
 
     def create(self, data: bytes) -> None:
-        with _as_os_errors():
+        with _as_os_errors(self):
             self._s3.put_object(Body=data, IfNoneMatch="*", **self._object)
 
     def remove(self) -> None:
-        with _as_os_errors():
+        with _as_os_errors(self):
             self._s3.delete_object(**self._object)
 
     def file(self) -> File | None:
         if not self._object["Key"]:
             return None
         try:
-            with _as_os_errors():
+            with _as_os_errors(self):
                 head = self._s3.head_object(**self._object)
         except FileNotFoundError:
             return None
@@ -108,7 +114,7 @@ class S3Path(Location):
 
     def _list(self, prefix: str) -> Iterator[File]:
         bucket = self._object["Bucket"]
-        with _as_os_errors():
+        with _as_os_errors(self):
             for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
                 for item in page.get("Contents", []):
                     if not item["Key"].endswith("/"):  # consoles make empty objects to stand for folders

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, ROW, list_array, to_matrix, usable
 from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.errors import InputError, require_choice, require_count
+from forte_ray.errors import DeadEnd, InputError, SourceChanged, require_choice, require_count
 from forte_ray.index.shard import Members, Shard, Side
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
-from forte_ray.inputs.source import Origin
+from forte_ray.inputs.origin import Origin
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.scorer import Scorer
@@ -131,7 +131,7 @@ def _split_usable(keys: pa.Table, failures: list[dict[str, str]], k: int, seed: 
         if not failures:
             raise
         first = failures[0]
-        raise InputError(
+        raise DeadEnd(
             f"{error} {len(failures):,} rows failed, such as {first[ID]}: {first[ERROR]}."
         ) from None
 
@@ -147,7 +147,7 @@ def _build_shard(number: int, members: Members, read: Reader, space: Space, gpu:
             vectors[encoder][place] = matrix
         filled += len(table)
     if filled != len(ids):
-        raise InputError("The source changed while it was being read. Fit again once it is complete.")
+        raise SourceChanged("The source")
     shard = Shard(number, members, ids, gpu)
     for encoder in space.widths:
         matrix = vectors.pop(encoder)

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from forte_ray.columns import ID, ROW
+from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.spec import EncoderSpec
@@ -32,7 +32,8 @@ class Model:
     """A fitted detector. Make one with ``Model.fit`` or ``Model.load``.
 
     ``data`` is either an (n, d) array for each encoder, by name, or a list of images: Pillow
-    images, uint8 arrays, the bytes of image files, local paths or ``s3://`` addresses.
+    images, uint8 arrays, the bytes of image files, local paths or ``s3://`` addresses. Paths to
+    DICOM and NIfTI files give a row for each slice.
     """
 
     def __init__(self, fitted: Fitted, embedder: Embedder | None = None) -> None:
@@ -60,7 +61,8 @@ class Model:
             detector: ``margin``, ``gmm``, ``kde`` or ``ocsvm``.
             k: Which neighbour sets a radius.
             shards: How many parts the index is kept in. Results don't depend on it.
-            groups: A label for each row. Rows that share one stay on one side of the split.
+            groups: A label for each row. Rows that share one stay on one side of the split. By default,
+                slices are grouped by patient.
             ids: What ``nearest_id`` calls each row. By default its path, or else its position.
             seed: Decides the split.
         """
@@ -78,6 +80,8 @@ class Model:
         table = _with_ids(table, ids)
         if groups is not None:
             table = table.append_column(_GROUP, _text_column("groups", groups, len(table)))
+        elif PATIENT in table.column_names:
+            settings = replace(settings, group_by=PATIENT)
         by_name = {spec.name: spec for spec in specs}
         return cls(fit_rows(_RowsInMemory(table), widths, by_name, settings), embedder)
 
@@ -95,7 +99,8 @@ class Model:
             batches = image_rows(data)
             self._embedder = self._embedder or Embedder(self._scorer.image_encoders())
             table = _embed(batches, self._embedder)
-        scored = (self._scorer.score(batch, self._index, alpha) for batch in _batches(_with_ids(table, ids)))
+        kept = [name for name in SLICE_COLUMNS if name in table.column_names]
+        scored = (self._scorer.score(batch, self._index, alpha, kept) for batch in _batches(_with_ids(table, ids)))
         return pa.concat_tables(scored).drop_columns(ROW)
 
     def save(self, path: PathLike) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, usable
-from forte_ray.errors import InputError
+from forte_ray.errors import DeadEnd
 from forte_ray.index.shard import Members, Side
 from forte_ray.typicality.space import Space
 
@@ -72,8 +72,8 @@ def require_enough(rows: int, k: int) -> None:
         raise _too_small(k, f"{rows:,} rows")
 
 
-def _too_small(k: int, has: str) -> InputError:
-    return InputError(
+def _too_small(k: int, has: str) -> DeadEnd:
+    return DeadEnd(
         f"The reference is too small for k={k}: it has {has}. It is split in three, so it needs at least "
         f"{3 * k + 2} distinct images, and at least 3 groups if it is grouped. Add images, or lower k."
     )

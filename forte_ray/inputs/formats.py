@@ -1,0 +1,59 @@
+"""The kinds of file that are read, how they are told apart, and how large they may be."""
+
+import re
+
+from forte_ray.errors import Unreadable
+
+MAX_PIXELS = 250_000_000
+MAX_IMAGE_BYTES = 1 << 30
+MAX_DICOM_BYTES = 4 << 30
+MAX_VOXELS = 1 << 30  # in one volume, and in one DICOM file
+
+# A name like these promises an image, so the file gets a row whatever it turns out to hold.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif"),
+    *(".heic", ".heif", ".hif", ".pbm", ".pgm", ".ppm", ".jp2"),
+)
+VOLUME_SUFFIXES = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz")
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+LIST_SUFFIXES = (".csv", ".tsv", ".txt")
+
+HEAD_BYTES = 1024
+GZIP = b"\x1f\x8b"
+
+_SIGNATURES = {
+    "dicom": rb".{128}DICM",  # first, since its first 128 bytes may pose as a TIFF
+    "heif": rb"....ftyp(?!.{0,24}avi[fs])(he[iv][cxms]|m[is]f1)",
+    "image": (
+        rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]|BM....\0\0\0\0|....ftyp.{0,24}avi[fs]"
+        rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[456]\s+[#\d]"
+    ),
+    "nifti": rb".{344}n\+1\0|....n\+2\0",
+    "bare dicom": rb"\x02\0[\0\1]\0[A-Z]{2}|\x08\0[\x00-\x20]\0([A-Z]{2}|.\0\0\0)",  # older files have no marker
+}
+
+
+def kind_of(head: bytes) -> str | None:
+    """``image``, ``heif``, ``dicom``, ``nifti`` or None, from the first ``HEAD_BYTES`` of a file."""
+    kinds = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
+    return next((kind.removeprefix("bare ") for kind in kinds), None)
+
+
+def require_size(size: int, limit: int = MAX_IMAGE_BYTES) -> None:
+    if size > limit:
+        raise Unreadable(f"the file is larger than the limit of {limit >> 30} GiB")
+
+
+def require_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise too_many_pixels()
+
+
+def too_many_pixels() -> Unreadable:
+    return Unreadable(f"the image is larger than the limit of {MAX_PIXELS // 10**6} million pixels")
+
+
+def require_voxels(count: int) -> None:
+    if count > MAX_VOXELS:
+        raise Unreadable(f"the volume is larger than the limit of {MAX_VOXELS:,} voxels")

@@ -1,0 +1,1 @@
+"""DICOM series and NIfTI files, as rows of slices."""

@@ -1,0 +1,168 @@
+"""One DICOM file's header and pixels. This runs isolated, and lets out no text that might name a person."""
+
+import hashlib
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import uid
+from pydicom.pixels import apply_color_lut
+
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.formats import require_pixels, require_voxels
+from forte_ray.inputs.mri.patients import pseudonym
+from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
+
+
+@contextmanager
+def _fault(text: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Exception as error:  # pydicom's messages quote the header
+        raise Unreadable(f"{text} ({type(error).__name__})") from None
+
+
+def read_header(data: bytes, secret: str) -> Header | None:
+    """None for an object that holds no image, such as a report or a DICOMDIR."""
+    with _fault("the DICOM header is damaged"):
+        file = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=True)
+        kind = uid.UID(file.get("SOPClassUID") or file.file_meta.get("MediaStorageSOPClassUID") or "")
+        if kind.keyword and "Image" not in kind.keyword and "Volume" not in kind.keyword:
+            return None
+        if "BitsAllocated" not in file:
+            if kind and not kind.keyword and "SeriesInstanceUID" in file:  # a maker's private kind of object
+                return None
+            raise Unreadable("the DICOM header is damaged (it describes no pixels)")
+        require_pixels(file.Columns, file.Rows)
+        require_voxels(file.Columns * file.Rows * _frame_count(file))
+        who = str(file.get("PatientID") or "").strip()
+        who = who or f"{file.get('PatientName') or ''}{file.get('PatientBirthDate') or ''}".strip("^ ")
+        who = who or str(file.get("StudyInstanceUID") or "")
+        return Header(
+            patient=pseudonym(who, secret) if who else None,
+            series=_digest(file.get("SeriesInstanceUID"), file.get("SeriesNumber")),
+            scanner={name: str(file.get(name) or "") or None for name in SCANNER_COLUMNS},
+            layers=_mosaic(file) if _is_mosaic(file) else [_layer(file, i) for i in range(_frame_count(file))],
+        )
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def _frame_count(file: Any) -> int:
+    count = int(file.get("NumberOfFrames") or 1)
+    if not 0 < count <= 1 << 20:
+        raise ValueError
+    return count
+
+
+def _of_frame(file: Any, frame: int, group: str, keyword: str) -> Any:
+    """Multi-frame files keep a value for each frame, or one for all, or where single frames have it."""
+    for name, item in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
+        groups = file.get(name) or []
+        if item < len(groups) and (found := groups[item].get(group)) and keyword in found[0]:
+            return found[0].get(keyword)
+    return file.get(keyword)
+
+
+def _numbers(values: Any, count: int) -> list[float] | None:
+    try:
+        numbers = [float(value) for value in values]
+    except (TypeError, ValueError):
+        return None
+    return numbers if len(numbers) == count and all(map(math.isfinite, numbers)) else None
+
+
+def _layer(file: Any, frame: int) -> Layer:
+    def get(group: str, keyword: str) -> Any:
+        return _of_frame(file, frame, f"{group}Sequence", keyword)
+
+    axes = _numbers(get("PlaneOrientation", "ImageOrientationPatient"), 6)
+    corner = _numbers(get("PlanePosition", "ImagePositionPatient"), 3)
+    spacing = _numbers(get("PixelMeasures", "PixelSpacing"), 2)
+    down, across = spacing if spacing and min(spacing) > 0 else (1, 1)
+    stack = _digest(
+        (file.Rows, file.Columns, file.get("SamplesPerPixel"), file.get("PhotometricInterpretation")),
+        list(get("MRImageFrameType", "FrameType") or file.get("ImageType") or []),
+        str(get("MREcho", "EffectiveEchoTime") or file.get("EchoNumbers")),
+        str(get("FrameContent", "TemporalPositionIndex") or file.get("TemporalPositionIdentifier")),
+    )
+    order = (_numbers([file.get("InstanceNumber")], 1) or [0])[0]
+    normal = np.cross(axes[:3], axes[3:]) if axes else np.zeros(3)
+    layer = Layer(stack=stack, alone=True, steps=None, position=frame, order=order, pixels=file.Rows * file.Columns)
+    if not axes or not corner or np.linalg.norm(normal) < 0.5:
+        return layer
+    steps = [np.multiply(axes[:3], across).tolist(), np.multiply(axes[3:], down).tolist()]
+    return layer | {"alone": False, "steps": steps, "position": float(normal @ corner)}
+
+
+def _is_mosaic(file: Any) -> bool:
+    return "MOSAIC" in (file.get("ImageType") or []) and _frame_count(file) == 1
+
+
+def _tiles(file: Any) -> tuple[int, Any]:
+    """Siemens tiles a volume's slices in one frame. Their number, and the way that they are stacked."""
+    from nibabel.nicom import csareader
+
+    private = csareader.get_csa_header(file)
+    count = csareader.get_n_mosaic(private) if private else None
+    if not count and (element := file.get((0x0019, 0x100A))):
+        count = int.from_bytes(element.value, "little") if element.VR == "UN" else int(element.value)
+    if not count or not 0 < count <= min(file.Rows, file.Columns) ** 2:
+        raise Unreadable("the Siemens mosaic has lost the private tags that say how it is tiled")
+    return count, csareader.get_slice_normal(private) if private else None
+
+
+def _mosaic(file: Any) -> list[Layer]:
+    (count, normal), whole = _tiles(file), _layer(file, 0)
+    step = abs(float(file.get("SpacingBetweenSlices") or file.get("SliceThickness") or 1))
+    if normal is not None and whole["steps"] and np.cross(*whole["steps"]) @ normal < 0:
+        step = -step
+    return [whole | {"alone": True, "position": tile * step, "pixels": whole["pixels"] // count} for tile in range(count)]
+
+
+def read_frames(data: bytes) -> Frames:
+    with _fault("the DICOM header is damaged"):
+        file = pydicom.dcmread(io.BytesIO(data), force=True)
+        if "TransferSyntaxUID" not in file.file_meta:
+            implicit, little = file.original_encoding
+            explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+            file.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+        syntax = file.file_meta.TransferSyntaxUID
+    with _fault(f"the DICOM pixels can't be decoded from {syntax.name if syntax.keyword else 'a private syntax'}"):
+        count = _frame_count(file)
+        require_voxels(file.Columns * file.Rows * count)
+        pixels, bits = file.pixel_array, file.get("BitsStored") or 8
+        if file.PhotometricInterpretation == "PALETTE COLOR":
+            pixels = apply_color_lut(pixels, file)[..., :3]
+            bits = 16 if pixels.max() > 255 else 8
+        colour = file.PhotometricInterpretation == "PALETTE COLOR" or file.SamplesPerPixel == 3
+        pixels = pixels.reshape(-1, file.Rows, file.Columns, *[3] * colour)[:count]
+        if len(pixels) < count:
+            raise EOFError
+        if colour:
+            pixels = (pixels >> max(bits - 8, 0)).astype(np.uint8)
+        scales = [_scale(file, frame) for frame in range(count)]
+        if _is_mosaic(file):
+            count = _tiles(file)[0]
+            side = math.isqrt(count - 1) + 1
+            rows, columns = file.Rows // side, file.Columns // side
+            tiled = pixels[0, : side * rows, : side * columns].reshape(side, rows, side, columns)
+            pixels, scales = tiled.swapaxes(1, 2).reshape(-1, rows, columns)[:count], scales * count
+        return Frames(pixels, scales)
+
+
+def _scale(file: Any, frame: int) -> tuple[float, float]:
+    """The slope and intercept that make higher values brighter."""
+    sign = -1 if file.PhotometricInterpretation == "MONOCHROME1" else 1
+    slope, intercept = (
+        _of_frame(file, frame, "PixelValueTransformationSequence", f"Rescale{part}") for part in ("Slope", "Intercept")
+    )
+    return sign * float(slope or 1), sign * float(intercept or 0)

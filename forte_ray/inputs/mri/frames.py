@@ -1,0 +1,31 @@
+"""What is passed on of a DICOM file."""
+
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+# The only parts of a header that a user may carry to an output.
+SCANNER_COLUMNS = ("Modality", "Manufacturer", "ManufacturerModelName", "MagneticFieldStrength")
+
+
+class Layer(TypedDict):
+    """Where one frame lies."""
+
+    stack: str  # differs between frames that can't be of one volume: by size, echo, kind or time
+    alone: bool  # no other file has a part of its volume
+    steps: list[list[float]] | None  # to the next column and the next row, in the patient's mm
+    position: float  # along their cross product
+    order: float  # in which frames at one position were taken
+    pixels: int
+
+
+class Header(TypedDict):
+    patient: str | None
+    series: str
+    scanner: dict[str, str | None]
+    layers: list[Layer]
+
+
+class Frames(NamedTuple):
+    pixels: np.ndarray  # (frames, rows, columns) as stored, or (frames, rows, columns, 3) uint8
+    scales: list[tuple[float, float]]  # each frame's slope and intercept

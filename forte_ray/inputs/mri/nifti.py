@@ -1,0 +1,70 @@
+"""NIfTI-1 and NIfTI-2 files, read one 3-D volume at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.access import parsing, unzipped
+from forte_ray.inputs.formats import HEAD_BYTES, kind_of, require_voxels
+from forte_ray.inputs.mri.slicing import Volume
+from forte_ray.inputs.mri.volumes import Volumes
+from forte_ray.inputs.spans import Row
+
+_READ_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class NiftiFile(Volumes):
+    def rows_by_volume(self, first: int) -> Iterator[list[Row]]:
+        """Where the file breaks off, one row stands for all that is lost."""
+        (entry,) = self.entries
+        name = entry.name
+        try:
+            with parsing(entry.file, "the NIfTI file is cut short or damaged") as raw:
+                stream = unzipped(raw)
+                header = _header(stream)
+                count = math.prod(header.get_data_shape()[3:])
+                for number in range(first, count):
+                    name = f"{entry.name}#volume={number}" if count > 1 else entry.name
+                    volume = _volume(stream, header, number)
+                    if number == count - 1:
+                        stream.read(1)  # at its end, gzip compares the checksum
+                    yield self.slice_rows(volume, name, [(entry, name)] * volume.voxels.shape[2])
+        except Unreadable as error:
+            yield [self.row(entry, name, name, str(error))]
+
+
+def _header(stream: IO[bytes]) -> Any:
+    """Without its extensions, which may hold a whole DICOM header."""
+    import nibabel
+
+    head = stream.read(HEAD_BYTES)
+    if kind_of(head) != "nifti":
+        raise Unreadable("not a NIfTI file" if head else "the file is empty")
+    kind = nibabel.Nifti2Header if head[4:7] == b"n+2" else nibabel.Nifti1Header
+    header = kind(head[: kind.sizeof_hdr], check=False)
+    if min(header.get_data_shape(), default=0) < 1:
+        raise ValueError("it has no voxels")
+    return header
+
+
+def _volume(stream: IO[bytes], header: Any, number: int) -> Volume:
+    shape, kind = (*header.get_data_shape(), 1, 1)[:3], header.get_data_dtype()
+    require_voxels(math.prod(shape))
+    size, data = math.prod(shape) * kind.itemsize, bytearray()
+    stream.seek(max(header.get_data_offset(), header.single_vox_offset) + number * size)
+    while len(data) < size:  # step by step, since the header may promise far more than is there
+        data += (more := stream.read(min(size - len(data), _READ_BYTES)))
+        if not more:
+            raise EOFError("its voxels end early")
+    voxels = np.frombuffer(data, kind).reshape(shape, order="F")
+    if kind.names:
+        voxels = np.stack([voxels[channel] for channel in "RGB"], axis=-1)
+    steps = header.get_best_affine()[:3, :3].T * [-1, -1, 1]  # NIfTI counts to the right and the front
+    usable = np.isfinite(steps).all() and np.linalg.matrix_rank(steps) == 3
+    slope = header.get_slope_inter()[0] or 1
+    return Volume(np.abs(voxels) if kind.kind == "c" else voxels, steps if usable else None, slope < 0)

@@ -1,0 +1,89 @@
+"""From voxels to pictures, in the same way whichever format they came in. docs/mri.md gives the rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+_CLIPPED = 0.005  # of the voxels, at each end of the scale
+_CONTRAST = 25  # of 255. A slice is empty if under a hundredth of it is this much brighter than its darkest pixel.
+_THICK = 1.9  # times the other two spacings
+_THIN = 8  # times fewer voxels than along the other two axes
+_MOST_STRETCH = 16  # beyond this, the spacing is taken to be wrong
+
+
+@dataclass(frozen=True)
+class Volume:
+    voxels: np.ndarray  # (i, j, k) of any real type, or (i, j, k, 3) uint8 for colour
+    steps: np.ndarray | None  # (3, 3): a step along each axis, in mm to the patient's left, back and head
+    inverted: bool = False  # lower values are brighter
+
+
+class Slice(NamedTuple):
+    number: int  # from the patient's feet, right or front
+    stored: int | None  # its k, if it lies across that axis
+    picture: Image.Image
+
+
+def slices(volume: Volume) -> Iterator[Slice]:
+    """Those that are not empty."""
+    voxels, stored_axis, reversed_k = volume.voxels, 2, False
+    axis, spacings = 2, np.ones(3)
+    if volume.steps is not None:
+        from nibabel import orientations
+
+        affine = np.eye(4)
+        affine[:3, :3] = volume.steps.T
+        turns = orientations.io_orientation(affine)
+        voxels = orientations.apply_orientation(voxels, turns)
+        spacings[turns[:, 0].astype(int)] = np.linalg.norm(volume.steps, axis=1)
+        axis, stored_axis, reversed_k = _cut_along(voxels.shape[:3], spacings), turns[2, 0], turns[2, 1] < 0
+
+    low, high = _window(volume)
+    across, down = np.delete(spacings, axis)
+    for number, plane in enumerate(np.moveaxis(voxels, axis, 0)):
+        plane = plane.swapaxes(0, 1)[:: 1 if axis == 2 else -1]  # the front, or else the head, is up
+        levels = np.nan_to_num((plane.astype(np.float64) - low) * 255 / (high - low))
+        pixels = np.rint(np.clip(levels, 0, 255)).astype(np.uint8)
+        if np.mean(pixels > int(pixels.min()) + _CONTRAST) >= 0.01:
+            stored = voxels.shape[axis] - 1 - number if reversed_k else number
+            yield Slice(number, stored if axis == stored_axis else None, _squared(pixels, across / down))
+
+
+def _cut_along(shape: tuple[int, ...], spacings: np.ndarray) -> int:
+    """Axial, unless that would cut a stack of thick slices into strips."""
+    for few in (lambda size, others: size == 1, lambda size, others: size * _THIN <= min(others)):
+        for axis in (2, 1, 0):
+            if few(shape[axis], np.delete(shape, axis)):
+                return axis
+    return next((axis for axis in (0, 1) if spacings[axis] > _THICK * np.delete(spacings, axis).max()), 2)
+
+
+def _window(volume: Volume) -> tuple[float, float]:
+    """The values for black and white. They are voxels' own, so no common slope or intercept changes a picture."""
+    if volume.voxels.ndim == 4:
+        return 0, 255
+    values = volume.voxels.ravel("K")
+    values = values[np.isfinite(values)]
+
+    def ranked(values: np.ndarray, share: float) -> float:
+        place = int(share * (len(values) - 1))
+        place = len(values) - 1 - place if volume.inverted else place
+        values.partition(place)
+        return values[place]
+
+    black = ranked(values, _CLIPPED) if len(values) else 0
+    values = values[values < black if volume.inverted else values > black]
+    return float(black), float(ranked(values, 1 - _CLIPPED)) if len(values) else np.inf
+
+
+def _squared(pixels: np.ndarray, aspect: float) -> Image.Image:
+    """``aspect`` is a pixel's width over its height."""
+    picture, stretch = Image.fromarray(pixels), max(aspect, 1 / aspect)
+    if not 1.01 < stretch <= _MOST_STRETCH:
+        return picture
+    size = (picture.width * max(aspect, 1), picture.height * max(1 / aspect, 1))
+    width, height = (int(edge + 0.51) for edge in size)  # off the half, where formats' rounding would decide
+    return picture.resize((width, height), Image.Resampling.BICUBIC)

@@ -1,0 +1,46 @@
+"""What a file holds, where its name doesn't settle that."""
+
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NotRequired, TypedDict
+
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.access import read_file
+from forte_ray.inputs.files import Entry
+from forte_ray.inputs.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, MAX_DICOM_BYTES, kind_of
+from forte_ray.inputs.isolation import isolated
+from forte_ray.inputs.mri.frames import Header
+from forte_ray.inputs.sidecars import sidecar_types
+from forte_ray.storage.paths import File
+
+
+class Probe(TypedDict):
+    kind: str | None  # image, nifti, dicom, or other dicom. None if it is left out, or has an error.
+    error: NotRequired[str]
+    header: NotRequired[Header]
+    types: NotRequired[dict[str, str]]  # of the wanted columns that its sidecars have
+
+
+def sniff(file: File, others: Sequence[File] = ()) -> str | None:
+    head = read_file(file, others, part=range(4 * HEAD_BYTES))
+    if head.startswith(GZIP):
+        with suppress(zlib.error):
+            inner = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, HEAD_BYTES)
+            return "nifti" if kind_of(inner) == "nifti" else None
+    return kind_of(head)
+
+
+def probe(entry: Entry, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
+    try:
+        kind = "image" if entry.named_as(*IMAGE_SUFFIXES) else sniff(entry.file, others)
+        if kind == "dicom":
+            from forte_ray.inputs.mri.dicom import read_header
+
+            header = isolated(read_header, read_file(entry.file, others, MAX_DICOM_BYTES), secret)
+            return Probe(kind="dicom", header=header) if header else Probe(kind="other dicom")
+    except Unreadable as error:
+        return Probe(kind=None, error=str(error))
+    if kind == "nifti" or (kind is None and not entry.promised):
+        return Probe(kind=kind)
+    return Probe(kind="image", types=sidecar_types([entry.read_sidecars(wanted)]))  # the decoder says the rest

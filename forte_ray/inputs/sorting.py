@@ -1,0 +1,113 @@
+"""Sort the files at one address by what they hold."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
+
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.files import Entry
+from forte_ray.inputs.footers import Footer
+from forte_ray.inputs.formats import IMAGE_SUFFIXES, LIST_SUFFIXES, PARQUET_SUFFIXES, TAR_SUFFIXES, VOLUME_SUFFIXES
+from forte_ray.inputs.listing import list_files
+from forte_ray.inputs.probing import sniff
+from forte_ray.inputs.sidecars import SIDECAR_SUFFIXES
+from forte_ray.storage.paths import File, Location
+
+Result = TypeVar("Result")
+
+_CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
+_FEW = 100  # files with one unknown suffix. So few are looked into at once, and more by the cluster.
+
+
+@dataclass
+class Contents:
+    location: Location
+    named: set[Location]  # by the user, one by one
+    entries: list[Entry] = field(default_factory=list)  # images and volumes, and files that may be
+    tars: list[File] = field(default_factory=list)
+    footers: list[Footer] = field(default_factory=list)
+    damaged: dict[File, str] = field(default_factory=dict)  # Parquet files, with the reason
+    lists: list[File] = field(default_factory=list)  # text files that may be lists of paths
+    others: list[File] = field(default_factory=list)
+    crawl_summaries: int = 0
+
+    @classmethod
+    def of(cls, location: Location, with_sidecars: bool) -> Self:
+        files, named = list_files(location)
+        contents, tables, unknown = cls(location, named), [], []
+        images: dict[str, list[File]] = {}  # the sidecars for each image's stem
+        for file in files:
+            name = file.location.name.lower()
+            if name.endswith(IMAGE_SUFFIXES):
+                sidecars = images.setdefault(_stem(file), [])  # filled in below
+                contents.entries.append(Entry(file, sidecars=sidecars if with_sidecars else ()))
+            elif name.endswith(VOLUME_SUFFIXES):
+                contents.entries.append(Entry(file))
+            elif name.endswith(TAR_SUFFIXES):
+                contents.tars.append(file)
+            else:
+                (tables if name.endswith(PARQUET_SUFFIXES) else unknown).append(file)
+
+        shards = {*map(_stem, contents.tars), *(stem.rpartition("/")[0] for stem in images)}
+        crawled = {match[1] for file in unknown if (match := _CRAWL_SUMMARY.fullmatch(file.location.address))}
+        for file, footer in zip(tables, _each(_footer, tables), strict=True):
+            is_data = isinstance(footer, Footer) and (footer.image_columns or footer.encoders)
+            if _stem(file) in shards and _stem(file) in crawled and not is_data:
+                contents.crawl_summaries += 1
+            elif isinstance(footer, str):
+                contents.damaged[file] = footer
+            elif footer.rows:
+                contents.footers.append(footer)
+
+        rest = []
+        for file in unknown:
+            if _suffix(file) in SIDECAR_SUFFIXES and _stem(file) in images:
+                images[_stem(file)].append(file)
+            elif not _CRAWL_SUMMARY.fullmatch(file.location.address):
+                rest.append(file)
+        contents._add_unknown(rest)
+        return contents
+
+    def _add_unknown(self, files: Sequence[File]) -> None:
+        """A stray log is dropped here, so that its growth doesn't count as a change of the source."""
+        counts = Counter(map(_suffix, files))
+        few = [file for file in files if counts[_suffix(file)] <= _FEW]
+        empty = {file for file, may_be in zip(few, _each(_may_be_image, few), strict=True) if not may_be}
+        for file in files:
+            is_list = file.location.name.lower().endswith(LIST_SUFFIXES)
+            if file not in empty or (file.location in self.named and not is_list):
+                self.entries.append(Entry(file, promised=file.location in self.named))
+            else:
+                (self.lists if is_list else self.others).append(file)
+
+
+def _each(function: Callable[[File], Result], files: Iterable[File]) -> list[Result]:
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(function, files))
+
+
+def _stem(file: File) -> str:
+    return file.location.address.rpartition(".")[0]
+
+
+def _suffix(file: File) -> str:
+    """Scanners end names in numbers, which say nothing."""
+    stem, _, suffix = file.location.name.lower().rpartition(".")
+    return suffix if stem and suffix.isalpha() else ""
+
+
+def _footer(file: File) -> Footer | str:
+    try:
+        return Footer.read(file)
+    except Unreadable as error:
+        return str(error)
+
+
+def _may_be_image(file: File) -> bool:
+    try:
+        return sniff(file) is not None
+    except Unreadable:
+        return True  # so that it gets a row with the reason

@@ -1,0 +1,54 @@
+"""Check that Parquet files hold the same embeddings."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from forte_ray.columns import embedding_column
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.errors import InputError, listed
+from forte_ray.inputs.footers import Footer
+
+
+class MissingEmbeddings(InputError):
+    """A source of embeddings lacks one of the encoders asked for."""
+
+
+def common_embeddings(
+    footers: Sequence[Footer], encoders: Sequence[str]
+) -> tuple[dict[str, int], dict[str, EncoderSpec]]:
+    """Each encoder's width, and how its embeddings were made where that is on record."""
+    widths, specs = {}, {}
+    for encoder in encoders:
+        for footer in footers:
+            if encoder not in footer.encoders:
+                raise MissingEmbeddings(
+                    f"{footer.file.location} has no column {embedding_column(encoder)}. "
+                    f"Its embeddings are: {listed(map(embedding_column, footer.encoders))}."
+                )
+        widths[encoder] = _common_width(footers, encoder)
+        if spec := _common_spec(footers, encoder):
+            specs[encoder] = spec
+    return widths, specs
+
+
+def _common_width(footers: Sequence[Footer], encoder: str) -> int:
+    with ThreadPoolExecutor(8) as pool:
+        widths = pool.map(lambda footer: footer.width(encoder), footers)
+        files = {width: footer.file.location for width, footer in zip(widths, footers, strict=True) if width}
+    if len(files) != 1:
+        found = listed(f"{width} values in {file}" for width, file in files.items())
+        raise InputError(f"{embedding_column(encoder)} must hold embeddings of one length. Found: {found}.")
+    return next(iter(files))
+
+
+def _common_spec(footers: Sequence[Footer], encoder: str) -> EncoderSpec | None:
+    """The record of how the embeddings were made, if every file has it."""
+    specs = [(footer.specs.get(encoder), footer.file.location) for footer in footers]
+    known = [(spec, file) for spec, file in specs if spec]
+    for spec, file in known[1:]:
+        if difference := spec.difference(known[0][0]):
+            raise InputError(
+                f"{embedding_column(encoder)} in {file} was made with another {difference} than in "
+                f"{known[0][1]}. Embed them all the same way."
+            )
+    return known[0][0] if len(known) == len(specs) else None
