@@ -13,7 +13,7 @@ from forte_ray import Model
 from forte_ray.columns import ROW
 from forte_ray.drift.auditing import Findings, Settings, examine
 from forte_ray.drift.series import alone
-from forte_ray.drift.tables import Step
+from forte_ray.drift.tables import Arrays, Step
 from forte_ray.drift.verdict import Verdict
 from forte_ray.inputs.memory import embedding_rows
 
@@ -50,6 +50,9 @@ class BatchInMemory:
 
     def take(self, rows: np.ndarray, label: str) -> pa.Table:
         return self.table.take(rows)
+
+    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
+        return make()
 
 
 class Audited(NamedTuple):

@@ -49,7 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--group-by",
         metavar="COLUMN",
-        help="keep rows that share a value together; image files have `folder`",
+        help="keep rows that share a value together; image files have `folder` (default: `patient`, for MRI)",
     )
     fit.add_argument("--seed", type=int, help="decides the split (default: 0)")
 
@@ -67,10 +67,17 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_source(parser: argparse.ArgumentParser, holds: str, out: str) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help=f"{holds}: a file, folder or pattern, local or s3://"
+        "source", metavar="SOURCE", nargs="+", help=f"{holds}: files, folders or patterns, local or s3://"
     )
     parser.add_argument("--out", metavar=out, required=True, help="a new or empty folder, local or s3://")
-    parser.add_argument("--image-column", metavar="COLUMN", help="the Parquet column with the images")
+    parser.add_argument(
+        "--image-column",
+        metavar="COLUMN",
+        help="the column with the images or their paths; in tars, their suffix",
+    )
+    parser.add_argument(
+        "--image-root", metavar="DIR", help="where a table's relative paths start (default: beside it)"
+    )
 
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
@@ -156,10 +163,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if verbose:
             raise
-        _tell(f"forte-ray: {error}")
+        _tell(f"forte-ray: {' '.join([str(error).rstrip('.') + '.', *getattr(error, '__notes__', [])])}")
         return 1
     except KeyboardInterrupt:
-        _tell("forte-ray: interrupted. The same command will start this run again.")
+        _tell("forte-ray: interrupted. The same command goes on from the finished work.")
         return 1
     print(_plain(summary))
     return 3 if fail_on_drift and summary.drift else 0

@@ -13,7 +13,7 @@ class DeadEnd(InputError):
     """The same command can never finish, so what it has written is of no use."""
 
 
-class SourceChanged(DeadEnd):
+class SourceChanged(InputError):
     def __init__(self, file: object) -> None:
         super().__init__(file)
 

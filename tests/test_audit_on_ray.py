@@ -63,7 +63,7 @@ def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
 
 
 def test_what_reaches_the_driver_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
-    received, get, gather = [], ray.get, tables.gather
+    received, get, gather = [], ray.get, tables.Stage.gather
 
     def watch(call):
         def watched(*args, **options):
@@ -74,7 +74,7 @@ def test_what_reaches_the_driver_does_not_grow_with_the_batch(work, tmp_path, mo
         return watched
 
     monkeypatch.setattr(tables, "ray", type("Watched", (), {**vars(ray), "get": watch(get)}))
-    monkeypatch.setattr(tables, "gather", watch(gather))
+    monkeypatch.setattr(tables.Stage, "gather", watch(gather))
     for size in (units.SAMPLE_ROWS, 3 * units.SAMPLE_ROWS):
         received.append(0)
         source = write_embeddings(

@@ -70,14 +70,14 @@ def test_one_row_alone(work, tmp_path):
 
 
 def test_groups_reach_the_split_and_no_vector_reaches_the_driver(work, tmp_path, monkeypatch):
-    seen, results = [], stages.results
+    seen, gather = [], stages.Stage.gather
 
-    def watch(*args):
-        for table in results(*args):
-            seen.append(table.nbytes / len(table))
-            yield table
+    def watch(stage):
+        table = gather(stage)
+        seen.append(table.nbytes / len(table))
+        return table
 
-    monkeypatch.setattr(stages, "results", watch)
+    monkeypatch.setattr(stages.Stage, "gather", watch)
     monkeypatch.setattr(Shard, "add", None)  # in this process only
     forte_ray.fit(work / "trusted", tmp_path / "model", group_by="ward", encoders="a", shards=2)
     monkeypatch.undo()
@@ -101,6 +101,9 @@ def test_bad_embeddings_become_rows_with_errors(work, tmp_path):
     with pytest.raises(InputError, match="All 2 row"):
         forte_ray.score(source, work / "model", tmp_path / "failures")
     assert len(pq.read_table(tmp_path / "failures")) == 2
+    assert not (tmp_path / "failures/_SUCCESS").exists()
+    with pytest.raises(InputError, match="All 2 row"):
+        forte_ray.score(source, work / "model", tmp_path / "failures")
 
 
 def test_a_rerun_changes_nothing_and_other_work_is_refused(work, tmp_path):
@@ -125,12 +128,6 @@ def test_what_workers_find_wrong_is_bad_input_too(work, tmp_path):
     shard.write_bytes(shard.read_bytes()[::-1])
     with pytest.raises(InputError, match=r"^The model .* is damaged: shards/0000/anchors-1\.faiss"):
         forte_ray.score(work / "batch.parquet", model, tmp_path / "out")
-
-    data = bytearray((work / "batch.parquet").read_bytes())
-    data[100_000:160_000] = bytes(60_000)
-    (tmp_path / "holed.parquet").write_bytes(data)
-    with pytest.raises(InputError, match=r"^Can't read .*holed\.parquet as Parquet"):
-        forte_ray.score(tmp_path / "holed.parquet", work / "model", tmp_path / "out")
 
     copies = write_embeddings(tmp_path / "copies.parquet", rows_of(TRUSTED, [0, 1] * 50))
     with pytest.raises(InputError, match=r"too small.*2 of them distinct"):

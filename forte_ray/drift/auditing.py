@@ -83,7 +83,9 @@ def examine(
     trusted = TrustedUnits.draw(index, scorer.calibration)
     calibrations, ranking, rules = {"distance": trusted.scores}, None, {}
     if min(census.units, len(trusted.rows)) >= _FEWEST_TO_LEARN:
-        ranking = _learn(batch, census, trusted, scorer, index)
+        ranking = Ranking(
+            **batch.once(lambda: vars(_learn(batch, census, trusted, scorer, index)), "Ranking")
+        )
         parts = index.call(_learned_scores, ranking, trusted.rows, trusted.keys)
         calibrations["learned"] = np.sort(np.concatenate(parts))
         rules = Rule.both(calibrations["learned"], settings.alpha, settings.risk)

@@ -70,7 +70,7 @@ class History:
             (self.location / _HEADER).create(_as_json(self._terms))
         self.check()
 
-    def add(self, findings: Findings, **about: str) -> list[Verdict]:
+    def add(self, findings: Findings, **about: Any) -> list[Verdict]:
         """Judge an audit as the next of the series, and keep it. Returns the series up to it."""
         census = findings.census
         evidence = Evidence(findings.exceedances, frozenset(census.lowest[:SKETCH_KEYS, 0].tolist()))
@@ -92,7 +92,7 @@ class History:
                 return series
 
     def _judge(
-        self, earlier: Sequence[Entry], number: int, this: Evidence, findings: Findings, about: dict[str, str]
+        self, earlier: Sequence[Entry], number: int, this: Evidence, findings: Findings, about: dict[str, Any]
     ) -> list[Verdict]:
         risk = self.settings.risk
         bounds = in_series([entry.evidence for entry in earlier], this, number, risk)

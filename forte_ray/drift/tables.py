@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 Step = Callable[[pa.Table], pa.Table]
+Arrays = dict[str, np.ndarray]
 
 
 class Summable(Protocol):
@@ -34,3 +35,6 @@ class Batch(Protocol):
 
     def take(self, rows: np.ndarray, label: str) -> pa.Table:
         """A few rows, by their ascending numbers."""
+
+    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
+        """What ``make`` gave the first time. Another machine's rounding must not change it half way."""

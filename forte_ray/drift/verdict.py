@@ -42,6 +42,7 @@ class Verdict:
     read: int
     scored: int
     failed: int
+    skipped: int = 0
     copies: int
     group_by: str | None
     units: int
@@ -69,7 +70,7 @@ class Verdict:
         settings: Settings,
         bounds: Bounds,
         history: dict[str, Any] | None,
-        **about: str,
+        **about: Any,
     ) -> Self:
         counts, census, tally = findings.totals.counts, findings.census, findings.tally
         kind = max(bounds.own, key=bounds.own.__getitem__)
@@ -110,12 +111,16 @@ class Verdict:
             failures=_failures(findings),
             history=history,
             batch_fingerprint=census.fingerprint,
-            **about,  # type: ignore[arg-type]
+            **about,
         )
         return replace(result, verdict=result._sentences())
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=1, allow_nan=False).encode()
+
+    @property
+    def first_failure(self) -> str | None:
+        return f"{self.failures[0]['examples'][0]}: {self.failures[0]['cause']}" if self.failures else None
 
     @property
     def pooled_bound(self) -> float:

@@ -41,7 +41,9 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
             continue
         try:
             arguments = data, list(geometries.values())
-            hashes[i], arrays = isolated(shaped, *arguments) if isinstance(data, bytes) else shaped(*arguments)
+            hashes[i], arrays = (
+                isolated(shaped, *arguments) if isinstance(data, bytes) else shaped(*arguments)
+            )
         except Unreadable as error:
             errors[i] = str(error)
             continue

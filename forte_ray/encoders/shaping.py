@@ -18,4 +18,6 @@ def shaped(data: Any, geometries: Sequence[Geometry | None]) -> tuple[str, list[
     whole, step = hashlib.sha256(b"%dx%d" % image.size), _HASHED_AT_ONCE // image.width + 1
     for top in range(0, image.height, step):
         whole.update(image.crop((0, top, image.width, min(top + step, image.height))).tobytes())
-    return whole.hexdigest()[:32], [geometry.apply(image) if geometry else np.asarray(image) for geometry in geometries]
+    return whole.hexdigest()[:32], [
+        geometry.apply(image) if geometry else np.asarray(image) for geometry in geometries
+    ]

@@ -56,10 +56,18 @@ def _open(data: bytes) -> Image.Image:
         return Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         if kind:
-            raise Unreadable("the image's header is damaged, or has a layout that Pillow can't read") from None
-        what = "a web page" if data[:HEAD_BYTES].lstrip().lower().startswith((b"<!doctype h", b"<html")) else None
+            raise Unreadable(
+                "the image's header is damaged, or has a layout that Pillow can't read"
+            ) from None
+        what = (
+            "a web page"
+            if data[:HEAD_BYTES].lstrip().lower().startswith((b"<!doctype h", b"<html"))
+            else None
+        )
         what = "gzip data" if data.startswith(GZIP) else what
-        raise Unreadable("not an image" + (f", but {what}" if what else " in a format that can be read")) from None
+        raise Unreadable(
+            "not an image" + (f", but {what}" if what else " in a format that can be read")
+        ) from None
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -68,7 +76,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # viewers pass over a damaged profile too
             inks, screen = io.BytesIO(profile), ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image  # type: ignore[arg-type]
+            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -74,7 +74,9 @@ class ImageFiles(Span):
         return self.types
 
     def split(self, rows: int) -> Iterator[Span]:
-        return (replace(self, entries=self.entries[start : start + rows]) for start in range(0, len(self), rows))
+        return (
+            replace(self, entries=self.entries[start : start + rows]) for start in range(0, len(self), rows)
+        )
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return self.select(np.arange(len(self)), schema)

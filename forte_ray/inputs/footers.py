@@ -48,7 +48,9 @@ def _is_binary(kind: pa.DataType) -> bool:
 
 
 def _is_image(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):  # Hugging Face's struct<bytes, path>. Bytes that are all null may have no type.
+    if pa.types.is_struct(
+        kind
+    ):  # Hugging Face's struct<bytes, path>. Bytes that are all null may have no type.
         return any(f.name == "bytes" and (_is_binary(f.type) or pa.types.is_null(f.type)) for f in kind)
     return _is_binary(kind)
 
@@ -81,7 +83,9 @@ class Footer:
             groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
             leaves = [parquet.schema.column(i).path for i in range(len(parquet.schema))]
             linking = {
-                leaf.removesuffix(".bytes"): [n for n, group in enumerate(groups) if _may_be_null(group.column(i))]
+                leaf.removesuffix(".bytes"): [
+                    n for n, group in enumerate(groups) if _may_be_null(group.column(i))
+                ]
                 for i, leaf in enumerate(leaves)
                 if leaf.endswith(".bytes") and leaf.removesuffix("bytes") + "path" in leaves
             }

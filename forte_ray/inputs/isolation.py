@@ -54,7 +54,9 @@ class _Helper:
                 if status == -signal.SIGALRM:
                     raise Unreadable(f"decoding took longer than the limit of {SECONDS} seconds")
         if not started:
-            raise RuntimeError(f"The decoding process can't start. To see why: {sys.executable} -m {__name__}")
+            raise RuntimeError(
+                f"The decoding process can't start. To see why: {sys.executable} -m {__name__}"
+            )
         raise Unreadable("the image crashed its decoder")
 
     def _start(self) -> None:
@@ -78,7 +80,7 @@ class _Helper:
         if process:
             with suppress(BrokenPipeError), process:
                 process.kill()
-        return process and process.wait()
+        return process.wait() if process else None
 
 
 _helper = _Helper()
@@ -93,7 +95,7 @@ def _serve() -> None:
     os.dup2(2, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice this
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         seconds, function, args = pickle.load(sys.stdin.buffer)
         signal.alarm(seconds)
         try:

@@ -35,7 +35,9 @@ def list_files(source: Location) -> tuple[list[File], set[Location]]:
     parts = {match.parent for match in matches if match.name.startswith("part-")}
     for folder in (outputs & matches) | {folder for folder in parts if (folder / STARTED).file()}:
         if not (folder / FINISHED).file() and not (folder / MANIFEST).file():
-            raise InputError(f"{folder} is the output of a run that has not finished. Run that command again.")
+            raise InputError(
+                f"{folder} is the output of a run that has not finished. Run that command again."
+            )
     skipped = tuple(folder.address + "/" for folder in outputs - matches)
     files = {
         file.location.address: file

@@ -1,7 +1,6 @@
 """Decide what a source holds, and refuse it if it lacks what the command needs."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from forte_ray.columns import FOLDER, ID, embedding_column
-from forte_ray.errors import InputError, Note, Unreadable, listed, note
+from forte_ray.errors import InputError, Unreadable, listed, note
 from forte_ray.inputs import path_lists
 from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Entry
@@ -17,7 +16,6 @@ from forte_ray.inputs.footers import Footer, open_parquet
 from forte_ray.inputs.formats import PARQUET_SUFFIXES
 from forte_ray.inputs.mri.patients import patient_secret
 from forte_ray.inputs.parquet import ParquetRows
-from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn, Source
 from forte_ray.inputs.spans import Failure
@@ -42,7 +40,9 @@ def open_source(
     Parquet with both images and embeddings is read as embeddings, unless it lacks one of
     ``encoders``, or images are asked for. Of embeddings, only ``encoders`` are read; None means all.
     """
-    locations = list(dict.fromkeys(map(locate, [source] if isinstance(source, str | os.PathLike) else source)))
+    locations = list(
+        dict.fromkeys(map(locate, [source] if isinstance(source, str | os.PathLike) else source))
+    )
     if not locations:
         raise InputError("No source is given. Give a file, a folder or a pattern.")
     found = []
@@ -50,7 +50,9 @@ def open_source(
         with accessing(location):
             found.append(Contents.of(location, with_sidecars=bool(set(kept) - {FOLDER, ID})))
 
-    data = [footer for contents in found for footer in contents.footers if footer.image_columns or footer.encoders]
+    data = [
+        footer for contents in found for footer in contents.footers if footer.image_columns or footer.encoders
+    ]
     wanted: Sequence[str] = ()
     if data and data[0].encoders and not image_column:
         wanted = data[0].encoders if encoders is None else encoders
@@ -75,13 +77,14 @@ def open_source(
         made_from=data[0].made_from if wanted else None,
         of_slices=bool(wanted) and any(footer.of_slices for footer in data),
     )
-    if kept and opened.is_plain:
-        with warnings.catch_warnings(action="ignore", category=Note):  # the real scan says it
-            scan(opened)  # it finds a missing column before any cluster starts
     if reader.left_out:
-        note(f"Left out {len(reader.left_out):,} file(s) that hold no image, such as {reader.left_out[0].location}.")
+        note(
+            f"Left out {len(reader.left_out):,} file(s) that hold no image, such as {reader.left_out[0].location}."
+        )
     if summaries := sum(contents.crawl_summaries for contents in found):
-        note(f"Passed over img2dataset's tables for {summaries:,} shard(s). Downloads that failed are listed only there.")
+        note(
+            f"Passed over img2dataset's tables for {summaries:,} shard(s). Downloads that failed are listed only there."
+        )
     return opened
 
 
@@ -111,7 +114,9 @@ class _Reader:
             self.left_out += [entry.file for entry in entries]
             entries = []
         if self.image_column and entries and not (self.data or contents.tars):
-            raise MissingColumn(f"{contents.location} holds image files, which have no column {self.image_column}.")
+            raise MissingColumn(
+                f"{contents.location} holds image files, which have no column {self.image_column}."
+            )
 
         items: dict[File, list[Item]] = {entry.file: [entry] for entry in entries}
         items |= {file: [Tar(file, self.image_column)] for file in contents.tars}
@@ -145,7 +150,13 @@ class _Reader:
             return None
         vectors = list(map(embedding_column, self.encoders))
         return ParquetRows(
-            footer.file, footer.schema, footer.groups, range(footer.rows), column, vectors, self._root(footer.file)
+            footer.file,
+            footer.schema,
+            footer.groups,
+            range(footer.rows),
+            column,
+            vectors,
+            self._root(footer.file),
         )
 
     def _image_column(self, footer: Footer) -> str | None:
@@ -155,10 +166,14 @@ class _Reader:
         columns = columns or [f.name for f in footer.schema if f.name in usual and pa.types.is_null(f.type)]
         if self.image_column:
             if columns and self.image_column not in footer.schema.names:
-                raise MissingColumn(f"{file} has no image column {self.image_column}. It has: {listed(columns)}.")
+                raise MissingColumn(
+                    f"{file} has no image column {self.image_column}. It has: {listed(columns)}."
+                )
             return self.image_column if self.image_column in columns else None
         if len(columns) > 1:
-            raise InputError(f"{file} has several binary columns ({listed(columns)}). Choose with --image-column.")
+            raise InputError(
+                f"{file} has several binary columns ({listed(columns)}). Choose with --image-column."
+            )
         if footer.encoders and not columns:
             raise InputError(f"The source holds both images and embeddings, such as {file}. Give one kind.")
         return columns[0] if columns else None
@@ -199,4 +214,6 @@ class _Reader:
 def _empty(contents: Contents) -> InputError:
     for file, why in contents.damaged.items():
         return InputError(f"Can't read {file.location}: {why}. Replace the file.")
-    return InputError(f"The source {contents.location} is empty. It has no images or rows. Give one that has some.")
+    return InputError(
+        f"The source {contents.location} is empty. It has no images or rows. Give one that has some."
+    )

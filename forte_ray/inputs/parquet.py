@@ -63,7 +63,7 @@ class ParquetRows(Span):
                     lost = own[start : start + _EMBEDDINGS_AT_ONCE]
                     yield conformed({ID: self._positions(lost), ERROR: pa.repeat(batch, len(lost))}, schema)
             elif own:
-                yield self._table(batch.slice(own.start - (stop - len(batch)), len(own)), own, schema)
+                yield self._table(batch[own.start - (stop - len(batch)) :][: len(own)], own, schema)
             done += len(own)
             if done == self.rows.stop:
                 return
@@ -110,7 +110,7 @@ class ParquetRows(Span):
             data, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
             try:
                 if data is None and path:
-                    data = read_file(*look_up([resolve(path, self.root)]))
+                    data = read_file(look_up([resolve(path, self.root)])[0])
                 elif data is None and downloads.num_columns == len(_DOWNLOAD):
                     status, message = (column[row].as_py() for column in downloads.columns)
                     raise Unreadable(f"the crawler has no image for this row: {status}, {message}")

@@ -45,7 +45,11 @@ def path_column(first_rows: pa.Table, chosen: str | None, location: Location) ->
     """The column that the user chose, else the one that is called like a path, or filled with images' names."""
     if chosen:
         return chosen if chosen in first_rows.column_names else None
-    texts = [f.name for f in first_rows.schema if all(isinstance(v, str | None) for v in first_rows[f.name].to_pylist())]
+    texts = [
+        f.name
+        for f in first_rows.schema
+        if all(isinstance(v, str | None) for v in first_rows[f.name].to_pylist())
+    ]
     called = [name for name in texts if _PATH_COLUMN.fullmatch(name)]
     filled = [
         name
@@ -54,20 +58,28 @@ def path_column(first_rows: pa.Table, chosen: str | None, location: Location) ->
     ]
     columns = [name for name in called if name in filled] or filled or called
     if len(columns) > 1:
-        raise InputError(f"{location} has several columns of paths ({listed(columns)}). Choose with --image-column.")
+        raise InputError(
+            f"{location} has several columns of paths ({listed(columns)}). Choose with --image-column."
+        )
     return columns[0] if columns else None
 
 
 def read_csv(file: File, chosen: str | None) -> pa.Table:
     """Every column as text, so that a code such as 007 stays what it is."""
     location = file.location
-    decoded = charset_normalizer.from_bytes(location.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    decoded = charset_normalizer.from_bytes(
+        location.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    )
     text = str(decoded.best() or "")
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=_delimiter(text, chosen), skipinitialspace=True)
+    lines = csv.reader(
+        io.StringIO(text, newline=""), delimiter=_delimiter(text, chosen), skipinitialspace=True
+    )
     try:
         rows = [(lines.line_num, cells) for row in lines if any(cells := [cell.strip() for cell in row])]
     except csv.Error as error:
-        raise InputError(f"{location} is not a table: at line {lines.line_num}, {error}. Save it as CSV.") from None
+        raise InputError(
+            f"{location} is not a table: at line {lines.line_num}, {error}. Save it as CSV."
+        ) from None
     start = _header_row([cells for _, cells in rows[:_FIRST_ROWS]], chosen)
     if start is None:
         return pa.table({name: pa.nulls(0) for name in rows[0][1]} if rows else {})
@@ -82,7 +94,9 @@ def read_csv(file: File, chosen: str | None) -> pa.Table:
                 "that holds the separator, and close each quote."
             )
     table = [cells + [""] * len(names) for _, cells in body if cells != header]  # joined files repeat it
-    return pa.table({name: pa.array([row[i] or None for row in table], pa.string()) for i, name in enumerate(names)})
+    return pa.table(
+        {name: pa.array([row[i] or None for row in table], pa.string()) for i, name in enumerate(names)}
+    )
 
 
 def _runs_over_paths(cell: str) -> bool:
@@ -121,8 +135,12 @@ def entries(
     used = [name for name in dict.fromkeys([column, ID, PATIENT, *types]) if name in table.column_names]
     targets: list[Location | Failure] = []
     descriptions = []
-    for number, row in enumerate(row for batch in table.select(used).to_batches(4096) for row in batch.to_pylist()):
-        about = Listed(as_text(row.get(ID)), as_text(row.get(PATIENT)), {name: row[name] for name in types}, types)
+    for number, row in enumerate(
+        row for batch in table.select(used).to_batches(4096) for row in batch.to_pylist()
+    ):
+        about = Listed(
+            as_text(row.get(ID)), as_text(row.get(PATIENT)), {name: row[name] for name in types}, types
+        )
         descriptions.append(about)
         try:
             targets.append(resolve(as_text(row[column]), root))
@@ -139,7 +157,10 @@ def entries(
         else:
             found += [_in_folder(file, about) for file in inside]
     if not any(isinstance(entry, Entry) and entry.file.stamp for entry in found):
-        first = next((f"The first would be {t}" for t in targets if isinstance(t, Location)), "None is a local or s3:// path")
+        first = next(
+            (f"The first would be {t}" for t in targets if isinstance(t, Location)),
+            "None is a local or s3:// path",
+        )
         raise InputError(
             f"None of the files in the column {column} of {location} is there. {first}. "
             "Give the folder that its paths start from with --image-root."

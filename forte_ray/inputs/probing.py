@@ -43,4 +43,6 @@ def probe(entry: Entry, others: Sequence[File], wanted: Sequence[str], secret: s
         return Probe(kind=None, error=str(error))
     if kind == "nifti" or (kind is None and not entry.promised):
         return Probe(kind=kind)
-    return Probe(kind="image", types=sidecar_types([entry.read_sidecars(wanted)]))  # the decoder says the rest
+    return Probe(
+        kind="image", types=sidecar_types([entry.read_sidecars(wanted)])
+    )  # the decoder says the rest

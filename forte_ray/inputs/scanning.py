@@ -41,7 +41,9 @@ def run_here(label: str, jobs: Sequence[Job]) -> list[Any]:
 def scan(source: Source, run: Runner = run_here) -> Rows:
     spans, skipped = spans_of(source, run)
     if not (count := sum(map(len, spans))):
-        raise InputError(f"The source {source} is empty. None of its files holds an image. Give one that does.")
+        raise InputError(
+            f"The source {source} is empty. None of its files holds an image. Give one that does."
+        )
     of_slices = source.of_slices or any(isinstance(span, Volumes) for span in spans)
     columns = {name: _column_type(name, spans, source) for name in source.kept if name != ID}
     if of_slices:
@@ -79,7 +81,9 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[Span], int]:
         if isinstance(item, Entry) and (item.sidecars or not item.named_as(*IMAGE_SUFFIXES))
     }
     batches = _batches(list(unsure.values()), lambda entry: [entry])
-    results = run("Opening", [functools.partial(_probe_all, batch, source.kept, source.secret) for batch in batches])
+    results = run(
+        "Opening", [functools.partial(_probe_all, batch, source.kept, source.secret) for batch in batches]
+    )
     probes: dict[int, Probe] = dict(zip(unsure, itertools.chain(*results), strict=True))
     for place, found in probes.items():
         entry = unsure[place]
@@ -87,7 +91,9 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[Span], int]:
             items[place] = Failure(entry.name, error, entry.values)
         elif found["kind"] != "image":
             del items[place]
-    if others := [unsure[place] for place, found in probes.items() if found["kind"] is None and place not in items]:
+    if others := [
+        unsure[place] for place, found in probes.items() if found["kind"] is None and place not in items
+    ]:
         note(f"Left out {len(others):,} file(s) that hold no image, such as {others[0].file.location}.")
 
     volumes = _volumes(unsure, probes, source.secret)
@@ -96,9 +102,14 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[Span], int]:
     items |= {place: own.surveyed(rows) for (place, own), rows in zip(volumes.items(), counts, strict=True)}
 
     described = {(name, kind) for found in probes.values() for name, kind in found.get("types", {}).items()}
-    types = {name: common_type(as_types({name: k})[name] for n, k in described if n == name) for name, _ in described}
+    types = {
+        name: common_type(as_types({name: k})[name] for n, k in described if n == name)
+        for name, _ in described
+    }
     spans = _joined([items[place] for place in sorted(items)], types)
-    return [span for span in spans if len(span)], Counter(found["kind"] for found in probes.values())["other dicom"]
+    return [span for span in spans if len(span)], Counter(found["kind"] for found in probes.values())[
+        "other dicom"
+    ]
 
 
 def _batches(things: Sequence[Thing], files: Callable[[Thing], Sequence[Entry]]) -> Iterator[list[Thing]]:
@@ -129,9 +140,13 @@ def _volumes(entries: dict[int, Entry], probes: dict[int, Probe], secret: str) -
     patients = {}
     for place in places:
         about, header = entries[place].listed, probes[place].get("header")
-        patients[place] = pseudonym(about.patient, secret) if about and about.patient else header and header["patient"]
+        patients[place] = (
+            pseudonym(about.patient, secret) if about and about.patient else header and header["patient"]
+        )
     nameless = [place for place in places if not patients[place]]
-    patients |= zip(nameless, patients_by_path([entries[place].file.location for place in nameless]), strict=True)
+    patients |= zip(
+        nameless, patients_by_path([entries[place].file.location for place in nameless]), strict=True
+    )
 
     volumes: dict[int, Volumes] = {}
     series: dict[tuple[str, str], list[int]] = {}

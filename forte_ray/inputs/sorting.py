@@ -10,7 +10,13 @@ from typing import Self, TypeVar
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.files import Entry
 from forte_ray.inputs.footers import Footer
-from forte_ray.inputs.formats import IMAGE_SUFFIXES, LIST_SUFFIXES, PARQUET_SUFFIXES, TAR_SUFFIXES, VOLUME_SUFFIXES
+from forte_ray.inputs.formats import (
+    IMAGE_SUFFIXES,
+    LIST_SUFFIXES,
+    PARQUET_SUFFIXES,
+    TAR_SUFFIXES,
+    VOLUME_SUFFIXES,
+)
 from forte_ray.inputs.listing import list_files
 from forte_ray.inputs.probing import sniff
 from forte_ray.inputs.sidecars import SIDECAR_SUFFIXES
@@ -37,7 +43,7 @@ class Contents:
     @classmethod
     def of(cls, location: Location, with_sidecars: bool) -> Self:
         files, named = list_files(location)
-        contents, tables, unknown = cls(location, named), [], []
+        contents, tables, unknown = cls(location, named), list[File](), list[File]()
         images: dict[str, list[File]] = {}  # the sidecars for each image's stem
         for file in files:
             name = file.location.name.lower()

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError
 from forte_ray.inputs.files import Entry
-from forte_ray.inputs.formats import IMAGE_SUFFIXES
 from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.spans import Span
-from forte_ray.inputs.tars import Tar
 from forte_ray.storage.paths import File, Location
 
 Item = Entry | Span
@@ -46,19 +44,15 @@ class Source:
         return not self.widths
 
     @property
-    def is_plain(self) -> bool:
-        """Whether its rows are known without opening another file."""
-        return all(
-            item.named_as(*IMAGE_SUFFIXES) and not item.sidecars if isinstance(item, Entry) else not isinstance(item, Tar)
-            for item in self.items
-        )
-
-    @property
     def origin(self) -> Origin | None:
         if not self.holds_images:
             return self.made_from
         root = self.image_root.address if self.image_root else None
-        return Origin(source=[place.address for place in self.locations], image_column=self.image_column, image_root=root)
+        return Origin(
+            source=[place.address for place in self.locations],
+            image_column=self.image_column,
+            image_root=root,
+        )
 
     def identity(self) -> dict[str, str | int | None]:
         """Changes when a file is added, removed or rewritten, and with the patients' secret."""

@@ -110,7 +110,9 @@ def as_text(value: object) -> str | None:
             return value.decode()
         except UnicodeDecodeError:
             return value.hex()
-    text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+    text = (
+        json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+    )
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -118,6 +120,8 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
     """The type that holds them all, which is text if no other does."""
     plain = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds} - {pa.null()}
     try:
-        return pa.unify_schemas([pa.schema({"": kind}) for kind in plain], promote_options="permissive")[0].type
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in plain], promote_options="permissive")[
+            0
+        ].type
     except (pa.ArrowException, ValueError):
         return pa.string()

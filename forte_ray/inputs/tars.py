@@ -87,7 +87,9 @@ class Tar(Span):
 
     def split(self, rows: int) -> Iterator[Span]:
         step = max(1, rows // _STRETCH_ROWS)
-        return (replace(self, stretches=self.stretches[i : i + step]) for i in range(0, len(self.stretches), step))
+        return (
+            replace(self, stretches=self.stretches[i : i + step]) for i in range(0, len(self.stretches), step)
+        )
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         wanted = [name for name in self.types if name in schema.names]
@@ -115,7 +117,10 @@ class Tar(Span):
                             yield sample.start if stream is raw else None, self._rows(sample, wanted)
                             sample = _Sample(member.offset, key)
                     if archive.damaged:
-                        yield None, [self._row(f"#byte={member.offset}", "the tar is damaged before this point")]
+                        yield (
+                            None,
+                            [self._row(f"#byte={member.offset}", "the tar is damaged before this point")],
+                        )
                         archive.damaged = False
                     if not (member.isdir() or is_hidden(path)):
                         reading = path

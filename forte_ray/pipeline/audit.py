@@ -2,12 +2,12 @@
 
 import functools
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Unpack
+from typing import Any, Unpack
 
-from forte_ray.columns import ID
 from forte_ray.drift import webhook as webhooks
 from forte_ray.drift.auditing import COLUMNS, Findings, Settings, examine
 from forte_ray.drift.history import History
@@ -15,27 +15,30 @@ from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict
 from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, note
-from forte_ray.inputs.opening import MissingColumn, open_source
-from forte_ray.inputs.source import Source
-from forte_ray.pipeline.embed import write_embeddings
+from forte_ray.inputs.opening import Sources
+from forte_ray.inputs.source import MissingColumn
+from forte_ray.pipeline.embed import embeddings_of
+from forte_ray.pipeline.faults import patient
 from forte_ray.pipeline.options import Options, RunOptions, kept_columns
-from forte_ray.pipeline.plan import make_plan
-from forte_ray.pipeline.runs import already_done, running
+from forte_ray.pipeline.runs import Run, already_done
 from forte_ray.pipeline.score import open_batch
 from forte_ray.pipeline.shards import actor_index
 from forte_ray.pipeline.summaries import AuditSummary, require_some_success
 from forte_ray.pipeline.tables import BatchOnRay
+from forte_ray.pipeline.volumes import summarise_volumes, volume_summary
 from forte_ray.report.exhibits import Exhibits
 from forte_ray.report.page import render, shown_suspects
 from forte_ray.report.thumbnails import Album, Pictures
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
+from forte_ray.storage.parts import Receipt, write_part
 from forte_ray.storage.paths import Location, PathLike, locate
-from forte_ray.storage.run_folder import WORK, RunFolder, write_parts
+from forte_ray.storage.run_folder import RunFolder
 from forte_ray.typicality.scorer import Scorer
 
 
+@patient
 def audit(
-    source: PathLike,
+    source: Sources,
     model: PathLike,
     out: PathLike,
     *,
@@ -52,6 +55,7 @@ def audit(
     images: PathLike | None = None,
     reference_images: PathLike | None = None,
     image_column: str | None = None,
+    image_root: PathLike | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> AuditSummary:
@@ -61,13 +65,14 @@ def audit(
     """
     options, reader = Options(**run_options), ModelReader.open(locate(model))
     scorer = Scorer.load(reader)
-    grouping = group_by or scorer.provenance["group_by"]
-    grouping = None if grouping == ID else grouping
-    settings = Settings(confidence, tolerance, fdr, alpha, rule, grouping, by or grouping)
+    settings = Settings(
+        confidence, tolerance, fdr, alpha, rule, group_by or scorer.provenance["group_by"], by
+    )
     if webhook is not None:
         webhooks.check_address(webhook)
     kept = kept_columns(keep_columns, [*scorer.columns, *COLUMNS])
-    batch = _open(scorer, locate(source), image_column, kept, settings, inherited=not group_by)
+    labels = kept_columns([name for name in (settings.group_by, by) if name], [])
+    batch = open_batch(scorer, source, image_column, image_root, list(dict.fromkeys([*labels, *kept])))
     specs = scorer.image_encoders() if batch.holds_images else []
     albums = None
     if thumbnails:
@@ -75,83 +80,85 @@ def audit(
             Album.of_batch(batch, images),
             Album.of_reference(scorer.provenance["images"], reference_images),
         )
-    fingerprint = reader.manifest["fingerprint"]
-    series = None if history is None else History(locate(history), fingerprint, settings)
-    if series:
-        series.check()
-    run = {
+    kept_in = None if history is None else locate(history)
+    identity = {
         "command": "audit",
         "source": batch.identity(),
-        "model": fingerprint,
+        "model": reader.manifest["fingerprint"],
         **asdict(settings),
-        "history": series and series.location.address,
+        "history": kept_in and kept_in.address,
         "thumbnails": albums and [album.origin for album in albums],
         "precision": options.precision,
         "kept columns": kept,
     }
-    folder = RunFolder(locate(out), run)
+    folder = RunFolder(locate(out), identity)
     if already_done(folder):
         folder.counts()
-        return _announce(folder.location, webhook)
-
-    for spec in specs:
-        fetch(spec.checkpoint, spec.revision)
-    with running(folder, batch, specs, options, reader.location / MANIFEST) as hardware:
-        plan, work, embeddings = (
-            make_plan(hardware, [], scorer.shards, options),
-            folder.location / WORK,
-            batch,
-        )
-        if series:
-            series.claim()
-        if specs:
-            write_embeddings(batch, specs, work / "embeddings", hardware, options)
-            embeddings = open_source(work / "embeddings", kept=batch.kept)
-        rows = BatchOnRay(embeddings, work, options)
-        write = functools.partial(write_parts, folder=folder.location / "scores", metadata={})
-        with actor_index(scorer.shard_loaders(reader), plan) as index:
-            findings = examine(rows, scorer, index, settings, write, kept)
-            exhibits = Exhibits.gather(rows, findings, scorer, index)
-
-    about = {"source": str(batch.location), "model": str(reader.location), "model_fingerprint": fingerprint}
-    verdicts = _judge(findings, settings, series, about)
-    (folder.location / "audit.json").write(verdicts[-1].to_json())
-    pictures = Pictures.find(shown_suspects(verdicts[-1], exhibits), albums)
-    page = render(verdicts, findings, exhibits, pictures, scorer.calibration.scores)
-    (folder.location / "report.html").write(page)
-    folder.clear(WORK)
-    folder.finish(findings.totals.counts)
+    else:
+        for spec in specs:
+            fetch(spec.checkpoint, spec.revision)
+        run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+        with _asking_for(None if group_by else settings.group_by):
+            run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
     return _announce(folder.location, webhook)
 
 
-def _open(
-    scorer: Scorer,
-    location: Location,
-    image_column: str | None,
-    kept: list[str],
-    settings: Settings,
-    inherited: bool,
-) -> Source:
-    labels = kept_columns([name for name in (settings.group_by, settings.by) if name], [])
+@contextmanager
+def _asking_for(models_groups: str | None) -> Iterator[None]:
     try:
-        batch = open_batch(scorer, location, image_column, list(dict.fromkeys([*labels, *kept])))
+        yield
     except MissingColumn as error:
-        if not inherited or error.column != settings.group_by:
+        if error.column != models_groups:
             raise
         raise InputError(
             f"{error} The model was fitted with groups, so the audit needs them too. Name their column with "
             "--group-by, or give --group-by id if the rows are independent."
         ) from None
-    if settings.group_by and not scorer.provenance["group_by"]:
+
+
+def _audit(
+    run: Run,
+    reader: ModelReader,
+    scorer: Scorer,
+    settings: Settings,
+    kept: Sequence[str],
+    history: Location | None,
+    albums: tuple[Album, Album] | None,
+) -> None:
+    rows, out, fingerprint = run.rows, run.folder.location, reader.manifest["fingerprint"]
+    grouping = rows.grouping(settings.group_by)
+    settings = replace(settings, group_by=grouping, by=settings.by or grouping)
+    if grouping and not scorer.provenance["group_by"]:
         note(
             "The model was fitted without groups. If its trusted images came in groups too, ordinary batches "
             "will look like drift: fit it again with --group-by."
         )
-    return batch
+    series = History(history, fingerprint, settings) if history else None
+    if series:
+        series.check()
+    plan = run.plan(shards=scorer.shards)
+    if series:
+        series.claim()
+    batch, write = BatchOnRay(run, embeddings_of(run)), functools.partial(write_part, folder=out / "scores")
+    with actor_index(scorer.shard_loaders(reader), plan) as index:
+        findings = examine(batch, scorer, index, settings, write, rows.carried(kept))
+        exhibits = Exhibits.gather(batch, findings, scorer, index)
+
+    about = {"source": str(run.source), "model": str(reader.location), "model_fingerprint": fingerprint}
+    verdicts = _judge(findings, settings, series, about | {"skipped": rows.skipped})
+    verdict, albums = verdicts[-1], albums and (albums[0].knowing(rows), albums[1])
+    (out / "audit.json").write(verdict.to_json())
+    pictures = Pictures.find(shown_suspects(verdict, exhibits), albums)
+    (out / "report.html").write(render(verdicts, findings, exhibits, pictures, scorer.calibration.scores))
+    receipt = Receipt(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
+    require_some_success(run.folder, receipt, out / "scores")
+    if rows.of_slices:
+        summarise_volumes(out / "scores")
+    run.folder.finish(findings.totals.counts)
 
 
 def _judge(
-    findings: Findings, settings: Settings, series: History | None, about: dict[str, str]
+    findings: Findings, settings: Settings, series: History | None, about: dict[str, Any]
 ) -> list[Verdict]:
     about = about | {"created": datetime.now(UTC).isoformat(timespec="seconds")}
     if series and findings.census.units:
@@ -162,9 +169,8 @@ def _judge(
 def _announce(out: Location, webhook: str | None) -> AuditSummary:
     """Everything is on disk by now, so nothing here can lose a result."""
     content, report = json.loads((out / "audit.json").read()), str(out / "report.html")
+    volumes = volume_summary(out / "scores")
     problem = webhooks.post(webhook, Verdict(**content), report) if webhook else None
     if problem:
         note(f"The webhook failed: {problem}. The audit is saved, and the same command will post it again.")
-    summary = AuditSummary(**content, out=str(out), report=report, webhook_error=problem)
-    require_some_success(summary.read, summary.failed, summary.first_failure, str(out / "scores"))
-    return summary
+    return AuditSummary(**content, out=str(out), report=report, volumes=volumes, webhook_error=problem)

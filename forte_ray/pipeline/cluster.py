@@ -15,11 +15,13 @@ from ray.exceptions import RayError
 
 from forte_ray.errors import InputError, first_line, note
 from forte_ray.pipeline.embedded import embedded_cluster, environment
+from forte_ray.pipeline.faults import Watch
 from forte_ray.pipeline.options import Options
 from forte_ray.pipeline.plan import Hardware, Node
-from forte_ray.storage.paths import Location
+from forte_ray.storage.paths import Location, Outage
 
 _CONNECT_SECONDS = 15
+_REPLACEMENT_SECONDS = 600
 _SETTLING_SECONDS = 3  # for the actors of the last job to hand their resources back
 
 
@@ -39,10 +41,7 @@ def cluster(options: Options) -> Iterator[None]:
                 else:
                     stack.callback(ray.shutdown)
                     _connect(address, init)
-        try:
-            yield
-        except RayError as error:
-            raise _own_cause(error) from None
+        yield
 
 
 def _connect(address: str, init: dict[str, Any]) -> None:
@@ -61,16 +60,6 @@ def _connect(address: str, init: dict[str, Any]) -> None:
             f"Can't join the Ray cluster at {address}: {first_line(error)}. "
             "Check --address or RAY_ADDRESS, or leave both out to run on this machine."
         ) from error
-
-
-def _own_cause(error: BaseException) -> BaseException:
-    """Bad input or failing storage that a worker met, without Ray's wrapping. Else the error itself."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, InputError | OSError) and not isinstance(cause, RayError):
-            return cause
-        cause = getattr(cause, "cause", None) or cause.__cause__
-    return error
 
 
 @contextmanager
@@ -114,7 +103,14 @@ def _gpu_support() -> tuple[bool, bool]:
     return torch.cuda.is_available(), faiss.get_num_gpus() > 0
 
 
-def survey() -> Hardware:
+def await_workers() -> None:
+    """Give a cluster that has lost them all the time to get new ones."""
+    deadline = time.monotonic() + _REPLACEMENT_SECONDS
+    while not ray.cluster_resources().get("CPU") and time.monotonic() < deadline:
+        time.sleep(1)
+
+
+def survey(watch: Watch) -> Hardware:
     """What is free now. GPU support is asked of a machine with a GPU: the driver's may have none."""
     deadline = time.monotonic() + _SETTLING_SECONDS
     while time.monotonic() < deadline:
@@ -129,7 +125,7 @@ def survey() -> Hardware:
     with_gpus = [name for name, node in nodes.items() if node.gpus]
     if not with_gpus:
         return Hardware(list(nodes.values()))
-    torch_gpu, faiss_gpu = ray.get(_run_on(with_gpus[0], _gpu_support, gpus=1))
+    ((torch_gpu, faiss_gpu),) = watch.get([_run_on(with_gpus[0], _gpu_support, gpus=1)])
     if not torch_gpu:
         note("The cluster has GPUs, but its torch can't use them, so encoders run on CPUs.")
     return Hardware(list(nodes.values()), torch_gpu, faiss_gpu)
@@ -140,16 +136,18 @@ def _first_unseen(files: Sequence[Location]) -> str | None:
         try:
             if not file.file():
                 return f"{file} is not there"
+        except Outage:
+            raise
         except OSError as error:
             return f"{file}: {first_line(error)}"
     return None
 
 
-def require_shared(files: Sequence[Location]) -> None:
+def require_shared(files: Sequence[Location], watch: Watch) -> None:
     """Refuse paths that only the driver can see, before results are scattered over other machines' disks."""
     here = ray.get_runtime_context().get_node_id()
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    problems = ray.get([_run_on(node["NodeID"], _first_unseen, files) for node in nodes])
+    nodes = [node for node in ray.nodes() if node["NodeID"] in watch.machines and node["NodeID"] != here]
+    problems = watch.get([_run_on(node["NodeID"], _first_unseen, files) for node in nodes])
     for node, problem in zip(nodes, problems, strict=True):
         if problem:
             raise InputError(

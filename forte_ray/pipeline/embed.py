@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Unpack
+from dataclasses import asdict
+from typing import Unpack
 
 import pyarrow as pa
 
@@ -11,58 +12,59 @@ from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError
 from forte_ray.inputs.footers import encoder_record
-from forte_ray.inputs.opening import open_source
-from forte_ray.inputs.source import Source
+from forte_ray.inputs.opening import Sources, open_source
+from forte_ray.inputs.rows import Rows
+from forte_ray.inputs.scanning import scan
+from forte_ray.pipeline.faults import patient
 from forte_ray.pipeline.options import Options, RunOptions, kept_columns
-from forte_ray.pipeline.plan import Hardware, make_plan
-from forte_ray.pipeline.runs import already_done, running
-from forte_ray.pipeline.stages import embedded, write
+from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.stages import Stage
 from forte_ray.pipeline.summaries import EmbedSummary, require_some_success
-from forte_ray.storage.paths import Location, PathLike, locate
+from forte_ray.storage.paths import PathLike, locate
 from forte_ray.storage.run_folder import RunFolder
 
 
+@patient
 def embed(
-    source: PathLike,
+    source: Sources,
     out: PathLike,
     *,
     encoders: str | Sequence[str] = "default",
     image_column: str | None = None,
+    image_root: PathLike | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> EmbedSummary:
     """Write the embeddings of the images in ``source`` to the Parquet folder ``out``."""
     options, chosen = Options(**run_options), parse_encoders(encoders)
     kept = kept_columns(keep_columns, [PIXEL_HASH, *map(embedding_column, chosen)])
-    images = open_source(locate(source), prefer_images=True, image_column=image_column, kept=kept)
+    images = open_source(
+        source, prefer_images=True, image_column=image_column, image_root=image_root, kept=kept
+    )
     if not images.holds_images:
-        raise InputError(
-            f"{images.location} holds embeddings, not images. Give it to `fit` or `score` as it is."
-        )
+        raise InputError(f"{images} holds embeddings, not images. Give it to `fit` or `score` as it is.")
     specs = describe_encoders(chosen)
-    run = {
+    identity = {
         "command": "embed",
         "source": images.identity(),
         "encoders": [spec.identity() for spec in specs],
         "precision": options.precision,
         "kept columns": kept,
     }
-    folder = RunFolder(locate(out), run)
-    if not already_done(folder):
-        with running(folder, images, specs, options) as hardware:
-            folder.finish(write_embeddings(images, specs, folder.location, hardware, options))
+    folder = RunFolder(locate(out), identity)
+    run = Run(folder, images, specs, options)
 
+    def work() -> None:
+        receipt = _embedding(run).write(folder.location)
+        require_some_success(folder, receipt, folder.location)
+        folder.finish(asdict(receipt) | {"skipped": run.rows.skipped})
+
+    if not already_done(folder):
+        run.carry_out(work)
     counts = folder.counts()
-    read, failed, first = counts["read"], counts["failed"], counts["first_failure"]
-    require_some_success(read, failed, first, str(folder.location))
-    return EmbedSummary(
-        out=str(folder.location),
-        encoders=list(chosen),
-        read=read,
-        embedded=read - failed,
-        failed=failed,
-        first_failure=first,
-    )
+    del counts["flagged"]
+    embedded = counts["read"] - counts["failed"]
+    return EmbedSummary(out=str(folder.location), encoders=list(chosen), embedded=embedded, **counts)
 
 
 def describe_encoders(chosen: dict[str, str]) -> list[EncoderSpec]:
@@ -71,15 +73,20 @@ def describe_encoders(chosen: dict[str, str]) -> list[EncoderSpec]:
     return describe(chosen)
 
 
-def write_embeddings(
-    images: Source, specs: Sequence[EncoderSpec], folder: Location, hardware: Hardware, options: Options
-) -> dict[str, Any]:
-    columns = [ID, *(embedding_column(spec.name) for spec in specs), PIXEL_HASH, ERROR, *images.kept, ROW]
-    in_order = functools.partial(_select, columns=list(dict.fromkeys(columns)))
-    plan = make_plan(hardware, [spec.name for spec in specs], 0, options)
-    dataset = embedded(images, specs, plan, options)
-    record = encoder_record(specs, images.origin)
-    return write(dataset, in_order, folder, record, images.rows, "Embedding", options)
+def embeddings_of(run: Run) -> Rows:
+    """The source's rows as embeddings. Those of images are made first, and lie in the work folder."""
+    if not run.specs:
+        return run.rows
+    return scan(open_source(_embedding(run).store().address, kept=run.rows.kept))
+
+
+def _embedding(run: Run) -> Stage:
+    rows, vectors = run.rows, [embedding_column(spec.name) for spec in run.specs]
+    in_order = functools.partial(
+        _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, ERROR, *rows.kept, ROW])]
+    )
+    record = encoder_record(run.specs, run.source.origin, rows.of_slices)
+    return Stage(run, "Embedding", rows, in_order, plan=run.plan(run.specs), metadata=record, numbered=False)
 
 
 def _select(table: pa.Table, columns: list[str]) -> pa.Table:

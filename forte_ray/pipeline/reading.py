@@ -1,7 +1,13 @@
-"""A source as a Ray Dataset."""
+"""A source's rows as a Ray Dataset of chunks.
+
+Chunks depend on the source alone, and each travels sealed in one row, so that Ray never cuts or joins them.
+Every try of a run then forms the same batches and writes the same files.
+"""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,15 +18,72 @@ from ray.data.block import BlockMetadata
 from forte_ray.columns import IMAGE
 from forte_ray.encoders.embedding import to_pixels
 from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.inputs.source import Piece, Source
-from forte_ray.pipeline.options import Options
-from forte_ray.pipeline.plan import Plan
+from forte_ray.inputs.rows import Piece, Rows
+from forte_ray.pipeline.faults import TASK_RETRIES
 
-# A block is a step of the progress bar and a file of the output.
-_IMAGE_BLOCK_ROWS = 32, 512
-_EMBEDDING_BLOCK_ROWS = 1024, 8192
-_BLOCKS = 200
-_WHOLE_IMAGE_BYTES = 1 << 20  # a guess, for encoders that take images at their own size
+Chunk = range | np.ndarray  # ascending row numbers
+
+# A chunk is a step of the progress bar, a file of the output, and the most that a fault costs a worker.
+_IMAGE_CHUNK_ROWS = 32, 512
+_EMBEDDING_CHUNK_ROWS = 1024, 8192
+_CHUNKS = 200
+
+
+def chunk_size(rows: Rows, specs: Sequence[EncoderSpec] = ()) -> int:
+    least, most = _IMAGE_CHUNK_ROWS if rows.source.holds_images else _EMBEDDING_CHUNK_ROWS
+    if not all(spec.geometry for spec in specs):  # those images travel at their own size
+        return least
+    return int(np.clip(2 ** (rows.count // _CHUNKS).bit_length() // 2, least, most))
+
+
+@dataclass(frozen=True)
+class Read:
+    """The work of one read task."""
+
+    piece: Piece
+    chunks: Sequence[Chunk]
+
+    def tables(self, specs: Sequence[EncoderSpec] = ()) -> Iterator[pa.Table]:
+        """One for each chunk. Images are decoded here, so that only small uint8 pixels reach the object store."""
+        tables, held = self.piece.read(np.concatenate(self.chunks)), list[pa.Table]()
+        for chunk in self.chunks:
+            while sum(map(len, held)) < len(chunk):
+                table = next(tables)
+                held.append(
+                    to_pixels(table.drop_columns(IMAGE), table[IMAGE].to_pylist(), specs) if specs else table
+                )
+            joined = pa.concat_tables(held)
+            held = [joined[len(chunk) :]]
+            yield joined[: len(chunk)]
+
+
+def reads_of(rows: Rows, specs: Sequence[EncoderSpec] = (), only: np.ndarray | None = None) -> list[Read]:
+    """They cover these ascending rows, or all, once and in order."""
+    size, reads = chunk_size(rows, specs), []
+    for piece in rows.pieces(size):
+        starts = piece.rows[::size][: max(1, len(piece.rows) // size)]  # the last chunk takes what is over
+        chunks: list[Chunk] = [range(*edges) for edges in itertools.pairwise([*starts, piece.rows.stop])]
+        if only is not None:
+            own = piece.among(only)
+            chunks = [chunk for chunk in np.split(own, np.searchsorted(own, starts[1:])) if len(chunk)]
+        if chunks:
+            reads.append(Read(piece, chunks))
+    return reads
+
+
+def sealed(table: pa.Table) -> pa.Table:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    return pa.table({"chunk": pa.array([memoryview(stream.getvalue())], pa.large_binary())})
+
+
+def unsealed(block: pa.Table) -> Iterator[pa.Table]:
+    return (pa.ipc.open_stream(cell.as_buffer()).read_all() for cell in block["chunk"])
+
+
+def _sealed_tables(read: Read, specs: Sequence[EncoderSpec]) -> Iterator[pa.Table]:
+    return map(sealed, read.tables(specs))
 
 
 class _Reads(ray.data.Datasource):
@@ -39,45 +102,14 @@ class _Reads(ray.data.Datasource):
         return [ray.data.ReadTask(read, unknown) for read in self._reads]
 
 
-def _dataset(reads: Sequence[Any], block_bytes: int, options: Options) -> ray.data.Dataset:
-    dataset = ray.data.read_datasource(_Reads(reads), override_num_blocks=len(reads))
+def dataset_of(reads: Sequence[Read], specs: Sequence[EncoderSpec], verbose: bool) -> ray.data.Dataset:
+    calls = [functools.partial(_sealed_tables, read, specs) for read in reads]
+    dataset = ray.data.read_datasource(
+        _Reads(calls), override_num_blocks=len(calls), ray_remote_args={"max_retries": TASK_RETRIES}
+    )
     context = dataset.context  # this dataset's own copy
-    context.target_max_block_size = block_bytes
+    context.target_max_block_size = 1  # so each chunk moves on as soon as it is made
     context.enable_progress_bars = False
-    context.print_on_execution_start = options.verbose
+    context.print_on_execution_start = verbose
     context.raise_original_map_exception = True
     return dataset
-
-
-def _block_rows(rows: int, limits: tuple[int, int]) -> int:
-    return int(np.clip(rows // _BLOCKS, *limits))
-
-
-def _decoded(piece: Piece, specs: Sequence[EncoderSpec]) -> Iterator[pa.Table]:
-    for table in piece.read():
-        yield to_pixels(table.drop_columns(IMAGE), table[IMAGE].to_pylist(), specs)
-
-
-def read_pixels(
-    source: Source, specs: Sequence[EncoderSpec], plan: Plan, options: Options
-) -> ray.data.Dataset:
-    """Decoding happens in the read task, so that only small uint8 pixels reach the object store."""
-    rows = max(_block_rows(source.rows, _IMAGE_BLOCK_ROWS), plan.pools[0].batch_size)
-    geometries = {spec.geometry for spec in specs}
-    row_bytes = sum(3 * g.crop[0] * g.crop[1] if g else _WHOLE_IMAGE_BYTES for g in geometries)
-    reads = [functools.partial(_decoded, piece, specs) for piece in source.pieces(rows)]
-    return _dataset(reads, 2 * rows * row_bytes, options)
-
-
-def embedding_reads(source: Source, rows: np.ndarray | None) -> list[Callable[[], Iterator[pa.Table]]]:
-    """Calls that between them yield these ascending rows, or all, in order."""
-    pieces = source.pieces(_block_rows(source.rows, _EMBEDDING_BLOCK_ROWS))
-    if rows is None:
-        return [piece.read for piece in pieces]
-    return [functools.partial(piece.select, own) for piece in pieces if len(own := piece.among(rows))]
-
-
-def read_embeddings(source: Source, options: Options, rows: np.ndarray | None = None) -> ray.data.Dataset:
-    row_bytes = 4 * sum(source.widths.values()) + 256
-    block_bytes = 2 * _block_rows(source.rows, _EMBEDDING_BLOCK_ROWS) * row_bytes
-    return _dataset(embedding_reads(source, rows), block_bytes, options)

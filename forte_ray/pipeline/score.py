@@ -2,32 +2,36 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Unpack
 
 from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, listed, note
-from forte_ray.inputs.opening import MissingEmbeddings, open_source
+from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.source import Source
+from forte_ray.inputs.vectors import MissingEmbeddings
+from forte_ray.pipeline.faults import patient
 from forte_ray.pipeline.options import Options, RunOptions, kept_columns
-from forte_ray.pipeline.plan import make_plan
-from forte_ray.pipeline.reading import read_embeddings
-from forte_ray.pipeline.runs import already_done, running
+from forte_ray.pipeline.runs import Run, already_done
 from forte_ray.pipeline.shards import actor_index
-from forte_ray.pipeline.stages import embedded, write
+from forte_ray.pipeline.stages import Stage
 from forte_ray.pipeline.summaries import ScoreSummary, require_some_success
+from forte_ray.pipeline.volumes import summarise_volumes, volume_summary
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
-from forte_ray.storage.paths import Location, PathLike, locate
+from forte_ray.storage.paths import PathLike, locate
 from forte_ray.storage.run_folder import RunFolder
 from forte_ray.typicality.scorer import Scorer
 
 
+@patient
 def score(
-    source: PathLike,
+    source: Sources,
     model: PathLike,
     out: PathLike,
     *,
     alpha: float = 0.05,
     image_column: str | None = None,
+    image_root: PathLike | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> ScoreSummary:
@@ -36,9 +40,9 @@ def score(
     scorer = Scorer.load(reader)
     scorer.calibration.check_level(alpha)
     kept = kept_columns(keep_columns, scorer.columns)
-    batch = open_batch(scorer, locate(source), image_column, kept)
+    batch = open_batch(scorer, source, image_column, image_root, kept)
     specs = scorer.image_encoders() if batch.holds_images else []
-    run = {
+    identity = {
         "command": "score",
         "source": batch.identity(),
         "model": reader.manifest["fingerprint"],
@@ -46,30 +50,48 @@ def score(
         "precision": options.precision,
         "kept columns": kept,
     }
-    folder = RunFolder(locate(out), run)
+    folder = RunFolder(locate(out), identity)
+    run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+
+    def work() -> None:
+        rows = run.rows
+        plan = run.plan(specs, scorer.shards)
+        with actor_index(scorer.shard_loaders(reader), plan) as index:
+            step = functools.partial(scorer.score, index=index, alpha=alpha, kept=rows.kept)
+            stage = Stage(run, "Scoring", rows, step, plan=plan if specs else None, numbered=False)
+            receipt = stage.write(folder.location)
+        require_some_success(folder, receipt, folder.location)
+        if rows.of_slices:
+            summarise_volumes(folder.location)
+        folder.finish(asdict(receipt) | {"skipped": rows.skipped})
+
     if not already_done(folder):
         for spec in specs:
             fetch(spec.checkpoint, spec.revision)
-        with running(folder, batch, specs, options, reader.location / MANIFEST) as hardware:
-            plan = make_plan(hardware, [spec.name for spec in specs], scorer.shards, options)
-            with actor_index(scorer.shard_loaders(reader), plan) as index:
-                dataset = embedded(batch, specs, plan, options) if specs else read_embeddings(batch, options)
-                step = functools.partial(scorer.score, index=index, alpha=alpha, kept=kept)
-                folder.finish(write(dataset, step, folder.location, {}, batch.rows, "Scoring", options))
-
+        run.carry_out(work)
     counts = folder.counts()
-    require_some_success(counts["read"], counts["failed"], counts["first_failure"], str(folder.location))
     scored = counts["read"] - counts["failed"]
-    chance = scored * scorer.calibration.chance_rate(alpha)
     return ScoreSummary(
-        out=str(folder.location), alpha=alpha, scored=scored, expected_by_chance=chance, **counts
+        out=str(folder.location),
+        alpha=alpha,
+        scored=scored,
+        expected_by_chance=scored * scorer.calibration.chance_rate(alpha),
+        volumes=volume_summary(folder.location),
+        **counts,
     )
 
 
-def open_batch(scorer: Scorer, location: Location, image_column: str | None, kept: Sequence[str]) -> Source:
+def open_batch(
+    scorer: Scorer,
+    source: Sources,
+    image_column: str | None,
+    image_root: PathLike | None,
+    kept: Sequence[str],
+) -> Source:
     try:
+        encoders = list(scorer.space.widths)
         batch = open_source(
-            location, encoders=list(scorer.space.widths), image_column=image_column, kept=kept
+            source, encoders=encoders, image_column=image_column, image_root=image_root, kept=kept
         )
     except MissingEmbeddings as error:
         raise InputError(f"The embeddings don't match the model. {error}") from None

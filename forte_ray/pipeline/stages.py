@@ -1,153 +1,133 @@
-"""The stages after reading: encoder pools, steps on tables, and writing."""
+"""A stage: rows are read, pass through a step, and are written. Chunks that are there already are skipped."""
 
 import functools
-import socket
-import sys
-from collections import Counter
+import json
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
-import ray.data
-from tqdm import tqdm
 
-from forte_ray.columns import ERROR, ID, ROW, usable
-from forte_ray.encoders.embedding import Embedder
-from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.errors import InputError
-from forte_ray.inputs.source import Source
-from forte_ray.pipeline.options import Options
-from forte_ray.pipeline.plan import Plan, Pool
-from forte_ray.pipeline.reading import read_embeddings, read_pixels
-from forte_ray.storage.paths import Location
-from forte_ray.storage.run_folder import write_parts
+from forte_ray.columns import ROW
+from forte_ray.errors import Unreadable
+from forte_ray.inputs.footers import open_parquet
+from forte_ray.inputs.rows import Rows
+from forte_ray.pipeline.encoding import through_pools
+from forte_ray.pipeline.faults import TASK_RETRIES
+from forte_ray.pipeline.plan import Plan
+from forte_ray.pipeline.progress import progress_bar, say
+from forte_ray.pipeline.reading import Read, dataset_of, reads_of, unsealed
+from forte_ray.pipeline.runs import Run
+from forte_ray.storage.parts import Receipt, parts_in, read_part, write_part
+from forte_ray.storage.paths import File, Location
+from forte_ray.storage.run_folder import FINISHED
 
 Step = Callable[[pa.Table], pa.Table]
 
-_RECEIPT = pa.schema(
-    {
-        "read": pa.int64(),
-        "failed": pa.int64(),
-        "flagged": pa.int64(),
-        "row": pa.int64(),
-        "failure": pa.string(),
-    }
-)
+_THREADS = 16  # hide S3's latency
 
 
-class Encode:
-    """An actor of one pool."""
+@dataclass(frozen=True)
+class Stage:
+    run: Run
+    label: str
+    rows: Rows
+    step: Step
+    only: np.ndarray | None = None  # ascending row numbers, if not all are wanted
+    plan: Plan | None = None  # of the encoders, if the rows are images
+    metadata: dict[bytes, bytes] | None = None
+    numbered: bool = True  # the files keep ROW
 
-    def __init__(self, pool: Pool, specs: Sequence[EncoderSpec], precision: str) -> None:
-        """``specs`` starts with this pool's encoders, and goes on with those of later pools."""
-        import torch
+    def write(self, folder: Location) -> Receipt:
+        """Workers write Parquet, and the driver gets only counts."""
+        specs = self.run.specs if self.plan else ()
+        reads = reads_of(self.rows, specs, self.only)
+        sizes = {int(chunk[0]): len(chunk) for read in reads for chunk in read.chunks}
+        receipts = _earlier(folder, sizes)
+        left = [
+            Read(read.piece, [chunk for chunk in read.chunks if chunk[0] not in receipts]) for read in reads
+        ]
+        done, total = sum(sizes[first] for first in receipts), sum(sizes.values())
+        if done:
+            say(f"{self.label}: {done:,} of {total:,} rows are done already.", self.run.options)
+        if done < total:
+            if self.plan:
+                say(f"Encoders: {self.plan}", self.run.options)
+            with progress_bar(self.label, total, "rows", self.run.options, done) as bar:
+                for first, receipt in self._execute([read for read in left if read.chunks], folder):
+                    receipts[first] = receipt
+                    self.run.finished.add((self.label, first))
+                    bar.update(receipt.read)
+        if {first: receipt.read for first, receipt in receipts.items()} != sizes:
+            raise RuntimeError(f"{self.label}: the rows that came out are not those that went in.")
+        return functools.reduce(operator.add, (receipts[first] for first in sizes))
 
-        torch.set_num_threads(pool.threads)  # Ray would allow only as many as the CPUs reserved
-        own = len(pool.encoders)
-        self._embed: Embedder | InputError
-        try:
-            self._embed = Embedder(
-                specs[:own], specs[own:], gpu=pool.gpus > 0, precision=precision, batch_size=pool.batch_size
-            )
-        except InputError as error:  # raised from here, it would reach the driver only as a dead actor
-            self._embed = InputError(f"On {socket.gethostname()}: {error}")
-
-    def __call__(self, table: pa.Table) -> pa.Table:
-        if isinstance(self._embed, InputError):
-            raise self._embed
-        return self._embed(table)
-
-
-def embedded(source: Source, specs: Sequence[EncoderSpec], plan: Plan, options: Options) -> ray.data.Dataset:
-    """The source's images, decoded once and passed through each pool in turn."""
-    say(f"Encoders: {plan}", options)
-    dataset = read_pixels(source, specs, plan, options)
-    for pool in plan.pools:
-        dataset = dataset.map_batches(
-            Encode,
-            fn_constructor_args=(pool, specs, options.precision),
+    def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, Receipt]]:
+        options, watch, specs = self.run.options, self.run.watch(), self.run.specs if self.plan else ()
+        dataset = dataset_of(reads, specs, options.verbose)
+        watch.attach(dataset.context)
+        if self.plan:
+            chunks = sum(len(read.chunks) for read in reads)
+            dataset = through_pools(dataset, chunks, specs, self.plan, options.precision)
+        write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
+        outputs = dataset.map_batches(
+            _writer(self.step, write),
             batch_format="pyarrow",
-            batch_size=pool.batch_size,
-            compute=ray.data.ActorPoolStrategy(size=min(pool.actors, -(-source.rows // pool.batch_size))),
-            num_cpus=pool.cpus,
-            num_gpus=pool.gpus,
+            batch_size=None,
+            max_retries=TASK_RETRIES,
         )
-        specs = specs[len(pool.encoders) :]
-    return dataset
+        blocks = iter(outputs.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
+        with closing(blocks):  # type: ignore[type-var]
+            for block in blocks:
+                watch.moved()
+                for text in map(str, block["receipt"]):
+                    first, receipt = json.loads(text)
+                    yield first, Receipt(**receipt)
+
+    def store(self) -> Location:
+        """``write``, to the run's work folder. Once whole it is never touched, since later stages build on it."""
+        folder = self.run.folder.work / self.label.lower()
+        if not (folder / FINISHED).file():
+            self.write(folder)
+            (folder / FINISHED).write(b"")
+        return folder
+
+    def gather(self) -> pa.Table:
+        """``store``, and bring the result to the driver in row order."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return pa.concat_tables(
+                pool.map(read_part, (file.location for file in parts_in(self.store()).values()))
+            )
 
 
-def say(message: str, options: Options) -> None:
-    if options.progress:
-        print(message, file=sys.stderr)
+def _writer(step: Step, write: Callable[[pa.Table], None]) -> Callable[[pa.Table], Iterator[pa.Table]]:
+    def finish(block: pa.Table) -> Iterator[pa.Table]:
+        for table in map(step, unsealed(block)):
+            write(table)
+            yield pa.table({"receipt": [json.dumps([table[ROW][0].as_py(), asdict(Receipt.of(table))])]})
+
+    return finish
 
 
-def results(
-    dataset: ray.data.Dataset,
-    step: Step,
-    rows: int,
-    label: str,
-    options: Options,
-    count: Callable[[Any], int] = len,
-) -> Iterator[pa.Table]:
-    """Run ``step`` on each block and yield what it returns, behind a progress bar."""
+def _earlier(folder: Location, sizes: dict[int, int]) -> dict[int, Receipt]:
+    """The chunks that need no more work. One whose rows all failed is tried again: the cause may be gone."""
 
-    def apply(table: pa.Table) -> pa.Table:
-        return step(table)
+    def check(first: int, file: File) -> Receipt | None:
+        try:
+            with open_parquet(file) as parquet:
+                receipt = Receipt.of(parquet.read(list(Receipt.COLUMNS), use_threads=False))
+            if receipt.failed < receipt.read == sizes.get(first):
+                return receipt
+        except Unreadable:
+            pass
+        if first not in sizes:
+            file.location.remove()
+        return None
 
-    # A log is kinder to read with a line every so often than with a bar that redraws.
-    pace = 0.2 if sys.stderr.isatty() else 15
-    outputs = dataset.map_batches(apply, batch_format="pyarrow", batch_size=None)
-    batches = iter(outputs.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
-    done = 0
-    with (
-        closing(batches),  # type: ignore[type-var]
-        tqdm(desc=label, total=rows, unit=" rows", mininterval=pace, disable=not options.progress) as bar,
-    ):
-        for table in batches:
-            done += count(table)
-            bar.update(count(table))
-            yield table
-    if done != rows:
-        raise RuntimeError(f"{label}: {rows:,} rows went in and {done:,} came out. Did the source change?")
-
-
-def gather(source: Source, step: Step, rows: np.ndarray | None, label: str, options: Options) -> pa.Table:
-    """Bring what ``step`` makes of these rows of embeddings, or of all, to the driver in row order."""
-    dataset, total = read_embeddings(source, options, rows), source.rows if rows is None else len(rows)
-    return pa.concat_tables(results(dataset, step, total, label, options)).sort_by(ROW)
-
-
-def _write(table: pa.Table, finish: Step, folder: Location, metadata: dict[bytes, bytes]) -> pa.Table:
-    table = finish(table)
-    write_parts(table, folder, metadata)
-    failed = table.filter(~usable(table))
-    flags = table["is_outlier"].drop_null().to_numpy() if "p_value" in table.column_names else []
-    receipt = {"read": len(table), "failed": len(failed), "flagged": np.count_nonzero(flags)}
-    if len(failed):
-        receipt |= {"row": failed[ROW][0].as_py(), "failure": f"{failed[ID][0]}: {failed[ERROR][0]}"}
-    return pa.Table.from_pylist([receipt], _RECEIPT)
-
-
-def write(
-    dataset: ray.data.Dataset,
-    finish: Step,
-    folder: Location,
-    metadata: dict[bytes, bytes],
-    rows: int,
-    label: str,
-    options: Options,
-) -> dict[str, Any]:
-    """Workers apply ``finish`` and write Parquet. The driver gets counts, and the first failure."""
-    step = functools.partial(_write, finish=finish, folder=folder, metadata=metadata)
-    totals = Counter(read=0, failed=0, flagged=0)
-    first: tuple[int, str | None] = rows, None
-    for receipts in results(
-        dataset, step, rows, label, options, lambda table: sum(table["read"].to_pylist())
-    ):
-        for receipt in receipts.to_pylist():
-            totals.update({name: receipt[name] for name in totals})
-            if receipt["failed"]:
-                first = min(first, (receipt["row"], receipt["failure"]))
-    return {**totals, "first_failure": first[1]}
+    parts = parts_in(folder)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        receipts = zip(parts, pool.map(check, parts, parts.values()), strict=True)
+    return {first: receipt for first, receipt in receipts if receipt}

@@ -4,26 +4,40 @@ from dataclasses import dataclass
 
 from forte_ray.drift.verdict import Verdict, percent
 from forte_ray.errors import InputError
+from forte_ray.storage.parts import Receipt
+from forte_ray.storage.paths import Location
+from forte_ray.storage.run_folder import RunFolder
+
+Line = tuple[str, int | str, str]  # a label, a figure and a remark
 
 
-def _lines(*entries: tuple[str, int | str, str]) -> str:
-    """A label, a figure and a remark on each line."""
-    figures = (f"{value:>9,}" if isinstance(value, int) else value for _, value, _ in entries)
+def _lines(*lines: Line | None) -> str:
     return "\n".join(
-        f"{label:<12}{figure}  {remark}".rstrip()
-        for (label, _, remark), figure in zip(entries, figures, strict=True)
+        f"{label:<12}{f'{figure:>9,}' if isinstance(figure, int) else figure}  {remark}".rstrip()
+        for label, figure, remark in filter(None, lines)
     )
 
 
-def _failed(count: int, first: str | None, where: str) -> tuple[str, int, str]:
+def _failed(count: int, first: str | None, where: str) -> Line:
     first = first and first.replace("\n", "\\n")
     return "Failed", count, f"(see {where}; the first is {first})" if count else ""
 
 
-def require_some_success(read: int, failed: int, first: str | None, out: str) -> None:
-    if failed == read:
+def _skipped(count: int) -> Line | None:
+    return ("Skipped", count, "(DICOM objects that hold no image)") if count else None
+
+
+def _volumes(file: str | None) -> Line | None:
+    return ("Volumes", file, "") if file else None
+
+
+def require_some_success(folder: RunFolder, rows: Receipt, written_to: Location) -> None:
+    """The rows stay, for their reasons. The folder stays unfinished, so a rerun tries them all again."""
+    if rows.failed == rows.read:
+        folder.clear_work()
         raise InputError(
-            f"All {read:,} row(s) failed. The first is {first}. The `error` column in {out} has the rest."
+            f"All {rows.read:,} row(s) failed. The first is {rows.first_failure}. "
+            f"The `error` column in {written_to} has the rest."
         )
 
 
@@ -35,12 +49,14 @@ class EmbedSummary:
     embedded: int
     failed: int
     first_failure: str | None
+    skipped: int
 
     def __str__(self) -> str:
         return _lines(
             ("Rows read", self.read, ""),
             ("Embedded", self.embedded, f"(by {', '.join(self.encoders)})"),
             _failed(self.failed, self.first_failure, "the `error` column"),
+            _skipped(self.skipped),
             ("Embeddings", self.out, ""),
         )
 
@@ -54,6 +70,7 @@ class FitSummary:
     read: int
     failed: int
     first_failure: str | None
+    skipped: int
     copies: int
     reference: int
     anchors: int
@@ -63,6 +80,7 @@ class FitSummary:
         return _lines(
             ("Rows read", self.read, ""),
             _failed(self.failed, self.first_failure, "failed.json"),
+            _skipped(self.skipped),
             ("Copies", self.copies, "(each image counts once)" if self.copies else ""),
             ("Reference", self.reference, f"({', '.join(self.encoders)}; {self.shards} shard(s))"),
             ("Anchors", self.anchors, f"({self.detector} detector)"),
@@ -79,8 +97,10 @@ class ScoreSummary:
     scored: int
     failed: int
     first_failure: str | None
+    skipped: int
     flagged: int
     expected_by_chance: float  # flags, if every scored row were ordinary
+    volumes: str | None  # the file with a row for each volume
 
     def __str__(self) -> str:
         chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"
@@ -88,8 +108,10 @@ class ScoreSummary:
             ("Rows read", self.read, ""),
             ("Scored", self.scored, ""),
             _failed(self.failed, self.first_failure, "the `error` column"),
+            _skipped(self.skipped),
             ("Flagged", self.flagged, chance),
             ("Scores", self.out, ""),
+            _volumes(self.volumes),
         )
 
 
@@ -99,11 +121,8 @@ class AuditSummary(Verdict):
 
     out: str
     report: str
+    volumes: str | None
     webhook_error: str | None
-
-    @property
-    def first_failure(self) -> str | None:
-        return f"{self.failures[0]['examples'][0]}: {self.failures[0]['cause']}" if self.failures else None
 
     def __str__(self) -> str:
         bounds = (
@@ -114,10 +133,11 @@ class AuditSummary(Verdict):
             if self.learned_discoveries
             else ""
         )
-        lines: list[tuple[str, int | str, str]] = [
+        lines: list[Line | None] = [
             ("Rows read", self.read, ""),
             ("Scored", self.scored, f"({self.copies:,} are copies, and count once)" if self.copies else ""),
             _failed(self.failed, self.first_failure, "the report"),
+            _skipped(self.skipped),
             ("Discoveries", self.discoveries, f"({learned}at a false discovery rate of {self.fdr:g})"),
             ("Bounds", ", ".join(bounds), ""),
         ]
@@ -130,5 +150,9 @@ class AuditSummary(Verdict):
             lines.append(("Most novel", f"by {self.breakdown['column']}: {', '.join(named)}", ""))
         if self.history:
             lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
-        lines += [("Drift", "yes" if self.drift else "no alarm", ""), ("Report", self.report, "")]
+        lines += [
+            ("Drift", "yes" if self.drift else "no alarm", ""),
+            _volumes(self.volumes),
+            ("Report", self.report, ""),
+        ]
         return f"{self.verdict}\n{self.explanation}".rstrip() + f"\n\n{_lines(*lines)}"

@@ -1,6 +1,7 @@
 """An audit's batch on Ray. What it stores lies in the run's work folder, and tasks shuffle it."""
 
 import functools
+import io
 import itertools
 import math
 import operator
@@ -12,13 +13,12 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from forte_ray.drift.tables import Step, Sum
-from forte_ray.inputs.source import Source
-from forte_ray.pipeline.options import Options
-from forte_ray.pipeline.reading import read_embeddings
-from forte_ray.pipeline.stages import gather, write
+from forte_ray.drift.tables import Arrays, Step, Sum
+from forte_ray.inputs.rows import Rows
+from forte_ray.pipeline.runs import Run
+from forte_ray.pipeline.stages import Stage
+from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import Location
-from forte_ray.storage.run_folder import read_part
 
 _TASK_ROWS = 1_000_000  # a task holds about 50 bytes for each
 
@@ -60,25 +60,21 @@ class TablesOnRay:
 
 @dataclass(frozen=True)
 class BatchOnRay:
-    source: Source
-    work: Location
-    options: Options
+    run: Run
+    rows: Rows
 
     def store(self, step: Step, label: str) -> TablesOnRay:
-        folder = self.work / label.lower()
-        write(
-            read_embeddings(self.source, self.options),
-            step,
-            folder,
-            {},
-            self.source.rows,
-            label,
-            self.options,
-        )
-        files = sorted((file.location for file in folder.files() if file.location.name[0] != "."), key=str)
-        tasks = min(math.ceil(self.source.rows / _TASK_ROWS), len(files))
+        files = [file.location for file in parts_in(Stage(self.run, label, self.rows, step).store()).values()]
+        tasks = min(math.ceil(self.rows.count / _TASK_ROWS), len(files))
         cuts = (len(files) * task // tasks for task in range(tasks + 1))
         return TablesOnRay([files[start:stop] for start, stop in itertools.pairwise(cuts)])
 
     def take(self, rows: np.ndarray, label: str) -> pa.Table:
-        return gather(self.source, lambda table: table, rows, label, self.options)
+        return Stage(self.run, label, self.rows, lambda table: table, only=rows).gather()
+
+    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
+        file = self.run.folder.work / label.lower() / "arrays.npz"
+        if not file.file():
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, **make())
+            file.write(buffer.getvalue())
+        return dict(np.load(io.BytesIO(file.read()), allow_pickle=False))

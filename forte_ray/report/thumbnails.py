@@ -54,7 +54,10 @@ class Album:
             return {}, f"The {self.name} came as embeddings, with no record of its images. {cure}"
         try:
             images = self.source or _open_images(**self.origin)
-            found, cause = thumbnails(images if isinstance(images, Rows) else _near(images, wanted), wanted), ""
+            found, cause = (
+                thumbnails(images if isinstance(images, Rows) else _near(images, wanted), wanted),
+                "",
+            )
         except (InputError, OSError) as error:
             found, cause = {}, f" ({first_line(error).split('. ')[0]})"
         if len(found) == len(wanted):
@@ -80,7 +83,9 @@ class Pictures:
         return cls(batch, reference, [excuse for excuse in (why, also) if excuse])
 
 
-def _open_images(source: Sources, image_column: str | None = None, image_root: PathLike | None = None) -> Source:
+def _open_images(
+    source: Sources, image_column: str | None = None, image_root: PathLike | None = None
+) -> Source:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", Note)  # about files left out, which was said when they were embedded
         images = open_source(source, prefer_images=True, image_column=image_column, image_root=image_root)
@@ -92,11 +97,15 @@ def _open_images(source: Sources, image_column: str | None = None, image_root: P
 def _near(images: Source, wanted: Collection[Named]) -> Rows:
     """Its rows, less those of tars and folders of volumes that no wanted id points into: scanning is slow."""
     names = {image.id[:end] for image in wanted for end, mark in enumerate(image.id + "#") if mark == "#"}
-    folders = {item.file.location.parent for item in images.items if isinstance(item, Entry) and item.name in names}
+    folders = {
+        item.file.location.parent for item in images.items if isinstance(item, Entry) and item.name in names
+    }
 
     def needed(item: Item) -> bool:
         if isinstance(item, Entry) and not item.named_as(*IMAGE_SUFFIXES):
-            return item.name in names or (item.file.location.parent in folders and not item.named_as(".nii", ".gz"))
+            return item.name in names or (
+                item.file.location.parent in folders and not item.named_as(".nii", ".gz")
+            )
         return not isinstance(item, Tar) or str(item.file.location) in names
 
     with warnings.catch_warnings(action="ignore", category=Note):

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import stat
 import uuid
 from abc import ABC, abstractmethod
@@ -19,6 +20,10 @@ class Outage(OSError):
     """The storage didn't answer properly. That may pass."""
 
 
+class Unreachable(Outage):
+    """No connection could be made."""
+
+
 class Denied(PermissionError):
     """S3 refused, which may be about one object, or about the bucket or the credentials."""
 
@@ -26,7 +31,9 @@ class Denied(PermissionError):
 class File(NamedTuple):
     location: "Location"
     size: int
-    stamp: str  # changes when the content does. Empty if there is no content: a link or a list points at nothing
+    stamp: (
+        str  # changes when the content does. Empty if there is no content: a link or a list points at nothing
+    )
 
 
 def printable(name: str) -> str:
@@ -149,6 +156,12 @@ class LocalPath(Location):
             yield from ((match, file) for file in ([found] if found else match.files()))
 
 
+def drafted(path: str) -> str | None:
+    """If this is what a killed ``LocalPath.write`` left, the path that it was writing."""
+    match = re.fullmatch(r"(.*/)?\.([^/]+)\.[0-9a-f]{32}", path)
+    return match and (match[1] or "") + match[2]
+
+
 def locate(path: PathLike) -> Location:
     """The location that a user means by a local path or an ``s3://`` address."""
     text = os.fspath(path)
@@ -170,6 +183,8 @@ def accessing(location: Location) -> Iterator[None]:
     """Blame the user's input for storage that can't be used before any work has started."""
     try:
         yield
+    except Outage:
+        raise
     except OSError as error:
         raise InputError(
             f"Can't use {location}: {first_line(error)}. Check the address and your access to it."

@@ -15,7 +15,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, Inc
 from botocore.exceptions import ConnectionError as NoConnection
 from fsspec.utils import glob_translate
 
-from forte_ray.storage.paths import Denied, File, Location, Outage
+from forte_ray.storage.paths import Denied, File, Location, Outage, Unreachable
 
 # 409 and 412 are how a conditional write loses.
 _ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
@@ -40,11 +40,16 @@ def _as_os_errors(location: Location) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
+        status, code = (
+            error.response["ResponseMetadata"]["HTTPStatusCode"],
+            error.response["Error"].get("Code"),
+        )
         passing = (status >= 500 and status not in (501, 507)) or status == 429 or code == "RequestTimeout"
         kind = Outage if passing else OSError if code == "NoSuchBucket" else _ERRORS.get(status, OSError)
         raise kind(f"{location}: {error}") from error
-    except (NoConnection, HTTPClientError, IncompleteReadError) as error:
+    except NoConnection as error:
+        raise Unreachable(f"{location}: {error}") from error
+    except (HTTPClientError, IncompleteReadError) as error:
         raise Outage(f"{location}: {error}") from error
     except BotoCoreError as error:
         raise OSError(f"{location}: {error}") from error

@@ -113,6 +113,7 @@ def fit_rows(
     counts = {
         "read": len(keys),
         "failed": len(failures),
+        "skipped": 0,
         "copies": len(keys) - len(failures) - len(members.rows),
     }
     counts |= {side.name.lower(): len(rows) for side, rows in on.items()}

@@ -100,7 +100,9 @@ class Model:
             self._embedder = self._embedder or Embedder(self._scorer.image_encoders())
             table = _embed(batches, self._embedder)
         kept = [name for name in SLICE_COLUMNS if name in table.column_names]
-        scored = (self._scorer.score(batch, self._index, alpha, kept) for batch in _batches(_with_ids(table, ids)))
+        scored = (
+            self._scorer.score(batch, self._index, alpha, kept) for batch in _batches(_with_ids(table, ids))
+        )
         return pa.concat_tables(scored).drop_columns(ROW)
 
     def save(self, path: PathLike) -> None:

@@ -14,8 +14,8 @@ from pydicom.pixels import apply_color_lut
 
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.formats import require_pixels, require_voxels
-from forte_ray.inputs.mri.patients import pseudonym
 from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
+from forte_ray.inputs.mri.patients import pseudonym
 
 
 @contextmanager
@@ -48,7 +48,9 @@ def read_header(data: bytes, secret: str) -> Header | None:
             patient=pseudonym(who, secret) if who else None,
             series=_digest(file.get("SeriesInstanceUID"), file.get("SeriesNumber")),
             scanner={name: str(file.get(name) or "") or None for name in SCANNER_COLUMNS},
-            layers=_mosaic(file) if _is_mosaic(file) else [_layer(file, i) for i in range(_frame_count(file))],
+            layers=_mosaic(file)
+            if _is_mosaic(file)
+            else [_layer(file, i) for i in range(_frame_count(file))],
         )
 
 
@@ -96,7 +98,9 @@ def _layer(file: Any, frame: int) -> Layer:
     )
     order = (_numbers([file.get("InstanceNumber")], 1) or [0])[0]
     normal = np.cross(axes[:3], axes[3:]) if axes else np.zeros(3)
-    layer = Layer(stack=stack, alone=True, steps=None, position=frame, order=order, pixels=file.Rows * file.Columns)
+    layer = Layer(
+        stack=stack, alone=True, steps=None, position=frame, order=order, pixels=file.Rows * file.Columns
+    )
     if not axes or not corner or np.linalg.norm(normal) < 0.5:
         return layer
     steps = [np.multiply(axes[:3], across).tolist(), np.multiply(axes[3:], down).tolist()]
@@ -123,9 +127,12 @@ def _tiles(file: Any) -> tuple[int, Any]:
 def _mosaic(file: Any) -> list[Layer]:
     (count, normal), whole = _tiles(file), _layer(file, 0)
     step = abs(float(file.get("SpacingBetweenSlices") or file.get("SliceThickness") or 1))
-    if normal is not None and whole["steps"] and np.cross(*whole["steps"]) @ normal < 0:
+    if normal is not None and whole["steps"] and np.cross(whole["steps"][0], whole["steps"][1]) @ normal < 0:
         step = -step
-    return [whole | {"alone": True, "position": tile * step, "pixels": whole["pixels"] // count} for tile in range(count)]
+    return [
+        whole | {"alone": True, "position": tile * step, "pixels": whole["pixels"] // count}
+        for tile in range(count)
+    ]
 
 
 def read_frames(data: bytes) -> Frames:
@@ -136,7 +143,9 @@ def read_frames(data: bytes) -> Frames:
             explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
             file.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
         syntax = file.file_meta.TransferSyntaxUID
-    with _fault(f"the DICOM pixels can't be decoded from {syntax.name if syntax.keyword else 'a private syntax'}"):
+    with _fault(
+        f"the DICOM pixels can't be decoded from {syntax.name if syntax.keyword else 'a private syntax'}"
+    ):
         count = _frame_count(file)
         require_voxels(file.Columns * file.Rows * count)
         pixels, bits = file.pixel_array, file.get("BitsStored") or 8
@@ -163,6 +172,7 @@ def _scale(file: Any, frame: int) -> tuple[float, float]:
     """The slope and intercept that make higher values brighter."""
     sign = -1 if file.PhotometricInterpretation == "MONOCHROME1" else 1
     slope, intercept = (
-        _of_frame(file, frame, "PixelValueTransformationSequence", f"Rescale{part}") for part in ("Slope", "Intercept")
+        _of_frame(file, frame, "PixelValueTransformationSequence", f"Rescale{part}")
+        for part in ("Slope", "Intercept")
     )
     return sign * float(slope or 1), sign * float(intercept or 0)

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from forte_ray.storage.paths import Location
 
-_SUBJECT = re.compile(r"(?<![a-z0-9])(sub-[a-z0-9]+|(?:sub|subj|subject|pat|patient|case)[-_ ]?\d+)", re.IGNORECASE)
+_SUBJECT = re.compile(
+    r"(?<![a-z0-9])(sub-[a-z0-9]+|(?:sub|subj|subject|pat|patient|case)[-_ ]?\d+)", re.IGNORECASE
+)
 
 
 def patient_secret() -> str:
@@ -19,7 +21,10 @@ def patient_secret() -> str:
 def pseudonym(who: str, secret: str) -> str:
     """The same in every run. Without a secret, a guess at the id can be checked, so the hash is a slow one."""
     salt = b"forte-ray patient " + os.fsencode(secret)
-    return "p-" + hashlib.scrypt(who.encode(errors="backslashreplace"), salt=salt, n=4096, r=8, p=1, dklen=8).hex()
+    return (
+        "p-"
+        + hashlib.scrypt(who.encode(errors="backslashreplace"), salt=salt, n=4096, r=8, p=1, dklen=8).hex()
+    )
 
 
 def patients_by_path(files: Sequence[Location]) -> list[str]:

@@ -77,13 +77,19 @@ class DicomSeries(Volumes):
         from forte_ray.inputs.mri.dicom import read_frames
 
         try:
-            return isolated(read_frames, read_file(self.entries[file].file, witnesses(self.entries), MAX_DICOM_BYTES))
+            return isolated(
+                read_frames, read_file(self.entries[file].file, witnesses(self.entries), MAX_DICOM_BYTES)
+            )
         except Unreadable as error:
             return str(error)
 
-    def _rows(self, stack: _Stack, contents: Mapping[int, Frames | str], names: Mapping[int, str]) -> list[Row]:
+    def _rows(
+        self, stack: _Stack, contents: Mapping[int, Frames | str], names: Mapping[int, str]
+    ) -> list[Row]:
         name = next(iter(names.values()))
-        failures = [self.row(self.entries[f], name, names[f], c) for f, c in contents.items() if isinstance(c, str)]
+        failures = [
+            self.row(self.entries[f], name, names[f], c) for f, c in contents.items() if isinstance(c, str)
+        ]
         decoded = {file: content for file, content in contents.items() if isinstance(content, Frames)}
         frames = [frame for frame in stack.frames if frame.file in decoded]
         if not frames:
@@ -91,10 +97,15 @@ class DicomSeries(Volumes):
         planes = [decoded[file].pixels[number] for file, number in frames]
         scales = [decoded[file].scales[number] for file, number in frames]
         if len(set(scales)) > 1 and planes[0].ndim == 2:  # otherwise only the slope's sign matters
-            planes = [np.float32(plane * scale[0] + scale[1]) for plane, scale in zip(planes, scales, strict=True)]
+            planes = [
+                np.float32(plane * scale[0] + scale[1]) for plane, scale in zip(planes, scales, strict=True)
+            ]
             scales = [(1, 0)]
         volume = Volume(np.moveaxis(np.stack(planes), (0, 2), (2, 0)), stack.steps, inverted=scales[0][0] < 0)
-        return self.slice_rows(volume, name, [(self.entries[file], names[file]) for file, _ in frames]) + failures
+        return (
+            self.slice_rows(volume, name, [(self.entries[file], names[file]) for file, _ in frames])
+            + failures
+        )
 
 
 def _parallel(one: Layer, other: Layer) -> bool:
@@ -114,7 +125,7 @@ def _repeats(plane: list[tuple[_Frame, Layer]]) -> Iterator[_Stack]:
     ]
     steps = None
     if sides := plane[0][1]["steps"]:
-        normal, gaps = np.cross(*sides), np.diff(positions[starts[:-1]])
+        normal, gaps = np.cross(sides[0], sides[1]), np.diff(positions[starts[:-1]])
         steps = np.array([*sides, normal / np.linalg.norm(normal) * (np.median(gaps) if len(gaps) else 1)])
     for frames in itertools.zip_longest(*places):
         yield _Stack([frame for frame in frames if frame is not None], steps, plane[0][1]["pixels"])

@@ -8,7 +8,9 @@ import numpy as np
 from PIL import Image
 
 _CLIPPED = 0.005  # of the voxels, at each end of the scale
-_CONTRAST = 25  # of 255. A slice is empty if under a hundredth of it is this much brighter than its darkest pixel.
+_CONTRAST = (
+    25  # of 255. A slice is empty if under a hundredth of it is this much brighter than its darkest pixel.
+)
 _THICK = 1.9  # times the other two spacings
 _THIN = 8  # times fewer voxels than along the other two axes
 _MOST_STRETCH = 16  # beyond this, the spacing is taken to be wrong
