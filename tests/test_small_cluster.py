@@ -5,9 +5,7 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
-import ray
-from ray._private.node import Node as RayNode
-from ray._private.parameter import RayParams
+from killing import second_machine
 from samples import embeddings, picture, write_embeddings, write_pictures
 
 import forte_ray
@@ -54,18 +52,13 @@ def test_ray_places_pools_and_shards_on_fractions_of_a_gpu(checkpoints, tmp_path
 
 
 @pytest.fixture
-def second_machine():
-    """Made as Ray's own tests make one: `ray start` won't join a cluster that keeps to loopback."""
-    address = ray.get_runtime_context().gcs_address
-    ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
-    settings = RayParams(gcs_address=address, num_cpus=1, num_gpus=0, object_store_memory=100 << 20, **ports)
-    node = RayNode(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
-    yield
-    node.kill_all_processes(check_alive=False, wait=True)
+def another_machine():
+    with second_machine(cpus=1):
+        yield
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_a_path_that_another_machine_cannot_see_is_refused(second_machine, tmp_path, monkeypatch):
+def test_a_path_that_another_machine_cannot_see_is_refused(another_machine, tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "survey", lambda _: Hardware([Node(2), Node(1)]))
     write_embeddings(tmp_path / "trusted.parquet", embeddings(90))
     only_here = f"/proc/self/task/{os.getpid()}/root{tmp_path}/trusted.parquet"

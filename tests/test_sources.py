@@ -3,12 +3,12 @@ import uuid
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from samples import embeddings, write_embeddings
+from samples import embeddings, encoded, picture, write_embeddings
+from sources import put, put_table, read
 
 from forte_ray import InputError, Note
-from forte_ray.columns import IMAGE, ROW
+from forte_ray.columns import IMAGE
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.inputs.footers import encoder_record
 from forte_ray.inputs.opening import open_source
@@ -16,30 +16,12 @@ from forte_ray.storage.paths import locate
 from forte_ray.typicality.space import Space
 
 
-def read(path, piece_rows=7, **options):
-    source = open_source(locate(path), **options)
-    table = pa.concat_tables(table for piece in source.pieces(piece_rows) for table in piece.read())
-    assert table[ROW].to_pylist() == list(range(source.rows))
-    return table
-
-
-def put(root, *names):
-    for name in names:
-        (locate(root) / name).write(os.fsencode(name))
-
-
-def put_table(path, table, **options):
-    buffer = pa.BufferOutputStream()
-    pq.write_table(pa.table(table), buffer, **options)
-    locate(path).write(buffer.getvalue().to_pybytes())
-
-
 def test_a_folder_as_people_keep_it(root):
     images = ["B/café #1?.JPG", "_DSC0001.jpeg", "a [1].b.png", "sub/deep/x.webp"]
     put(root, *images, ".DS_Store", "._a.png", ".git/x.png", "__MACOSX/y.png", "notes.txt", "old/_run.json")
     put_table(f"{root}/labels.parquet", {"label": [1]})
     put_table(f"{root}/old/part-0.parquet", {"embedding_a": [[1.0]]})
-    with pytest.warns(Note, match="Left out 2 file.*labels.parquet"):
+    with pytest.warns(Note, match="Left out 2 file.*notes.txt"):
         table = read(root + "/", piece_rows=3, kept=["folder"])
     assert table["id"].to_pylist() == [f"{root}/{name}" for name in images]
     assert table[IMAGE].to_pylist() == [name.encode() for name in images]
@@ -60,6 +42,13 @@ def test_a_folder_as_people_keep_it(root):
 def test_files_folders_and_patterns_give_the_same_ids(root, source, expected):
     put(root, "a.png", "b[1].png", "day1/c.png", "day1/e.jpg", "day2/more/d.png", "day10")
     assert read(f"{root}/{source}")["id"].to_pylist() == [f"{root}/{name}" for name in expected]
+
+
+def test_an_image_is_found_by_its_content_whatever_its_name(root):
+    names = ["photo", "photo.php?id=7", "photo.txt"]
+    for name in names:
+        locate(f"{root}/{name}").write(encoded(picture(0), "WEBP"))
+    assert read(root)["id"].to_pylist() == [f"{root}/{name}" for name in names]
 
 
 def test_links_odd_names_and_relative_paths(tmp_path, monkeypatch):
@@ -88,7 +77,7 @@ def test_every_parquet_row_is_read_once(root, group_rows):
 
 
 def test_hugging_faces_struct_is_found_by_type(tmp_path):
-    cells = [{"bytes": b"1", "path": None}, {"bytes": None, "path": "x.png"}, None]
+    cells = [{"bytes": b"1", "path": None}, {"bytes": None, "path": None}, None]
     put_table(tmp_path / "a.parquet", {"label": pa.array(list("aba")).dictionary_encode(), "photo": cells})
     table = read(tmp_path, kept=["label"])
     assert table[IMAGE].to_pylist() == [b"1", None, None]
@@ -112,7 +101,7 @@ def test_the_sources_ids_become_text(tmp_path, ids, expected):
 
 def test_choosing_between_columns(tmp_path):
     put_table(tmp_path / "a.parquet", {"image": [b"1"], "mask": [b"2"], "embedding_a": [[1.0]]})
-    assert not open_source(locate(tmp_path)).holds_images
+    assert not open_source(tmp_path).holds_images
     assert read(tmp_path, image_column="mask")[IMAGE].to_pylist() == [b"2"]
     for options in ({"prefer_images": True}, {"encoders": ["siglip"]}):
         with pytest.raises(InputError, match=r"several binary columns \(image, mask\).*--image-column"):
@@ -132,14 +121,14 @@ def test_choosing_between_columns(tmp_path):
 )
 def test_embeddings_of_any_number_type(tmp_path, kind):
     put_table(tmp_path / "a.parquet", {"embedding_a": pa.array([[1, 2], [3, 4]], kind)})
-    assert open_source(locate(tmp_path)).widths == {"a": 2}
+    assert open_source(tmp_path).widths == {"a": 2}
     assert read(tmp_path)["embedding_a"].to_pylist() == [[1, 2], [3, 4]]
 
 
 def test_ragged_and_missing_embeddings_become_errors(tmp_path):
     cells = [[1.0], [1.0, 2.0], None, [3.0, None], [], [5.0, 6.0], None]
     put_table(tmp_path / "a.parquet", {"embedding_a": cells, "error": [*[None] * 5, "unrelated", "no image"]})
-    table, vectors = Space(open_source(locate(tmp_path)).widths, unit_length=False).vectors(read(tmp_path))
+    table, vectors = Space(open_source(tmp_path).widths, unit_length=False).vectors(read(tmp_path))
     assert vectors["a"].tolist() == [[1, 2], [5, 6]]
     assert [error and error.removeprefix("embedding_a ") for error in table["error"].to_pylist()] == [
         "has 1 values, not 2",
@@ -158,27 +147,26 @@ def test_files_embedded_in_different_ways_are_not_mixed(tmp_path):
         put_table(tmp_path / name, pa.table({"embedding_a": [[1.0]]}, metadata=record))
 
     put_embeddings("1.parquet", "old")
-    assert open_source(locate(tmp_path)).specs["a"].revision == "old"
+    assert open_source(tmp_path).specs["a"].revision == "old"
     put_embeddings("2.parquet", None)
-    assert open_source(locate(tmp_path)).specs == {}
+    assert open_source(tmp_path).specs == {}
     put_embeddings("3.parquet", "new")
     with pytest.raises(InputError, match=r"3\.parquet was made with another checkpoint"):
-        open_source(locate(tmp_path))
+        open_source(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [
         ({}, {}, "There are no files at"),
-        ({"a.txt": None}, {}, "is empty. It has no image or Parquet files"),
-        ({"a.parquet": {"jpg": pa.array([], pa.binary())}}, {}, "is empty. Its Parquet files have no rows"),
-        ({"a.parquet": None}, {}, "Can't read .*a.parquet as Parquet"),
-        ({"a.parquet": {"url": ["x"]}}, {}, "no column of images or embeddings.*it has: url"),
+        ({"a.txt": None}, {}, "is empty. It has no images or rows"),
+        ({"a.parquet": {"jpg": pa.array([], pa.binary())}}, {}, "is empty. It has no images or rows"),
+        ({"a.parquet": None}, {}, "Can't read .*a.parquet: the Parquet file is damaged"),
+        ({"a.parquet": {"url": ["x"]}}, {}, "no column of images, paths or embeddings.*are: url"),
         ({"a.parquet": {"jpg": [b""]}}, {"image_column": "png"}, "no image column png.*: jpg"),
-        ({"a.parquet": {"jpg": [b""]}, "b.parquet": {"png": [b""]}}, {}, "b.parquet has no image column jpg"),
         ({"a.parquet": {"jpg": [b""]}}, {"kept": ["patient"]}, "has no column patient"),
         ({"a.png": None}, {"kept": ["patient"]}, "has no column patient.*folder"),
-        ({"a.png": None, "a.parquet": {"jpg": [b""]}}, {}, "both image files and Parquet"),
+        ({"a.png": None, "a.parquet": {"embedding_a": [[1]]}}, {}, "both images.*and embeddings"),
         ({"a.parquet": {"embedding_a": [[1]]}}, {"encoders": ["b"]}, "no column embedding_b"),
         ({"a.parquet": {"embedding_a": [[1]]}, "b.parquet": {"embedding_a": [[1, 2]]}}, {}, "one length"),
         ({"_run.json": None, "part-0.parquet": {"embedding_a": [[1]]}}, {}, "has not finished"),
@@ -188,12 +176,12 @@ def test_a_bad_source_is_named(root, files, options, message):
     for name, table in files.items():
         put_table(f"{root}/{name}", table) if table else put(root, name)
     with pytest.raises(InputError, match=message):
-        open_source(locate(root), **options)
+        read(root, **options)
 
 
 def test_storage_that_is_not_there(bucket):
     with pytest.raises(InputError, match=r"Can't use s3://no-such-bucket/x: .*NoSuchBucket"):
-        open_source(locate("s3://no-such-bucket/x"))
+        open_source("s3://no-such-bucket/x")
     with pytest.raises(InputError, match="neither a local path nor an s3"):
         locate("gs://bucket/x")
 
@@ -202,7 +190,7 @@ def test_a_rewritten_file_changes_the_sources_identity(tmp_path):
     identities = []
     for rows in (5, 6):
         write_embeddings(tmp_path / "a.parquet", embeddings(rows))
-        identities += [open_source(locate(tmp_path)).identity() for _ in range(2)]
+        identities += [open_source(tmp_path).identity() for _ in range(2)]
     assert np.unique([identity["checksum"] for identity in identities], return_counts=True)[1].tolist() == [
         2,
         2,

@@ -117,12 +117,14 @@ def _header_row(rows: Sequence[Sequence[str]], chosen: str | None) -> int | None
 def _delimiter(text: str, chosen: str | None) -> str:
     """The one that gives the header the most cells. ``csv.Sniffer`` is misled by titles and by lists of one column."""
 
-    def cells(delimiter: str) -> int:
+    def cells(delimiter: str) -> tuple[bool, int]:
         lines = text[: 1 << 16].splitlines()
         parsed = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows = [[cell.strip() for cell in row] for row in itertools.islice(parsed, _FIRST_ROWS) if any(row)]
         start = _header_row(rows, chosen)
-        return 0 if start is None else len(rows[start]) if start >= 0 else min(map(len, rows))
+        if start is None or start < 0:
+            return start is not None, min(map(len, rows), default=0)
+        return True, len(rows[start])
 
     return max("\t,;|", key=cells)
 

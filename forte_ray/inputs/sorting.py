@@ -59,9 +59,11 @@ class Contents:
 
         shards = {*map(_stem, contents.tars), *(stem.rpartition("/")[0] for stem in images)}
         crawled = {match[1] for file in unknown if (match := _CRAWL_SUMMARY.fullmatch(file.location.address))}
+        if shards.isdisjoint(crawled):  # the tables hold the images themselves
+            crawled.clear()
         for file, footer in zip(tables, _each(_footer, tables), strict=True):
             is_data = isinstance(footer, Footer) and (footer.image_columns or footer.encoders)
-            if _stem(file) in shards and _stem(file) in crawled and not is_data:
+            if _stem(file) in crawled and not is_data:
                 contents.crawl_summaries += 1
             elif isinstance(footer, str):
                 contents.damaged[file] = footer

@@ -35,11 +35,15 @@ class _Header(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: Any) -> Self:
         try:
-            return super().fromtarfile(archive)
+            header = super().fromtarfile(archive)
         except tarfile.HeaderError as error:
-            archive.closed_properly = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
-            archive.damaged |= not archive.closed_properly and not isinstance(error, tarfile.EmptyHeaderError)  # type: ignore[attr-defined]
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                archive.closed_properly = True
+            elif not isinstance(error, tarfile.EmptyHeaderError):  # type: ignore[attr-defined]
+                archive.damaged = True
             raise
+        archive.closed_properly = False
+        return header
 
 
 class _Archive(tarfile.TarFile):

@@ -3,6 +3,7 @@
 import functools
 import json
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,13 +11,15 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
+from ray.data import Dataset
+from ray.util.annotations import RayDeprecationWarning
 
 from forte_ray.columns import ROW
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.footers import open_parquet
 from forte_ray.inputs.rows import Rows
 from forte_ray.pipeline.encoding import through_pools
-from forte_ray.pipeline.faults import TASK_RETRIES
+from forte_ray.pipeline.faults import TASK_RETRIES, Watch
 from forte_ray.pipeline.plan import Plan
 from forte_ray.pipeline.progress import progress_bar, say
 from forte_ray.pipeline.reading import Read, dataset_of, reads_of, unsealed
@@ -65,20 +68,23 @@ class Stage:
             raise RuntimeError(f"{self.label}: the rows that came out are not those that went in.")
         return functools.reduce(operator.add, (receipts[first] for first in sizes))
 
-    def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, Receipt]]:
-        options, watch, specs = self.run.options, self.run.watch(), self.run.specs if self.plan else ()
+    def _dataset(self, reads: Sequence[Read], folder: Location, watch: Watch) -> Dataset:
+        options, specs = self.run.options, self.run.specs if self.plan else ()
         dataset = dataset_of(reads, specs, options.verbose)
         watch.attach(dataset.context)
         if self.plan:
             chunks = sum(len(read.chunks) for read in reads)
             dataset = through_pools(dataset, chunks, specs, self.plan, options.precision)
         write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
-        outputs = dataset.map_batches(
-            _writer(self.step, write),
-            batch_format="pyarrow",
-            batch_size=None,
-            max_retries=TASK_RETRIES,
+        return dataset.map_batches(
+            _writer(self.step, write), batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES
         )
+
+    def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, Receipt]]:
+        watch = self.run.watch()
+        # This Ray deprecates its only way to limit retries.
+        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+            outputs = self._dataset(reads, folder, watch)
         blocks = iter(outputs.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
         with closing(blocks):  # type: ignore[type-var]
             for block in blocks:
