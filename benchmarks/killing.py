@@ -56,16 +56,18 @@ def _kill(processes: Sequence[psutil.Process]) -> None:
             process.kill()
 
 
+def actors(kind: str) -> list[psutil.Process]:
+    found = []
+    for actor in state.actors(actor_state_name="ALIVE").values():
+        with suppress(psutil.NoSuchProcess):
+            found += [psutil.Process(actor["Pid"])] if _ACTORS[kind] in actor["ActorClassName"] else []
+    return found
+
+
 def _victims(victim: str, driver: int, node: Node | None) -> list[psutil.Process]:
-    with suppress(psutil.NoSuchProcess):
-        if victim == "driver":
-            return [psutil.Process(driver)]
-        if victim == "node" and node:
-            return _processes(node)
-        for actor in state.actors(actor_state_name="ALIVE").values():
-            if _ACTORS[victim] in actor["ActorClassName"]:
-                return [psutil.Process(actor["Pid"])]
-    return []
+    if victim == "driver":
+        return [psutil.Process(driver)]
+    return _processes(node) if victim == "node" and node else actors(victim)[:1]
 
 
 def run(
@@ -75,6 +77,8 @@ def run(
     node: Node | None = None,
 ) -> Outcome:
     """Kill the ``driver``, an ``encoder``, a ``shard`` or the ``node``. Only a killed driver is started again."""
+    while actors("encoder") or actors("shard"):  # the last command's
+        time.sleep(0.1)
     address = ray.get_runtime_context().gcs_address
     command, killed = [sys.executable, "-m", "forte_ray", *map(str, arguments), "--address", address], False
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:

@@ -130,7 +130,10 @@ def test_s3_errors_that_outlast_a_requests_retries_cost_only_time(cluster, work,
 
     def fault(method, path):
         seen[method, path] += 1
-        if path.endswith("2048.parquet") or (method == "HEAD" and path.endswith("new.parquet")):
+        if (method, path.rpartition("/")[2]) in [
+            ("PUT", "part-000000002048.parquet"),
+            ("HEAD", "new.parquet"),
+        ]:
             return 503 if seen[method, path] <= 5 else None
         return BROKEN_OFF if path.endswith("new.parquet") and seen[method, path] == 4 else None
 

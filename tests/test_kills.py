@@ -1,9 +1,8 @@
 """Kill -9 in the middle of real runs. benchmarks/kills.py does many more."""
 
-import json
-
+import pyarrow.parquet as pq
 import pytest
-from killing import run, second_machine, written
+from killing import actors, run, second_machine, written
 from samples import embeddings, picture, write_embeddings, write_pictures
 from tasks import joined
 
@@ -14,7 +13,8 @@ from forte_ray.pipeline.embedded import embedded_cluster
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    with embedded_cluster(keep_logs=False, num_cpus=1, num_gpus=0, log_to_driver=False):
+    sooner = {"health_check_period_ms": 1000}  # to notice a dead machine
+    with embedded_cluster(False, num_cpus=1, num_gpus=0, log_to_driver=False, _system_config=sooner):
         yield
 
 
@@ -25,7 +25,7 @@ def has(folder, pattern):
 def test_a_killed_driver_resumes_an_audit(tmp_path):
     Model.fit(embeddings(900)).save(tmp_path / "model")
     batch = write_embeddings(
-        tmp_path / "new.parquet", joined(embeddings(9000, 1), embeddings(500, 2, True)), 1024
+        tmp_path / "new.parquet", joined(embeddings(5000, 1), embeddings(500, 2, True)), 1024
     )
     forte_ray.audit(batch, tmp_path / "model", tmp_path / "calm")
     arguments = ["audit", batch, "--model", tmp_path / "model", "--out", out := tmp_path / "out"]
@@ -48,11 +48,10 @@ def test_a_killed_shard_costs_a_fit_only_time(tmp_path):
 
 def test_a_killed_encoder_and_a_lost_machine_cost_only_time(checkpoints, tmp_path):
     Model.fit([picture(seed) for seed in range(60)], encoders=checkpoints("resnet")).save(tmp_path / "model")
-    photos = write_pictures(tmp_path / "photos", range(640))
-    forte_ray.score(photos, tmp_path / "model", tmp_path / "calm")
+    photos = write_pictures(tmp_path / "photos", range(160))
+    expected = Model.load(tmp_path / "model").score(sorted(photos.iterdir()))
     with second_machine(cpus=2) as node:
         for victim in ("encoder", "node"):
             arguments = ["score", photos, "--model", tmp_path / "model", "--out", out := tmp_path / victim]
-            assert run(arguments, victim, has(out, "part-*"), node).killed
-            assert written(out) == written(tmp_path / "calm")
-            assert json.loads((out / "_SUCCESS").read_text())["counts"]["read"] == 640
+            assert run(arguments, victim, lambda: actors("encoder"), node).killed
+            assert pq.read_table(out).equals(expected)

@@ -1,6 +1,5 @@
 """Scans through every command, as a hospital would run them."""
 
-
 import numpy as np
 import pyarrow.parquet as pq
 import pytest

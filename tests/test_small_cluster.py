@@ -12,7 +12,6 @@ import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.pipeline import runs
 from forte_ray.pipeline.embedded import embedded_cluster
-from forte_ray.pipeline.faults import Watch
 from forte_ray.pipeline.plan import Hardware, Node
 
 
@@ -39,13 +38,13 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over():
     if torch.cuda.is_available():
         pytest.skip("this torch can use the GPU")
     with pytest.warns(Note, match="its torch can't use them"):
-        assert runs.survey(Watch([])) == Hardware([Node(2, 1)], torch_gpu=False, faiss_gpu=False)
+        assert runs.survey() == Hardware([Node(2, 1)], torch_gpu=False, faiss_gpu=False)
 
 
 def test_ray_places_pools_and_shards_on_fractions_of_a_gpu(checkpoints, tmp_path, monkeypatch, capsys):
     encoders = [checkpoints("resnet"), checkpoints("dinov2")]
     Model.fit([picture(seed) for seed in range(60)], encoders=encoders, shards=2).save(tmp_path / "model")
-    monkeypatch.setattr(runs, "survey", lambda _: Hardware([Node(2, 1)], torch_gpu=True, faiss_gpu=True))
+    monkeypatch.setattr(runs, "survey", lambda: Hardware([Node(2, 1)], torch_gpu=True, faiss_gpu=True))
     forte_ray.score(write_pictures(tmp_path / "photos", range(10)), tmp_path / "model", tmp_path / "out")
     assert "resnet in 1 actor(s) with 0.25 GPU each; dinov2 in 1 actor(s)" in capsys.readouterr().err
     assert pq.read_table(tmp_path / "out")["nearest_id"].to_pylist() == list(map(str, range(10)))
@@ -59,7 +58,7 @@ def another_machine():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_path_that_another_machine_cannot_see_is_refused(another_machine, tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "survey", lambda _: Hardware([Node(2), Node(1)]))
+    monkeypatch.setattr(runs, "survey", lambda: Hardware([Node(2), Node(1)]))
     write_embeddings(tmp_path / "trusted.parquet", embeddings(90))
     only_here = f"/proc/self/task/{os.getpid()}/root{tmp_path}/trusted.parquet"
     with pytest.raises(InputError, match=r"can't see what the driver sees: .*trusted\.parquet is not there"):

@@ -15,7 +15,6 @@ from ray.exceptions import RayError
 
 from forte_ray.errors import InputError, first_line, note
 from forte_ray.pipeline.embedded import embedded_cluster, environment
-from forte_ray.pipeline.faults import Watch
 from forte_ray.pipeline.options import Options
 from forte_ray.pipeline.plan import Hardware, Node
 from forte_ray.storage.paths import Location, Outage
@@ -110,7 +109,7 @@ def await_workers() -> None:
         time.sleep(1)
 
 
-def survey(watch: Watch) -> Hardware:
+def survey() -> Hardware:
     """What is free now. GPU support is asked of a machine with a GPU: the driver's may have none."""
     deadline = time.monotonic() + _SETTLING_SECONDS
     while time.monotonic() < deadline:
@@ -125,7 +124,7 @@ def survey(watch: Watch) -> Hardware:
     with_gpus = [name for name, node in nodes.items() if node.gpus]
     if not with_gpus:
         return Hardware(list(nodes.values()))
-    ((torch_gpu, faiss_gpu),) = watch.get([_run_on(with_gpus[0], _gpu_support, gpus=1)])
+    torch_gpu, faiss_gpu = ray.get(_run_on(with_gpus[0], _gpu_support, gpus=1))
     if not torch_gpu:
         note("The cluster has GPUs, but its torch can't use them, so encoders run on CPUs.")
     return Hardware(list(nodes.values()), torch_gpu, faiss_gpu)
@@ -143,11 +142,11 @@ def _first_unseen(files: Sequence[Location]) -> str | None:
     return None
 
 
-def require_shared(files: Sequence[Location], watch: Watch) -> None:
+def require_shared(files: Sequence[Location]) -> None:
     """Refuse paths that only the driver can see, before results are scattered over other machines' disks."""
     here = ray.get_runtime_context().get_node_id()
-    nodes = [node for node in ray.nodes() if node["NodeID"] in watch.machines and node["NodeID"] != here]
-    problems = watch.get([_run_on(node["NodeID"], _first_unseen, files) for node in nodes])
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    problems = ray.get([_run_on(node["NodeID"], _first_unseen, files) for node in nodes])
     for node, problem in zip(nodes, problems, strict=True):
         if problem:
             raise InputError(

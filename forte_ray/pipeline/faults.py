@@ -33,6 +33,7 @@ _PASSING = (
     exceptions.WorkerCrashedError,
     exceptions.NodeDiedError,
     exceptions.LocalRayletDiedError,
+    exceptions.TaskUnschedulableError,  # it was meant for a machine that has gone
     exceptions.ObjectLostError,
     exceptions.OutOfMemoryError,
 )
@@ -136,10 +137,3 @@ class Watch:
                 check()
 
         context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Callback]
-
-    def get(self, references: list[ray.ObjectRef]) -> list[Any]:
-        while True:
-            try:
-                return ray.get(references, timeout=1)
-            except exceptions.GetTimeoutError:
-                self.check()

@@ -1,6 +1,7 @@
 """What every command does around its own work: the cluster, the output folder, the scan, and trying again."""
 
 import functools
+import itertools
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -74,16 +75,10 @@ class Run:
                 self._held.enter_context(self.folder.writing())
                 self._started = True
             folders = (LocalPath(spec.checkpoint) for spec in self.specs if os.path.isabs(spec.checkpoint))
-            there = [file.location for file in self.source.files[:1000] if file.stamp][:1]
-            watch = Watch(live_machines())
-            files = [
-                *there,
-                self.folder.location / STARTED,
-                *(f / "config.json" for f in folders),
-                *self.also_read,
-            ]
-            require_shared(files, watch)
-            self._found = survey(watch), set(watch.machines)
+            first = itertools.islice((file.location for file in self.source.files if file.stamp), 1)
+            claim, machines = self.folder.location / STARTED, live_machines()
+            require_shared([*first, claim, *(folder / "config.json" for folder in folders), *self.also_read])
+            self._found = survey(), machines
         return self._found
 
     def plan(self, specs: Sequence[EncoderSpec] = (), shards: int = 0) -> Plan:
