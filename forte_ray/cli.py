@@ -1,11 +1,13 @@
 """Arguments in, text out. Each command is the function of the same name in ``forte_ray``."""
 
 import argparse
+import io
 import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
@@ -153,7 +155,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             show_as_usual(message, category, *where)
 
     try:
-        with warnings.catch_warnings():
+        # Ray prints news of lost workers to standard output, which is for results.
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr if verbose else io.StringIO()):
             warnings.showwarning = show  # type: ignore[assignment]
             warnings.simplefilter("always", Note)
             summary = getattr(forte_ray, command)(**arguments)

@@ -21,6 +21,7 @@ from forte_ray.storage.paths import Location, Outage
 
 _CONNECT_SECONDS = 15
 _REPLACEMENT_SECONDS = 600
+_WINDING_DOWN_SECONDS = 20
 _SETTLING_SECONDS = 3  # for the actors of the last job to hand their resources back
 
 
@@ -102,21 +103,26 @@ def _gpu_support() -> tuple[bool, bool]:
     return torch.cuda.is_available(), faiss.get_num_gpus() > 0
 
 
+def _wait(seconds: float, done: Callable[[], object]) -> None:
+    deadline = time.monotonic() + seconds
+    while not done() and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def _all_free() -> bool:
+    free, total = ray.available_resources(), ray.cluster_resources()
+    return all(free.get(kind) == total.get(kind) for kind in ("CPU", "GPU"))
+
+
 def await_workers() -> None:
-    """Give a cluster that has lost them all the time to get new ones."""
-    deadline = time.monotonic() + _REPLACEMENT_SECONDS
-    while not ray.cluster_resources().get("CPU") and time.monotonic() < deadline:
-        time.sleep(1)
+    """After a fault: for lost workers to be replaced if none is left, and for the last try's tasks to end."""
+    _wait(_REPLACEMENT_SECONDS, lambda: ray.available_resources().get("CPU"))
+    _wait(_WINDING_DOWN_SECONDS, _all_free)
 
 
 def survey() -> Hardware:
     """What is free now. GPU support is asked of a machine with a GPU: the driver's may have none."""
-    deadline = time.monotonic() + _SETTLING_SECONDS
-    while time.monotonic() < deadline:
-        free, total = ray.available_resources(), ray.cluster_resources()
-        if all(free.get(kind) == total.get(kind) for kind in ("CPU", "GPU")):
-            break
-        time.sleep(0.1)
+    _wait(_SETTLING_SECONDS, _all_free)
     nodes = {
         node: Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
         for node, resources in available_resources_per_node().items()

@@ -1,7 +1,9 @@
 """Pools of encoder actors."""
 
 import socket
+import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import ray.data
@@ -38,9 +40,17 @@ class Encode:
             yield sealed(self._embed(table))
 
 
+@contextmanager
 def through_pools(
     pixels: ray.data.Dataset, chunks: int, specs: Sequence[EncoderSpec], plan: Plan, precision: str
-) -> ray.data.Dataset:
+) -> Iterator[ray.data.Dataset]:
+    """After a fault Ray Data lets its actors linger, and they would hold the room that the next try needs."""
+    names: list[str] = []
+
+    def named() -> dict[str, str]:
+        names.append(f"encoder-{uuid.uuid4().hex}")
+        return {"name": names[-1]}
+
     for pool in plan.pools:
         pixels = pixels.map_batches(
             Encode,
@@ -51,6 +61,12 @@ def through_pools(
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,
             max_task_retries=TASK_RETRIES,
+            ray_remote_args_fn=named,
         )
         specs = specs[len(pool.encoders) :]
-    return pixels
+    try:
+        yield pixels
+    finally:
+        for name in names:
+            with suppress(ValueError):  # it is gone already
+                ray.kill(ray.get_actor(name))

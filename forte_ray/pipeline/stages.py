@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -68,13 +68,15 @@ class Stage:
             raise RuntimeError(f"{self.label}: the rows that came out are not those that went in.")
         return functools.reduce(operator.add, (receipts[first] for first in sizes))
 
-    def _dataset(self, reads: Sequence[Read], folder: Location, watch: Watch) -> Dataset:
+    def _dataset(self, reads: Sequence[Read], folder: Location, watch: Watch, actors: ExitStack) -> Dataset:
         options, specs = self.run.options, self.run.specs if self.plan else ()
         dataset = dataset_of(reads, specs, options.verbose)
         watch.attach(dataset.context)
         if self.plan:
             chunks = sum(len(read.chunks) for read in reads)
-            dataset = through_pools(dataset, chunks, specs, self.plan, options.precision)
+            dataset = actors.enter_context(
+                through_pools(dataset, chunks, specs, self.plan, options.precision)
+            )
         write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
         return dataset.map_batches(
             _writer(self.step, write), batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES
@@ -82,11 +84,12 @@ class Stage:
 
     def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, Receipt]]:
         watch = self.run.watch()
-        # This Ray deprecates its only way to limit retries.
-        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
-            outputs = self._dataset(reads, folder, watch)
-        blocks = iter(outputs.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
-        with closing(blocks):  # type: ignore[type-var]
+        with ExitStack() as held:
+            # This Ray deprecates its only way to limit retries.
+            with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+                outputs = self._dataset(reads, folder, watch, held)
+            blocks = iter(outputs.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
+            held.enter_context(closing(blocks))  # type: ignore[type-var]
             for block in blocks:
                 watch.moved()
                 for text in map(str, block["receipt"]):
