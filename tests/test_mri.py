@@ -6,6 +6,8 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.encaps import encapsulate
+from samples import encoded, picture
 from scans import PERSON, dicom_object, dicom_slice, phantom, save_dicom, save_nifti, save_series, slices_of
 from sources import read
 
@@ -76,6 +78,18 @@ def test_compressed_pixels(tmp_path, syntax):
         file.compress(syntax)
         file.save_as(path)
     np.testing.assert_array_equal(slices_of(tmp_path), by_hand(voxels))
+
+
+def test_deflated_and_lossy_colour_files(tmp_path):
+    file = dicom_slice(VOXELS[:, :, 0].T, (0, 0, 0))
+    file.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    np.testing.assert_array_equal(slices_of(save_dicom(tmp_path / "a", file)), by_hand(VOXELS[:, :, :1]))
+
+    file = dicom_object(uid.SecondaryCaptureImageStorage)
+    file.set_pixel_data(np.asarray(picture(0)), "YBR_FULL", 8)
+    file.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    file.PixelData = encapsulate([encoded(picture(0), "JPEG", quality=95, subsampling=0)])
+    assert np.abs(slices_of(save_dicom(tmp_path / "b", file))[0] - picture(0)).mean() < 2
 
 
 def test_an_old_file_with_no_preamble(tmp_path):

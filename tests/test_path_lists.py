@@ -18,13 +18,14 @@ def folder(tmp_path):
     "data",
     [
         CLEAN.encode(),
+        CLEAN.replace("é", "e\u0301").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode("cp1252"),
         "path\tsite\nimg/café 1.jpg\t007\nimg/b,2.png\tZürich".encode("utf-16"),
         "sep=;\nFile Name;site\nimg\\café 1.jpg;007\nimg\\b,2.png;Zürich\n".encode(),
         'Scans of March,,\n,,\n site , Path ,\n007, img/café 1.jpg ,\n,,\nZürich,"./img/b,2.png",\n\n'.encode(),
     ],
-    ids=["clean", "excel", "old mac", "unicode text", "semicolons", "titled"],
+    ids=["clean", "decomposed", "excel", "old mac", "unicode text", "semicolons", "titled"],
 )
 def test_a_list_as_spreadsheets_save_it(folder, data):
     (folder / "list.csv").write_bytes(data)
@@ -41,6 +42,12 @@ def test_every_row_of_a_list_comes_out(root):
     table = read(f"{root}/lists/a.parquet", image_root=root, kept=["age"])
     assert table.select(["id", "age"]).to_pydict() == {"id": list("abcde"), "age": list(range(5))}
     assert table["error"].is_valid().to_pylist() == [False, True, True, False, False]
+
+
+def test_a_missing_column_is_told_with_those_that_are_there(folder):
+    (folder / "list.csv").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"no column Site.*path, site"):
+        read(folder / "list.csv", kept=["Site"])
 
 
 def test_plain_lines(folder):

@@ -6,6 +6,7 @@ import itertools
 import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import charset_normalizer
@@ -133,15 +134,16 @@ def entries(
     location: Location, table: pa.Table, column: str, root: Location, kept: Sequence[str]
 ) -> list[Entry | Failure]:
     """A row that names a folder stands for the files in it, such as a DICOM series."""
-    types = {name: table.schema.field(name).type for name in kept if name in table.column_names}
-    used = [name for name in dict.fromkeys([column, ID, PATIENT, *types]) if name in table.column_names]
+    kept = [name for name in kept if name in table.column_names]
+    types = {field.name: field.type if field.name in kept else pa.null() for field in table.schema}
+    used = [name for name in dict.fromkeys([column, ID, PATIENT, *kept]) if name in table.column_names]
     targets: list[Location | Failure] = []
     descriptions = []
     for number, row in enumerate(
         row for batch in table.select(used).to_batches(4096) for row in batch.to_pylist()
     ):
         about = Listed(
-            as_text(row.get(ID)), as_text(row.get(PATIENT)), {name: row[name] for name in types}, types
+            as_text(row.get(ID)), as_text(row.get(PATIENT)), {name: row[name] for name in kept}, types
         )
         descriptions.append(about)
         try:
@@ -154,7 +156,7 @@ def entries(
     for target, about in zip(targets, descriptions, strict=True):
         if isinstance(target, Failure):
             found.append(target)
-        elif (file := next(files)).stamp or not (inside := _files_in(target)):
+        elif (file := _however_composed(next(files))).stamp or not (inside := _files_in(target)):
             found.append(Entry(file, listed=about))
         else:
             found += [_in_folder(file, about) for file in inside]
@@ -168,6 +170,17 @@ def entries(
             "Give the folder that its paths start from with --image-root."
         )
     return found
+
+
+def _however_composed(file: File) -> File:
+    """A Mac may store é as two characters where a spreadsheet has one, or the other way round."""
+    address = file.location.address
+    others = (
+        () if file.stamp else {unicodedata.normalize(form, address) for form in ("NFC", "NFD")} - {address}
+    )
+    return next(
+        (found for other in others for found in look_up([file.location.at(other)]) if found.stamp), file
+    )
 
 
 def _files_in(folder: Location) -> list[File]:

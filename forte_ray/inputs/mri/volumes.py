@@ -41,7 +41,8 @@ class Volumes(Span):
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
-        return {**TYPES, **self.entries[0].types}
+        types = self.entries[0].types
+        return {**types, **{name: kind for name, kind in TYPES.items() if name not in self.entries[0].values}}
 
     def split(self, rows: int) -> Iterator[Span]:
         readers = min(max(len(self) // rows, 1), MAX_READERS, len(self.counts))
