@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from forte_ray.pipeline.demo import demo
     from forte_ray.pipeline.embed import embed
     from forte_ray.pipeline.fit import fit
+    from forte_ray.pipeline.monitor import monitor
     from forte_ray.pipeline.score import score
+    from forte_ray.serving.application import application
+    from forte_ray.serving.command import serve
+    from forte_ray.serving.guards import proxy_middleware
     from forte_ray.typicality.model import Model
     from forte_ray.typicality.statistics import prdc
 
@@ -22,13 +26,17 @@ __all__ = [
     "InputError",
     "Model",
     "Note",
+    "application",
     "audit",
     "demo",
     "embed",
     "fit",
+    "monitor",
     "novel_fraction_bound",
     "prdc",
+    "proxy_middleware",
     "score",
+    "serve",
 ]
 
 # Imported on first use: `--help` needs none of them, and all but the commands work without Ray.
@@ -40,7 +48,11 @@ _HOMES = {
     "demo": "pipeline.demo",
     "embed": "pipeline.embed",
     "fit": "pipeline.fit",
+    "monitor": "pipeline.monitor",
     "score": "pipeline.score",
+    "serve": "serving.command",
+    "application": "serving.application",
+    "proxy_middleware": "serving.guards",
 }
 
 

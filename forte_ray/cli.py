@@ -62,16 +62,27 @@ def build_parser() -> argparse.ArgumentParser:
     _add_scoring(audit)
     _add_audit_options(audit)
 
+    monitor = command("monitor", "Audit what has arrived since the last run, and add it to a history.")
+    _add_scoring(monitor, series=True)
+    _add_audit_options(monitor, series=True)
+
+    _add_serve_options(command("serve", "Score images over HTTP."))
+
     demo = command("demo", "Fit, score and audit on handwritten digits.")
     demo.add_argument("--out", metavar="DIR", help="(default: forte-ray-demo)")
     return parser
 
 
-def _add_source(parser: argparse.ArgumentParser, holds: str, out: str) -> None:
+def _add_source(parser: argparse.ArgumentParser, holds: str, out: str, series: bool = False) -> None:
     parser.add_argument(
         "source", metavar="SOURCE", nargs="+", help=f"{holds}: files, folders or patterns, local or s3://"
     )
-    parser.add_argument("--out", metavar=out, required=True, help="a new or empty folder, local or s3://")
+    folder = (
+        "for each audit's folder (default: in the history)"
+        if series
+        else "a new or empty folder, local or s3://"
+    )
+    parser.add_argument("--out", metavar=out, required=not series, help=folder)
     parser.add_argument(
         "--image-column",
         metavar="COLUMN",
@@ -82,14 +93,14 @@ def _add_source(parser: argparse.ArgumentParser, holds: str, out: str) -> None:
     )
 
 
-def _add_scoring(parser: argparse.ArgumentParser) -> None:
-    _add_source(parser, "images or embeddings", "DIR")
+def _add_scoring(parser: argparse.ArgumentParser, series: bool = False) -> None:
+    _add_source(parser, "images or embeddings", "DIR", series)
     parser.add_argument("--model", required=True, help="the folder that `fit` wrote")
     parser.add_argument("--alpha", type=float, help="the share of ordinary images to flag (default: 0.05)")
     _add_keep_columns(parser)
 
 
-def _add_audit_options(parser: argparse.ArgumentParser) -> None:
+def _add_audit_options(parser: argparse.ArgumentParser, series: bool = False) -> None:
     add = parser.add_argument
     add("--confidence", type=float, help="that the bound holds (default: 0.95)")
     add("--tolerance", type=float, help="the novel share that a bound must exceed to be drift (default: 0)")
@@ -101,12 +112,47 @@ def _add_audit_options(parser: argparse.ArgumentParser) -> None:
         help="rows that depend on each other; `id` for none (default: the model's)",
     )
     add("--by", metavar="COLUMN", help="break the result down, such as by site (default: by group)")
-    add("--history", metavar="DIR", help="keep every audit here, with one false alarm rate for them all")
+    add(
+        "--history",
+        metavar="DIR",
+        required=series,
+        help="keep every audit here, with one false alarm rate for them all",
+    )
     add("--webhook", metavar="URL", help="post the verdict here as JSON")
     add("--fail-on-drift", action="store_true", help="exit with status 3 on drift")
     add("--no-thumbnails", dest="thumbnails", action="store_false", help="keep pixels out of the report")
     add("--images", metavar="SOURCE", help="the batch's images, for thumbnails, if SOURCE is embeddings")
     add("--reference-images", metavar="SOURCE", help="the trusted images, for thumbnails, if they have moved")
+
+
+def _add_serve_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--model",
+        required=True,
+        help="a model's folder, or a link or text file that leads to one and may change",
+    )
+    add("--host", help="(default: 127.0.0.1)")
+    add("--port", type=int, help="(default: 8000)")
+    add("--alpha", type=float, help="the share of ordinary images to flag (default: 0.05)")
+    add("--allow-no-token", action="store_true", help="listen beyond loopback without FORTE_RAY_TOKEN")
+    add(
+        "--replicas",
+        type=int,
+        metavar="N",
+        help="of each deployment (default: 1, and encoders to fill the cluster)",
+    )
+    add("--log", metavar="DIR", help="keep the embeddings of what is scored, for `audit` and `monitor`")
+    add("--log-seconds", type=float, metavar="SECONDS", help="between its files (default: 30)")
+    add("--max-body-mb", type=int, metavar="N", help="in a request (default: 64)")
+    add("--max-files", type=int, metavar="N", help="or embeddings, in a request (default: 256)")
+    add("--max-pixels", type=int, metavar="N", help="or voxels, in a file (default: 64000000)")
+    add(
+        "--max-requests",
+        type=int,
+        metavar="N",
+        help="at once, before the answer is 429 (default: two batches)",
+    )
 
 
 def _add_keep_columns(parser: argparse.ArgumentParser) -> None:
@@ -171,5 +217,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _tell("forte-ray: interrupted. The same command goes on from the finished work.")
         return 1
-    print(_plain(summary))
+    if summary is not None:
+        print(_plain(summary))
     return 3 if fail_on_drift and summary.drift else 0

@@ -13,6 +13,14 @@ class DeadEnd(InputError):
     """The same command can never finish, so what it has written is of no use."""
 
 
+class EmptySource(InputError):
+    """It holds no image and no row."""
+
+
+class TooLarge(InputError):
+    """A request is past one of the server's limits."""
+
+
 class SourceChanged(InputError):
     def __init__(self, file: object) -> None:
         super().__init__(file)

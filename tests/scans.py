@@ -30,7 +30,7 @@ def dicom_object(kind=uid.MRImageStorage, series="1.2.3", **tags):
     file = pydicom.Dataset()
     file.file_meta = pydicom.dataset.FileMetaDataset()
     file.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    file.update({"SOPClassUID": kind, "SOPInstanceUID": uid.generate_uid(), "SeriesInstanceUID": series})
+    file.update({"SOPClassUID": kind, "SOPInstanceUID": "1.2.3.4", "SeriesInstanceUID": series})
     file.update(PERSON | tags)
     return file
 
@@ -42,9 +42,14 @@ def dicom_slice(plane, position, photometric="MONOCHROME2", axes=(1, 0, 0, 0, 1,
     return file
 
 
+def dicom_bytes(file):
+    file.save_as(buffer := io.BytesIO(), enforce_file_format=True)
+    return buffer.getvalue()
+
+
 def save_dicom(path, file):
     path.parent.mkdir(parents=True, exist_ok=True)
-    file.save_as(path, enforce_file_format=True)
+    path.write_bytes(dicom_bytes(file))
     return path
 
 

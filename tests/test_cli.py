@@ -99,6 +99,8 @@ def test_every_flag_is_a_documented_argument_of_its_function():
     for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
         actions = [action for action in parser._actions if action.dest != "help"]
         arguments = {*inspect.signature(getattr(forte_ray, name)).parameters, *RunOptions.__annotations__}
+        if name == "monitor":
+            arguments = arguments - {"options"} | {*inspect.signature(forte_ray.audit).parameters}
         assert {action.dest for action in actions} - {"fail_on_drift"} == arguments - {"run_options"}
         assert all(flag in manual for action in actions for flag in action.option_strings)
         choices |= {action.dest: action.choices for action in actions}

@@ -1,3 +1,4 @@
+import contextvars
 import os
 import signal
 import time
@@ -6,6 +7,7 @@ import pytest
 
 from forte_ray.errors import Unreadable
 from forte_ray.inputs import isolation
+from forte_ray.inputs.formats import LIMITS, Limits
 from forte_ray.inputs.isolation import isolated
 
 
@@ -20,13 +22,21 @@ def test_a_helper_that_was_killed_is_no_fault_of_the_image():
     assert isolated(os.getpid) != first
 
 
-def test_a_decoder_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(isolation, "SECONDS", 1)
-    with pytest.raises(Unreadable, match="longer than the limit"):
-        isolated(time.sleep, 600)
+@pytest.mark.parametrize(
+    ("limits", "call", "message"),
+    [
+        (Limits(seconds=1), (time.sleep, 600), "longer than"),
+        (Limits(memory=1 << 30), (bytearray, 1 << 31), "memory"),
+    ],
+)
+def test_a_decoder_that_hangs_or_swells_is_ended(limits, call, message):
+    context = contextvars.copy_context()
+    context.run(LIMITS.set, limits)
+    with pytest.raises(Unreadable, match=message):
+        context.run(isolated, *call)
 
 
 def test_what_a_decoder_prints_goes_nowhere(capfd):
-    isolation._helper.stop()
+    isolation.stop_helpers()
     assert [isolated(os.write, descriptor, b"a name") for descriptor in (1, 2)] == [6, 6]
     assert capfd.readouterr() == ("", "")

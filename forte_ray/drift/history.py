@@ -107,12 +107,20 @@ class History:
         return [*(entry.verdict for entry in earlier), verdict]
 
     def _entries(self) -> list[Entry]:
-        files = (file.location for file in (self.location / _AUDITS).files())
-        numbered = [file for file in files if re.fullmatch(r"\d+\.json", file.name)]
+        numbered = _audit_files(self.location)
         with ThreadPoolExecutor(8) as pool:
             return sorted(
                 pool.map(lambda file: _read(file, _entry), numbered), key=lambda entry: entry.number
             )
+
+
+def _audit_files(history: Location) -> list[Location]:
+    files = (file.location for file in (history / _AUDITS).files())
+    return [file for file in files if re.fullmatch(r"\d+\.json", file.name)]
+
+
+def audits_in(history: Location) -> int:
+    return len(_audit_files(history))
 
 
 def _as_json(content: dict[str, Any]) -> bytes:

@@ -1,13 +1,28 @@
 """The kinds of file that are read, how they are told apart, and how large they may be."""
 
+import math
 import re
+from contextvars import ContextVar
+from typing import NamedTuple
 
-from forte_ray.errors import Unreadable
+from forte_ray.errors import TooLarge, Unreadable
 
-MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
 MAX_DICOM_BYTES = 4 << 30
-MAX_VOXELS = 1 << 30  # in one volume, and in one DICOM file
+
+
+class Limits(NamedTuple):
+    """On what decoding may take. A server sets tighter ones."""
+
+    pixels: int = 250_000_000
+    voxels: int = 1 << 30  # in one volume, and in one DICOM file
+    nifti_voxels: float = math.inf  # in all of a file's volumes
+    rows: float = math.inf
+    seconds: int = 300  # for one file
+    memory: int | None = None  # of the decoding process, in bytes
+
+
+LIMITS = ContextVar("limits", default=Limits())  # noqa: B039
 
 # A name like these promises an image, so the file gets a row whatever it turns out to hold.
 IMAGE_SUFFIXES = (
@@ -46,14 +61,19 @@ def require_size(size: int, limit: int = MAX_IMAGE_BYTES) -> None:
 
 
 def require_pixels(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
+    if width * height > LIMITS.get().pixels:
         raise too_many_pixels()
 
 
 def too_many_pixels() -> Unreadable:
-    return Unreadable(f"the image is larger than the limit of {MAX_PIXELS // 10**6} million pixels")
+    return Unreadable(f"the image is larger than the limit of {LIMITS.get().pixels / 10**6:g} million pixels")
 
 
-def require_voxels(count: int) -> None:
-    if count > MAX_VOXELS:
-        raise Unreadable(f"the volume is larger than the limit of {MAX_VOXELS:,} voxels")
+def require_voxels(count: int, limit: float | None = None) -> None:
+    if count > (limit := limit or LIMITS.get().voxels):
+        raise Unreadable(f"the volume is larger than the limit of {limit:,} voxels")
+
+
+def require_rows(count: int) -> None:
+    if count > LIMITS.get().rows:
+        raise TooLarge(f"There are more images and slices than the limit of {LIMITS.get().rows:,}.")

@@ -10,7 +10,6 @@ import resource
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -18,41 +17,36 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from forte_ray.errors import Unreadable
-from forte_ray.inputs.formats import MAX_PIXELS
+from forte_ray.inputs.formats import LIMITS
 
 Result = TypeVar("Result")
 
-SECONDS = 300
 _TRIES = 3  # the process may have died of something other than the file
 _GONE = (EOFError, BrokenPipeError, pickle.UnpicklingError)
 
 
 class _Helper:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+    _process: subprocess.Popen[bytes] | None = None
 
     def call(self, function: Callable[..., Result], *args: Any) -> Result:
-        """``function(*args)``, which may raise ``Unreadable``."""
-        with self._lock:
-            for _ in range(_TRIES):
-                started = False
-                try:
-                    if not self._process:
-                        self._start()
-                    started = True
-                    result = self._exchange(function, *args)
-                except _GONE:
-                    status = self.stop()
-                except BaseException:
-                    self.stop()  # its answer would be taken for the next call's
-                    raise
-                else:
-                    if isinstance(result, Exception):
-                        raise result
-                    return result
-                if status == -signal.SIGALRM:
-                    raise Unreadable(f"decoding took longer than the limit of {SECONDS} seconds")
+        for _ in range(_TRIES):
+            started = False
+            try:
+                if not self._process:
+                    self._start()
+                started = True
+                result = self._exchange(function, *args)
+            except _GONE:
+                status = self.stop()
+            except BaseException:
+                self.stop()  # its answer would be taken for the next call's
+                raise
+            else:
+                if isinstance(result, Exception):
+                    raise result
+                return result
+            if status == -signal.SIGALRM:
+                raise Unreadable(f"decoding took longer than the limit of {LIMITS.get().seconds} seconds")
         if not started:
             raise RuntimeError(
                 f"The decoding process can't start. To see why: {sys.executable} -m {__name__}"
@@ -65,13 +59,14 @@ class _Helper:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ
+            | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
         self._exchange(int)
 
     def _exchange(self, function: Callable[..., Any], *args: Any) -> Any:
         assert self._process and self._process.stdin and self._process.stdout
-        pickle.dump((SECONDS, function, args), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+        pickle.dump((LIMITS.get(), function, args), self._process.stdin, pickle.HIGHEST_PROTOCOL)
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
 
@@ -83,10 +78,28 @@ class _Helper:
         return process.wait() if process else None
 
 
-_helper = _Helper()
-isolated = _helper.call
-atexit.register(_helper.stop)
-os.register_at_fork(after_in_child=lambda: _Helper.__init__(_helper))
+_idle: list[_Helper] = []  # there are as many as threads have ever used at once
+
+
+def isolated(function: Callable[..., Result], *args: Any) -> Result:
+    """``function(*args)``, which may raise ``Unreadable``."""
+    try:
+        helper = _idle.pop()
+    except IndexError:
+        helper = _Helper()
+    try:
+        return helper.call(function, *args)
+    finally:
+        _idle.append(helper)
+
+
+@atexit.register
+def stop_helpers() -> None:
+    for helper in _idle:
+        helper.stop()
+
+
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 def _serve() -> None:
@@ -94,10 +107,14 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice this
+    usual, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        seconds, function, args = pickle.load(sys.stdin.buffer)
-        signal.alarm(seconds)
+        limits, function, args = pickle.load(sys.stdin.buffer)
+        LIMITS.set(limits)
+        Image.MAX_IMAGE_PIXELS = -(-limits.pixels // 2)  # Pillow refuses at twice this
+        with suppress(ValueError):  # the system's own is lower
+            resource.setrlimit(resource.RLIMIT_DATA, (limits.memory or usual, ceiling))
+        signal.alarm(limits.seconds)
         try:
             result = function(*args)
         except MemoryError:

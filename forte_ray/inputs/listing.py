@@ -1,21 +1,30 @@
 """Which files a file, folder or pattern stands for."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
-from forte_ray.errors import InputError
+from forte_ray.errors import EmptySource, InputError
 from forte_ray.storage.model_folder import MANIFEST
 from forte_ray.storage.paths import File, Location
 from forte_ray.storage.run_folder import FINISHED, STARTED, VOLUMES
 
 
-def list_files(source: Location) -> tuple[list[File], set[Location]]:
-    """The files in order of address, and those of them that were named one by one.
+@dataclass(frozen=True)
+class Listing:
+    location: Location
+    files: list[File]  # in order of address
+    named: set[Location]  # those that the user named one by one
 
-    Hidden files, and the outputs of other runs further down, are left out.
-    """
+    def only(self, wanted: Callable[[File], bool]) -> Self:
+        return replace(self, files=list(filter(wanted, self.files)))
+
+
+def list_files(source: Location) -> Listing:
+    """Hidden files, and the outputs of other runs further down, are left out."""
     found = _at(source)  # a real name wins, brackets, braces and all
     named = {match for match, file in found if match == file.location}
     if not found:
@@ -44,7 +53,7 @@ def list_files(source: Location) -> tuple[list[File], set[Location]]:
         for match, file in found
         if not is_hidden(file.location.relative_to(match)) and not file.location.address.startswith(skipped)
     }
-    return [files[address] for address in sorted(files)], named
+    return Listing(source, [files[address] for address in sorted(files)], named)
 
 
 def _at(location: Location) -> list[tuple[Location, File]]:
@@ -59,8 +68,8 @@ def _expanded(source: Location) -> Iterator[Location]:
         return iter([source])
 
 
-def _nothing_at(location: Location) -> InputError:
-    return InputError(f"There are no files at {location}. Give a file, a folder or a pattern that has some.")
+def _nothing_at(location: Location) -> EmptySource:
+    return EmptySource(f"There are no files at {location}. Give a file, a folder or a pattern that has some.")
 
 
 def is_hidden(relative: str) -> bool:

@@ -4,16 +4,18 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import cast
 
 import pyarrow as pa
 
 from forte_ray.columns import FOLDER, ID, embedding_column
-from forte_ray.errors import InputError, Unreadable, listed, note
+from forte_ray.errors import EmptySource, InputError, Unreadable, listed, note
 from forte_ray.inputs import path_lists
 from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Entry
 from forte_ray.inputs.footers import Footer, open_parquet
 from forte_ray.inputs.formats import PARQUET_SUFFIXES
+from forte_ray.inputs.listing import Listing, list_files
 from forte_ray.inputs.mri.patients import patient_secret
 from forte_ray.inputs.parquet import ParquetRows
 from forte_ray.inputs.sorting import Contents
@@ -26,8 +28,15 @@ from forte_ray.storage.paths import File, Location, PathLike, accessing, locate
 Sources = PathLike | Sequence[PathLike]
 
 
+def addresses(source: Sources) -> list[Location]:
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    if not paths:
+        raise InputError("No source is given. Give a file, a folder or a pattern.")
+    return list(dict.fromkeys(map(locate, paths)))
+
+
 def open_source(
-    source: Sources,
+    source: Sources | Sequence[Listing],
     *,
     encoders: Sequence[str] | None = None,
     prefer_images: bool = False,
@@ -40,15 +49,13 @@ def open_source(
     Parquet with both images and embeddings is read as embeddings, unless it lacks one of
     ``encoders``, or images are asked for. Of embeddings, only ``encoders`` are read; None means all.
     """
-    locations = list(
-        dict.fromkeys(map(locate, [source] if isinstance(source, str | os.PathLike) else source))
-    )
-    if not locations:
-        raise InputError("No source is given. Give a file, a folder or a pattern.")
+    listings = [] if isinstance(source, str | os.PathLike) else [s for s in source if isinstance(s, Listing)]
+    locations = [listing.location for listing in listings] or addresses(cast(Sources, source))
     found = []
-    for location in locations:
+    for number, location in enumerate(locations):
         with accessing(location):
-            found.append(Contents.of(location, with_sidecars=bool(set(kept) - {FOLDER, ID})))
+            listing = listings[number] if listings else list_files(location)
+            found.append(Contents.of(listing, with_sidecars=bool(set(kept) - {FOLDER, ID})))
 
     data = [
         footer for contents in found for footer in contents.footers if footer.image_columns or footer.encoders
@@ -62,8 +69,11 @@ def open_source(
 
     reader = _Reader(image_column, None if image_root is None else locate(image_root), kept, wanted, data)
     for contents in found:
-        with accessing(contents.location):
+        # A monitor's listings hold only what is new, and there may be nothing new at some of its addresses.
+        with accessing(contents.location), suppress(*[EmptySource] * bool(listings)):
             reader.add(contents)
+    if not reader.items:
+        raise _empty(found[0])
     opened = Source(
         locations=locations,
         files=list(reader.files),
@@ -214,6 +224,6 @@ class _Reader:
 def _empty(contents: Contents) -> InputError:
     for file, why in contents.damaged.items():
         return InputError(f"Can't read {file.location}: {why}. Replace the file.")
-    return InputError(
+    return EmptySource(
         f"The source {contents.location} is empty. It has no images or rows. Give one that has some."
     )

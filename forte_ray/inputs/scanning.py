@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, IMAGE, PIXEL_HASH, SLICE_COLUMNS, embedding_column
-from forte_ray.errors import InputError, listed, note
+from forte_ray.errors import EmptySource, listed, note
 from forte_ray.inputs.files import Entry, ImageFiles, witnesses
 from forte_ray.inputs.formats import IMAGE_SUFFIXES
 from forte_ray.inputs.mri.nifti import NiftiFile
@@ -41,7 +41,7 @@ def run_here(label: str, jobs: Sequence[Job]) -> list[Any]:
 def scan(source: Source, run: Runner = run_here) -> Rows:
     spans, skipped = spans_of(source, run)
     if not (count := sum(map(len, spans))):
-        raise InputError(
+        raise EmptySource(
             f"The source {source} is empty. None of its files holds an image. Give one that does."
         )
     of_slices = source.of_slices or any(isinstance(span, Volumes) for span in spans)

@@ -17,7 +17,7 @@ from forte_ray.inputs.formats import (
     TAR_SUFFIXES,
     VOLUME_SUFFIXES,
 )
-from forte_ray.inputs.listing import list_files
+from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.probing import sniff
 from forte_ray.inputs.sidecars import SIDECAR_SUFFIXES
 from forte_ray.storage.paths import File, Location
@@ -41,11 +41,10 @@ class Contents:
     crawl_summaries: int = 0
 
     @classmethod
-    def of(cls, location: Location, with_sidecars: bool) -> Self:
-        files, named = list_files(location)
-        contents, tables, unknown = cls(location, named), list[File](), list[File]()
+    def of(cls, listing: Listing, with_sidecars: bool) -> Self:
+        contents, tables, unknown = cls(listing.location, listing.named), list[File](), list[File]()
         images: dict[str, list[File]] = {}  # the sidecars for each image's stem
-        for file in files:
+        for file in listing.files:
             name = file.location.name.lower()
             if name.endswith(IMAGE_SUFFIXES):
                 sidecars = images.setdefault(_stem(file), [])  # filled in below

@@ -15,6 +15,7 @@ from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict
 from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, note
+from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources
 from forte_ray.inputs.source import MissingColumn
 from forte_ray.pipeline.embed import embeddings_of
@@ -38,7 +39,7 @@ from forte_ray.typicality.scorer import Scorer
 
 @patient
 def audit(
-    source: Sources,
+    source: Sources | Sequence[Listing],
     model: PathLike,
     out: PathLike,
     *,

@@ -66,6 +66,10 @@ class Plan:
         return "; ".join(parts)
 
 
+def default_batch_size(gpu: bool) -> int:
+    return _GPU_BATCH_SIZE if gpu else CPU_BATCH_SIZE
+
+
 def default_shards(rows: int, width: int) -> int:
     """``width`` is that of all encoders together. It depends on the data alone, as the model does."""
     return max(1, math.ceil(rows * width * 4 / SHARD_BYTES))

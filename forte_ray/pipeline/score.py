@@ -7,6 +7,7 @@ from typing import Unpack
 
 from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, listed, note
+from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.source import Source
 from forte_ray.inputs.vectors import MissingEmbeddings
@@ -83,7 +84,7 @@ def score(
 
 def open_batch(
     scorer: Scorer,
-    source: Sources,
+    source: Sources | Sequence[Listing],
     image_column: str | None,
     image_root: PathLike | None,
     kept: Sequence[str],

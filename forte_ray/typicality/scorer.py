@@ -69,6 +69,10 @@ class Scorer:
         carried = {name: table[name] for name in (ERROR, *kept, ROW)}
         return pa.table({ID: table[ID], **results, **carried})
 
+    @property
+    def takes_images(self) -> bool:
+        return self.specs.keys() >= self.space.widths.keys()
+
     def image_encoders(self) -> list[EncoderSpec]:
         if unknown := [encoder for encoder in self.space.widths if encoder not in self.specs]:
             raise InputError(

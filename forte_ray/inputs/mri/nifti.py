@@ -9,7 +9,7 @@ import numpy as np
 
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.access import parsing, unzipped
-from forte_ray.inputs.formats import HEAD_BYTES, kind_of, require_voxels
+from forte_ray.inputs.formats import HEAD_BYTES, LIMITS, kind_of, require_voxels
 from forte_ray.inputs.mri.slicing import Volume
 from forte_ray.inputs.mri.volumes import Volumes
 from forte_ray.inputs.spans import Row
@@ -27,6 +27,7 @@ class NiftiFile(Volumes):
             with parsing(entry.file, "the NIfTI file is cut short or damaged") as raw:
                 stream = unzipped(raw)
                 header = _header(stream)
+                require_voxels(math.prod(header.get_data_shape()), LIMITS.get().nifti_voxels)
                 count = math.prod(header.get_data_shape()[3:])
                 for number in range(first, count):
                     name = f"{entry.name}#volume={number}" if count > 1 else entry.name

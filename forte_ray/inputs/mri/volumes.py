@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, IMAGE, PATIENT, SLICE, VOLUME
 from forte_ray.inputs.files import Entry
+from forte_ray.inputs.formats import require_rows
 from forte_ray.inputs.mri.slicing import Volume, slices
 from forte_ray.inputs.spans import MAX_READERS, Row, Span, tables_of
 
@@ -31,7 +32,11 @@ class Volumes(Span):
     def rows_by_volume(self, first: int) -> Iterator[list[Row]]: ...
 
     def survey(self) -> list[int]:
-        return list(map(len, self.rows_by_volume(0)))
+        counts, total = [], 0
+        for rows in self.rows_by_volume(0):
+            counts.append(len(rows))
+            require_rows(total := total + len(rows))
+        return counts
 
     def surveyed(self, counts: Sequence[int]) -> Self:
         return replace(self, counts=counts)

@@ -1,0 +1,68 @@
+"""The application builder, for ``serve deploy`` and KubeRay."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ray import serve
+from ray.serve.config import BackpressureConfig
+
+from forte_ray.errors import InputError
+from forte_ray.inputs.mri.patients import patient_secret
+from forte_ray.serving.backends import Encoders, Shards
+from forte_ray.serving.gateway import Gateway
+from forte_ray.serving.guards import TOKEN_VARIABLE, token_digest
+from forte_ray.serving.models import follow
+from forte_ray.serving.settings import Settings
+from forte_ray.storage.paths import accessing, locate
+from forte_ray.typicality.scorer import Scorer
+
+_SPARE_REQUESTS = 64  # beyond those admitted: for refusals, health checks and metrics
+_UNBOUNDED = 10_000  # gateways bound what the deployments behind them get
+
+
+def application(args: Mapping[str, Any]) -> serve.Application:
+    """A Ray Serve application. docs/serving.md lists the keys of ``args``."""
+    settings, token = Settings.checked(args), token_digest()
+    if not (token or settings.allow_no_token):
+        raise InputError(
+            f"The server would be open to anyone who can reach it. Set {TOKEN_VARIABLE} in the environment of "
+            "the cluster's machines, or give allow_no_token."
+        )
+    path, log = locate(settings.model), locate(settings.log) if settings.log is not None else None
+    scorer = Scorer.load(follow(path))
+    scorer.calibration.check_level(settings.alpha)
+    if log:
+        with accessing(log):
+            (log / ".writable").write(b"")
+
+    def deployment(kind: type, name: str, **options: Any) -> serve.Deployment:
+        usual: dict[str, Any] = {
+            "num_replicas": settings.replicas,
+            "ray_actor_options": {"num_cpus": 0},
+            "max_ongoing_requests": _UNBOUNDED,
+            "max_surge_percent": 100,  # an update starts new replicas before it stops old ones
+            "max_constructor_retry_count": 3,
+            "health_check_period_s": 2,
+            "graceful_shutdown_wait_loop_s": 0.5,
+            "logging_config": {"enable_access_log": False},
+        }
+        return serve.deployment(name=name, **usual | options)(kind)
+
+    encoder = {
+        "num_replicas": settings.encoder_replicas or settings.replicas,
+        "ray_actor_options": {"num_cpus": settings.threads - 1, "num_gpus": settings.gpus_per_actor},
+    }
+    count = settings.shards or scorer.shards
+    pools = [
+        deployment(Encoders, f"Encoders-{n}", **encoder).bind(path, settings, n)
+        for n in range(settings.encoder_pools)
+    ]
+    shards = [deployment(Shards, f"Shards-{n}").bind(path, n, count) for n in range(count)]
+    gateway = deployment(
+        serve.ingress()(Gateway),
+        "Gateway",
+        max_ongoing_requests=settings.admitted + _SPARE_REQUESTS,
+        max_queued_requests=settings.admitted + _SPARE_REQUESTS,
+        backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
+    )
+    return gateway.bind(path, log, settings, token, patient_secret(), pools, shards)

@@ -1,0 +1,102 @@
+"""The deployments behind the gateway: pools of encoders, and shards of the index."""
+
+import asyncio
+import json
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Generic
+
+import faiss
+import pyarrow as pa
+import ray
+from ray import serve
+
+from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.errors import InputError
+from forte_ray.index.sharded import LocalIndex
+from forte_ray.serving.batches import by_model, rows_in
+from forte_ray.serving.models import Held, Part, Version, follow
+from forte_ray.serving.replicas import keep_to_loopback
+from forte_ray.serving.settings import Settings
+from forte_ray.storage.model_folder import ModelReader
+from forte_ray.storage.paths import Location
+from forte_ray.typicality.scorer import Scorer
+
+
+def share_of_pool(specs: Sequence[EncoderSpec], pool: int, pools: int) -> slice:
+    return slice(len(specs) * pool // pools, len(specs) * (pool + 1) // pools)
+
+
+class _Backend(Generic[Part]):
+    async def _start(self, path: Location, load: Callable[[ModelReader], Part]) -> None:
+        keep_to_loopback()
+        self._held = Held(load)
+        with suppress(InputError):  # gateways may still be on a sound model, and they report this one's fault
+            await self.prepare(Version.of(follow(path)))
+
+    async def prepare(self, version: Version) -> None:
+        await self._held.get(version)
+
+    async def check_health(self) -> None:
+        self._held.drop_idle()
+
+
+class Encoders(_Backend[Embedder | None]):
+    async def __init__(self, path: Location, settings: Settings, pool: int) -> None:  # type: ignore[misc]
+        self._settings, self._pool = settings, pool
+        self._embedders = weakref.WeakValueDictionary[str, Embedder]()  # a new model mostly has the old one's
+        self._device = ThreadPoolExecutor(1)
+        self.embed.set_max_batch_size(settings.forward_rows)  # type: ignore[attr-defined]
+        await self._start(path, self._load)
+
+    def _load(self, reader: ModelReader) -> Embedder | None:
+        scorer, settings = Scorer.load(reader), self._settings
+        specs = scorer.image_encoders() if scorer.takes_images else []
+        own = share_of_pool(specs, self._pool, settings.encoder_pools)
+        if not specs[own]:
+            return None
+        import torch
+
+        torch.set_num_threads(settings.threads)
+        key = json.dumps([spec.to_json() for spec in specs])
+        embedder = self._embedders.get(key) or Embedder(
+            specs[own],
+            specs[own.stop :],
+            gpu=bool(ray.get_gpu_ids()),
+            precision=settings.precision,
+            batch_size=settings.forward_rows,
+        )
+        return self._embedders.setdefault(key, embedder)
+
+    @serve.batch(batch_wait_timeout_s=0, batch_size_fn=rows_in)
+    async def embed(self, calls: list[tuple[Version, pa.Table]]) -> list[pa.Table]:
+        """Whatever came in during the last forward pass makes the next, so a lone image never waits."""
+
+        async def forward(version: Version, table: pa.Table) -> pa.Table:
+            embedder = await self._held.get(version)
+            assert embedder
+            return await asyncio.wrap_future(self._device.submit(embedder, table))
+
+        return await by_model(calls, forward)
+
+
+class Shards(_Backend[LocalIndex]):
+    """Every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
+
+    async def __init__(self, path: Location, number: int, count: int) -> None:  # type: ignore[misc]
+        gpu = bool(ray.get_gpu_ids()) and faiss.get_num_gpus() > 0
+        self._searchers = ThreadPoolExecutor(1 if gpu else 4)  # FAISS's GPU indexes aren't thread-safe
+
+        def load(reader: ModelReader) -> LocalIndex:
+            return LocalIndex(
+                make(gpu=gpu) for make in Scorer.load(reader).shard_loaders(reader)[number::count]
+            )
+
+        await self._start(path, load)
+
+    async def call(self, version: Version, method: Callable[..., Any], *args: Any) -> list[Any]:
+        index = await self._held.get(version)
+        return await asyncio.wrap_future(self._searchers.submit(index.call, method, *args))

@@ -1,0 +1,25 @@
+"""Join the small tables of several requests for one step, and part them again."""
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+Model = TypeVar("Model", bound=Hashable)
+
+
+def rows_in(calls: Sequence[tuple[Any, pa.Table]]) -> int:
+    return sum(len(table) for _, table in calls)
+
+
+async def by_model(
+    calls: Sequence[tuple[Model, pa.Table]], step: Callable[[Model, pa.Table], Awaitable[pa.Table]]
+) -> list[pa.Table]:
+    """``step`` gives a row for each row. During a rollout, one batch may have calls for two models."""
+    results = {}
+    for model in dict.fromkeys(model for model, _ in calls):
+        own = {place: table for place, (wanted, table) in enumerate(calls) if wanted == model}
+        joined = await step(model, pa.concat_tables(own.values()))
+        for place, table in own.items():
+            results[place], joined = joined[: len(table)], joined[len(table) :]
+    return [results[place] for place in range(len(calls))]

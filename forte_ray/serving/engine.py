@@ -1,0 +1,119 @@
+"""A gateway's side of scoring: the model that it is on, and the calls to encoders and shards."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from ray import serve
+from ray.exceptions import RayActorError
+from ray.serve.handle import DeploymentHandle
+
+from forte_ray.columns import ERROR, ID, ROW, embedding_column
+from forte_ray.errors import first_line
+from forte_ray.index.sharded import ShardedIndex
+from forte_ray.pipeline.faults import own_cause
+from forte_ray.serving.backends import share_of_pool
+from forte_ray.serving.batches import by_model, rows_in
+from forte_ray.serving.models import Version, follow
+from forte_ray.serving.replicas import ask
+from forte_ray.storage.paths import Location
+from forte_ray.typicality.scorer import Scorer
+
+SCORED_AT_ONCE = 256
+_POLL_SECONDS = 2
+_RETRY_SECONDS = 60  # for a model that couldn't be loaded
+_HEALTH_SECONDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    version: Version
+    scorer: Scorer
+
+
+@dataclass(frozen=True)
+class _ServedIndex(ShardedIndex):
+    """For a thread beside the event loop."""
+
+    shards: Sequence[DeploymentHandle]
+    version: Version
+    loop: asyncio.AbstractEventLoop
+
+    def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        calls = (ask(shard, "call", self.version, method, *args) for shard in self.shards)
+        futures = [asyncio.run_coroutine_threadsafe(call, self.loop) for call in calls]
+        return list(itertools.chain.from_iterable(future.result() for future in futures))
+
+
+class Engine:
+    served: Served
+    problem: str | None = None  # why the path's model is not the one that is served
+
+    def __init__(
+        self,
+        path: Location,
+        alpha: float,
+        pools: Sequence[DeploymentHandle],
+        shards: Sequence[DeploymentHandle],
+    ) -> None:
+        self._path, self._alpha, self._pools, self._shards = path, alpha, pools, shards
+
+    async def start(self) -> None:
+        await self._take_up(Version.of(follow(self._path)))
+        self._following = asyncio.create_task(self._follow())
+
+    async def _take_up(self, version: Version) -> None:
+        """Switch only once every replica holds the model."""
+        scorer = await asyncio.to_thread(lambda: Scorer.load(version.open()))
+        scorer.calibration.check_level(self._alpha)
+        loading = [deployment.broadcast("prepare", version) for deployment in (*self._pools, *self._shards)]
+        for response in loading:
+            for result in await response.results_async(return_exceptions=True):
+                if isinstance(result, BaseException) and not isinstance(result, RayActorError):
+                    raise own_cause(result)
+        self.served = Served(version, scorer)
+
+    async def _follow(self) -> None:
+        tried, when = None, 0.0
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                version = Version.of(await asyncio.to_thread(follow, self._path))
+                if version != self.served.version:
+                    if version == tried and time.monotonic() < when + _RETRY_SECONDS:
+                        continue
+                    tried, when = version, time.monotonic()
+                    await self._take_up(version)
+                tried = self.problem = None
+            except Exception as error:  # whatever is wrong with a new model, the old one goes on
+                self.problem = first_line(error)
+
+    async def check(self) -> None:
+        """Raises ``Unavailable`` unless every deployment can answer."""
+        deployments = (*self._pools, *self._shards)
+        await asyncio.gather(
+            *(ask(d, "prepare", self.served.version, seconds=_HEALTH_SECONDS) for d in deployments)
+        )
+
+    async def embed(self, served: Served, pixels: pa.Table) -> pa.Table:
+        specs = served.scorer.image_encoders()
+        for number, pool in enumerate(self._pools):
+            if specs[share_of_pool(specs, number, len(self._pools))]:
+                pixels = await ask(pool, "embed", (served.version, pixels))
+        return pixels
+
+    async def score(self, served: Served, embeddings: pa.Table) -> pa.Table:
+        columns = [ID, ERROR, ROW, *map(embedding_column, served.scorer.space.widths)]
+        return await self._score((served, embeddings.select(columns)))
+
+    @serve.batch(max_batch_size=SCORED_AT_ONCE, batch_wait_timeout_s=0, batch_size_fn=rows_in)
+    async def _score(self, calls: list[tuple[Served, pa.Table]]) -> list[pa.Table]:
+        async def step(served: Served, table: pa.Table) -> pa.Table:
+            index = _ServedIndex(self._shards, served.version, asyncio.get_running_loop())
+            return await asyncio.to_thread(served.scorer.score, table, index, self._alpha)
+
+        return await by_model(calls, step)

@@ -1,0 +1,162 @@
+"""The deployment that takes requests: it decodes, asks the encoders and shards, and answers."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from fastapi import FastAPI, Request
+from prometheus_client import Metric
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME
+from forte_ray.encoders.shaping import shaped
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.inputs.formats import LIMITS, Limits
+from forte_ray.inputs.isolation import isolated
+from forte_ray.inputs.rows import Piece, Rows
+from forte_ray.inputs.uploads import uploaded_rows
+from forte_ray.pipeline.reading import Read
+from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
+from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
+from forte_ray.serving.guards import Admission
+from forte_ray.serving.metrics import Metrics, exposition
+from forte_ray.serving.replicas import keep_to_loopback
+from forte_ray.serving.routes import build_routes
+from forte_ray.serving.schemas import Description
+from forte_ray.serving.settings import Settings
+from forte_ray.serving.traffic import TrafficLog
+from forte_ray.storage.paths import Location
+
+MAX_SLICES = 2048  # in one request
+_DECODERS = 4
+_DECODING_SECONDS = 30
+_DECODER_BYTES = 1 << 30, 32  # and for each pixel of the limit
+_METRICS_SECONDS = 5
+
+
+class Gateway:
+    async def __init__(  # type: ignore[misc]
+        self,
+        path: Location,
+        log: Location | None,
+        settings: Settings,
+        token: bytes | None,
+        secret: str,
+        pools: Sequence[DeploymentHandle],
+        shards: Sequence[DeploymentHandle],
+    ) -> None:
+        keep_to_loopback()
+        self.settings, self.token, self._secret = settings, token, secret
+        self.metrics = Metrics(uuid.uuid4().hex[:8])
+        self._admission = Admission(settings.admitted, settings.max_body_mb << 20)
+        self._log = log and TrafficLog(log, self.metrics.log_dropped.inc)
+        most, (base, each) = settings.max_pixels, _DECODER_BYTES
+        limits = Limits(
+            most, most, most, max(MAX_SLICES, settings.max_files), _DECODING_SECONDS, base + each * most
+        )
+        self._limits, self._decoders = (
+            limits,
+            ThreadPoolExecutor(_DECODERS, initializer=LIMITS.set, initargs=(limits,)),
+        )
+        self.engine = Engine(path, settings.alpha, pools, shards)
+        await self.engine.start()
+        await self._decoding(
+            isolated, shaped, np.zeros((1, 1), np.uint8), []
+        )  # the first request needn't start it
+        if self._log:
+            self._logging = asyncio.create_task(self._log.keep_writing(settings.log_seconds))
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return build_routes(self)
+
+    async def __del__(self) -> None:
+        """Serve awaits this once the replica's last request is answered."""
+        if getattr(self, "_log", None):
+            await self._log.flush()  # type: ignore[union-attr]
+
+    async def score(self, request: Request, name: str | None, group: str | None) -> dict[str, Any]:
+        served, most, skipped = self.engine.served, self.settings.max_files, 0
+        with self._admission.of(request.headers):
+            if media_type(request) == "application/json":
+                embeddings = await read_embeddings(request, served.scorer, most)
+            else:
+                specs = served.scorer.image_encoders()
+                rows = await self._decoding(
+                    uploaded_rows, await read_uploads(request, name, most), self._secret
+                )
+                embeddings, skipped = await self._embed(served, rows, specs), rows.skipped
+            blocks = (
+                embeddings[start : start + SCORED_AT_ONCE]
+                for start in range(0, len(embeddings), SCORED_AT_ONCE)
+            )
+            scores = pa.concat_tables([await self.engine.score(served, block) for block in blocks])
+        self.metrics.count(scores)
+        if self._log:
+            self._log.add(served, embeddings, scores, group)
+        results = scores.drop_columns(ROW).to_pylist()
+        if VOLUME in embeddings.column_names:
+            places = embeddings.select(SLICE_COLUMNS).to_pylist()
+            results = [
+                row | place if place[VOLUME] else row for row, place in zip(results, places, strict=True)
+            ]
+        return {"results": results, "skipped": skipped, "model": served.version.fingerprint}
+
+    async def _embed(self, served: Served, rows: Rows, specs: Sequence[EncoderSpec]) -> pa.Table:
+        """A batch at a time, so that a large request neither fills the memory nor holds up the others."""
+        batches, done = _pixels(rows, specs, self.settings.forward_rows), list[pa.Table]()
+        while sum(map(len, done)) < rows.count:
+            done.append(await self.engine.embed(served, await self._decoding(next, batches)))
+        return pa.concat_tables(done)
+
+    async def _decoding(self, function: Callable[..., Any], *args: Any) -> Any:
+        return await asyncio.wrap_future(self._decoders.submit(function, *args))
+
+    async def describe(self) -> Description:
+        served, settings = self.engine.served, self.settings
+        scorer = served.scorer
+        limits = {
+            "body_bytes": settings.max_body_mb << 20,
+            "files": settings.max_files,
+            "pixels": settings.max_pixels,
+        }
+        return Description(
+            fingerprint=served.version.fingerprint,
+            encoders=scorer.space.widths,
+            takes_images=scorer.takes_images,
+            detector=scorer.detector.name,
+            k=scorer.k,
+            shards=scorer.shards,
+            rows=scorer.rows,
+            alpha=settings.alpha,
+            limits=limits | {"slices": int(self._limits.rows)},
+            rollout_error=self.engine.problem,
+        )
+
+    async def own_metrics(self) -> list[Metric]:
+        self.metrics.model.info({"fingerprint": self.engine.served.version.fingerprint})
+        self.metrics.rollout_failed.set(bool(self.engine.problem))
+        self.metrics.log_waiting.set(self._log.rows if self._log else 0)
+        return self.metrics.families()
+
+    async def all_metrics(self) -> bytes:
+        if not hasattr(self, "_gateways"):
+            context = serve.get_replica_context()
+            self._gateways = serve.get_deployment_handle(
+                context.deployment, context.app_name, _check_exists=False
+            )
+        try:
+            asked = self._gateways.broadcast("own_metrics")
+            answers = await asyncio.wait_for(asked.results_async(return_exceptions=True), _METRICS_SECONDS)
+        except TimeoutError:
+            answers = [await self.own_metrics()]
+        return exposition(answer for answer in answers if not isinstance(answer, BaseException))
+
+
+def _pixels(rows: Rows, specs: Sequence[EncoderSpec], size: int) -> Iterator[pa.Table]:
+    chunks = [range(start, min(start + size, rows.count)) for start in range(0, rows.count, size)]
+    return Read(Piece(range(rows.count), rows.spans, rows.schema), chunks).tables(specs)

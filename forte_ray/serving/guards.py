@@ -1,0 +1,96 @@
+"""What a request must get past before its body is held in memory."""
+
+import hashlib
+import hmac
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BODY_MB = 64
+BODY_VARIABLE = "FORTE_RAY_MAX_BODY_MB"
+TOKEN_VARIABLE = "FORTE_RAY_TOKEN"
+RETRY_AFTER = {"Retry-After": "1"}
+
+_BODIES_AT_ONCE = 8  # of the largest size
+
+
+def token_digest() -> bytes | None:
+    """Of the token in the environment. Only this travels to the replicas."""
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    return hashlib.sha256(os.fsencode(token)).digest() if token else None
+
+
+def require_token(given: str | None, digest: bytes | None) -> None:
+    if digest and not hmac.compare_digest(hashlib.sha256((given or "").encode("latin-1")).digest(), digest):
+        raise HTTPException(
+            401, "Send the server's token as `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"}
+        )
+
+
+def declared_length(headers: Headers) -> int | None:
+    length = headers.get("content-length", "")
+    return int(length) if length.isdecimal() and "transfer-encoding" not in headers else None
+
+
+@dataclass
+class BodyLimit:
+    app: ASGIApp
+    megabytes: int
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        refusal = JSONResponse({"detail": f"The body is larger than the limit of {self.megabytes} MiB."}, 413)
+        room, answered, refused = self.megabytes << 20, False, False
+        if (declared_length(Headers(scope=scope)) or 0) > room:
+            return await refusal(scope, receive, send)
+
+        async def limited_receive() -> Message:
+            nonlocal room, refused
+            message = await receive()
+            room -= len(message.get("body", b""))
+            if room >= 0:
+                return message
+            if not (answered or refused):
+                refused = True
+                await refusal(scope, receive, send)
+            return {"type": "http.disconnect"}
+
+        async def send_unless_refused(message: Message) -> None:
+            nonlocal answered
+            if not refused:
+                answered = True
+                await send(message)
+
+        return await self.app(scope, limited_receive, send_unless_refused)
+
+
+def proxy_middleware() -> list[Middleware]:
+    """For Serve's proxy, which would otherwise take in a body of any size before a replica could refuse it."""
+    return [Middleware(BodyLimit, megabytes=int(os.environ.get(BODY_VARIABLE, MAX_BODY_MB)))]
+
+
+class Admission:
+    """Bounds the requests that are being worked on, and the bytes of their bodies."""
+
+    def __init__(self, requests: int, largest_body: int) -> None:
+        self._largest = largest_body
+        self._requests, self._bytes = requests, _BODIES_AT_ONCE * largest_body
+
+    @contextmanager
+    def of(self, headers: Headers) -> Iterator[None]:
+        size = self._largest if (length := declared_length(headers)) is None else length
+        if not self._requests or size > self._bytes:
+            raise HTTPException(429, "The server is at its limit. Try again shortly.", RETRY_AFTER)
+        self._requests, self._bytes = self._requests - 1, self._bytes - size
+        try:
+            yield
+        finally:
+            self._requests, self._bytes = self._requests + 1, self._bytes + size

@@ -1,0 +1,57 @@
+"""Talking to other replicas, any of which may die."""
+
+import asyncio
+import ipaddress
+import logging
+from typing import Any
+
+import ray
+from ray._common import tls_utils
+from ray.exceptions import RayActorError
+from ray.serve import exceptions
+from ray.serve._private import replica
+from ray.serve.handle import DeploymentHandle
+
+from forte_ray.errors import InputError
+from forte_ray.pipeline.faults import own_cause
+
+WAIT_SECONDS = 60
+_PAUSES = (0, 0.1, 0.3, 1, 3)
+
+
+class Unavailable(Exception):
+    """A deployment gave no answer. That should pass."""
+
+
+async def ask(deployment: DeploymentHandle, method: str, *args: Any, seconds: float = WAIT_SECONDS) -> Any:
+    """No call changes anything, so one whose replica died is made again."""
+    try:
+        async with asyncio.timeout(seconds):
+            for pause in _PAUSES:
+                await asyncio.sleep(pause)
+                response = getattr(deployment, method).remote(*args)
+                try:
+                    return await response
+                except asyncio.CancelledError:
+                    response.cancel()
+                    raise
+                except (RayActorError, exceptions.ReplicaUnavailableError):
+                    continue
+    except (TimeoutError, exceptions.DeploymentUnavailableError, exceptions.BackPressureError):
+        pass
+    except (
+        InputError,
+        OSError,
+    ) as error:  # a new replica can't get the model, which is no fault of the client
+        logging.getLogger("ray.serve").error(
+            "%s can't answer: %s", deployment.deployment_name, own_cause(error)
+        )
+    raise Unavailable(f"{deployment.deployment_name} is not answering. Try again shortly.")
+
+
+def keep_to_loopback() -> None:
+    """Serve opens a port for each replica on every interface, even where the rest of Ray keeps to loopback."""
+    if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+        replica.add_port_to_grpc_server = lambda server, _: tls_utils.add_port_to_grpc_server(
+            server, "127.0.0.1:0"
+        )
