@@ -27,7 +27,7 @@ from sources import read
 from forte_ray import Model
 from forte_ray.inputs.opening import open_source
 
-PICTURES = [encoded(picture(seed, novel=seed % 3 == 0)) for seed in range(100, 112)]
+PICTURES = [encoded(picture(seed, novel=seed % 3 == 1)) for seed in range(100, 112)]
 CONFORMANCE = ["status_code_conformance", "content_type_conformance", "response_schema_conformance"]
 SAMPLES = [
     *(encoded(picture(0), kind) for kind in ("PNG", "JPEG", "GIF", "TIFF", "WEBP", "BMP")),

@@ -145,12 +145,12 @@ def _serve_instance(host: str, port: int, settings: Settings, options: Options) 
 def _deploy(app: ray_serve.Application) -> DeploymentHandle:
     try:
         return ray_serve.run(app, name=NAME)
-    except RuntimeError as error:
-        if causes := re.findall(
-            r"InputError: (.*)", str(error)
-        ):  # Serve passes on only a replica's traceback
+    except RuntimeError:
+        deployments = ray_serve.status().applications[NAME].deployments.values()
+        tracebacks = "\n".join(deployment.message for deployment in deployments)  # all that Serve passes on
+        if causes := re.findall(r"InputError: (.*)", tracebacks):
             raise InputError(causes[-1]) from None
-        raise
+        raise RuntimeError(f"The server can't start. {tracebacks}") from None
 
 
 def _report(gateway: DeploymentHandle, url: str) -> None:

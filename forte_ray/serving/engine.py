@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from ray import serve
 from ray.exceptions import RayActorError
+from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from forte_ray.columns import ERROR, ID, ROW, embedding_column
@@ -70,11 +71,7 @@ class Engine:
         """Switch only once every replica holds the model."""
         scorer = await asyncio.to_thread(lambda: Scorer.load(version.open()))
         scorer.calibration.check_level(self._alpha)
-        loading = [deployment.broadcast("prepare", version) for deployment in (*self._pools, *self._shards)]
-        for response in loading:
-            for result in await response.results_async(return_exceptions=True):
-                if isinstance(result, BaseException) and not isinstance(result, RayActorError):
-                    raise own_cause(result)
+        await asyncio.gather(*(_prepare(deployment, version) for deployment in (*self._pools, *self._shards)))
         self.served = Served(version, scorer)
 
     async def _follow(self) -> None:
@@ -117,3 +114,16 @@ class Engine:
             return await asyncio.to_thread(served.scorer.score, table, index, self._alpha)
 
         return await by_model(calls, step)
+
+
+async def _prepare(deployment: DeploymentHandle, version: Version) -> None:
+    """Waits for a first replica. One that dies meanwhile is replaced by one that loads the model itself."""
+    while True:
+        try:
+            results = await deployment.broadcast("prepare", version).results_async(return_exceptions=True)
+            break
+        except DeploymentUnavailableError:
+            await asyncio.sleep(0.2)
+    for result in results:
+        if isinstance(result, BaseException) and not isinstance(result, RayActorError):
+            raise own_cause(result)

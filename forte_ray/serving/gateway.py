@@ -11,6 +11,7 @@ import pyarrow as pa
 from fastapi import FastAPI, Request
 from prometheus_client import Metric
 from ray import serve
+from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME
@@ -152,7 +153,7 @@ class Gateway:
         try:
             asked = self._gateways.broadcast("own_metrics")
             answers = await asyncio.wait_for(asked.results_async(return_exceptions=True), _METRICS_SECONDS)
-        except TimeoutError:
+        except (TimeoutError, DeploymentUnavailableError):
             answers = [await self.own_metrics()]
         return exposition(answer for answer in answers if not isinstance(answer, BaseException))
 
