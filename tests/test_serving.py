@@ -192,11 +192,11 @@ def test_nothing_listens_beyond_loopback(server):
 
 
 def test_overload_is_refused_and_counted_by_all_gateways(server, model):
-    names = [("requests_total", {"status": "429"}), ("request_seconds_count", {"route": "/score"})]
+    names = [("requests_total", {"status": "429"}), ("requests_total", {"route": "/score"})]
     names += [("images_total", {"result": "flagged"})]
     before = [total(server, name, **labels) for name, labels in names]
-    with load(server, PICTURES, clients=24) as answers:
-        wait_until(lambda: len(answers) > 150)
+    with load(server, PICTURES, clients=24, pause=0.2) as answers:
+        wait_until(lambda: sum(answer.status == 200 for answer in answers) > 40)
         assert server.get("/healthz").ok
     assert {(answer.status, answer.retry_after) for answer in answers} == {(200, None), (429, "1")}
     expected, served = (
@@ -211,6 +211,7 @@ def test_overload_is_refused_and_counted_by_all_gateways(server, model):
     assert counted == [len(answers) - len(served), len(answers), flagged]
     assert total(server, "model_info", fingerprint=served[0].body["model"]) == 2
     assert 0 < total(server, "flagged_share") <= 2
+    assert len(served) < total(server, "request_seconds_count", route="/score")
 
 
 def test_requests_made_from_the_openapi_document(server):

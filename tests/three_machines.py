@@ -67,7 +67,7 @@ def run_jobs(encoder):
 def serve_and_monitor(scores):
     locate("s3://models/current").write(b"v1")
     config = yaml.safe_load((PROJECT / "deploy/serve.yaml").read_text())
-    config["applications"][0]["args"] |= {"threads": 1, "log_seconds": 1, "shards": 1}
+    config["applications"][0]["args"] |= {"threads": 1, "log_seconds": 1, "encoder_pools": 2}
     Path("serve.yaml").write_text(yaml.dump(config))
     shell("serve deploy serve.yaml")
     wait_until(lambda: "status: RUNNING" in (status := shell("serve status")) or "FAILED" in status)

@@ -42,7 +42,7 @@ def application(args: Mapping[str, Any]) -> serve.Application:
             "max_ongoing_requests": _UNBOUNDED,
             "max_surge_percent": 100,  # an update starts new replicas before it stops old ones
             "max_constructor_retry_count": 3,
-            "health_check_period_s": 2,
+            "health_check_period_s": 5,
             "graceful_shutdown_wait_loop_s": 0.5,
             "logging_config": {"enable_access_log": False},
         }

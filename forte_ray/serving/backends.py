@@ -83,20 +83,24 @@ class Encoders(_Backend[Embedder | None]):
         return await by_model(calls, forward)
 
 
-class Shards(_Backend[LocalIndex]):
+class Shards(_Backend[tuple[Scorer, LocalIndex]]):
     """Every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
 
     async def __init__(self, path: Location, number: int, count: int) -> None:  # type: ignore[misc]
         gpu = bool(ray.get_gpu_ids()) and faiss.get_num_gpus() > 0
         self._searchers = ThreadPoolExecutor(1 if gpu else 4)  # FAISS's GPU indexes aren't thread-safe
 
-        def load(reader: ModelReader) -> LocalIndex:
-            return LocalIndex(
-                make(gpu=gpu) for make in Scorer.load(reader).shard_loaders(reader)[number::count]
-            )
+        def load(reader: ModelReader) -> tuple[Scorer, LocalIndex]:
+            scorer = Scorer.load(reader)
+            return scorer, LocalIndex(make(gpu=gpu) for make in scorer.shard_loaders(reader)[number::count])
 
         await self._start(path, load)
 
     async def call(self, version: Version, method: Callable[..., Any], *args: Any) -> list[Any]:
-        index = await self._held.get(version)
+        _, index = await self._held.get(version)
         return await asyncio.wrap_future(self._searchers.submit(index.call, method, *args))
+
+    async def score(self, version: Version, table: pa.Table, alpha: float) -> pa.Table:
+        """For a deployment that holds the whole index: one round trip in place of four."""
+        scorer, index = await self._held.get(version)
+        return await asyncio.wrap_future(self._searchers.submit(scorer.score, table, index, alpha))

@@ -110,6 +110,8 @@ class Engine:
     @serve.batch(max_batch_size=SCORED_AT_ONCE, batch_wait_timeout_s=0, batch_size_fn=rows_in)
     async def _score(self, calls: list[tuple[Served, pa.Table]]) -> list[pa.Table]:
         async def step(served: Served, table: pa.Table) -> pa.Table:
+            if len(self._shards) == 1:
+                return await ask(self._shards[0], "score", served.version, table, self._alpha)
             index = _ServedIndex(self._shards, served.version, asyncio.get_running_loop())
             return await asyncio.to_thread(served.scorer.score, table, index, self._alpha)
 

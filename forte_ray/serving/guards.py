@@ -3,11 +3,12 @@
 import hashlib
 import hmac
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.responses import JSONResponse
@@ -17,7 +18,10 @@ MAX_BODY_MB = 64
 BODY_VARIABLE = "FORTE_RAY_MAX_BODY_MB"
 TOKEN_VARIABLE = "FORTE_RAY_TOKEN"
 RETRY_AFTER = {"Retry-After": "1"}
+REFUSED_HEADER = "x-forte-ray-refused"  # from the proxy to a gateway, for its metrics
 
+_BUSY = "The server is at its limit. Try again shortly."
+_SHEDDING_SECONDS = 3
 _BODIES_AT_ONCE = 8  # of the largest size
 
 
@@ -72,9 +76,45 @@ class BodyLimit:
         return await self.app(scope, limited_receive, send_unless_refused)
 
 
+@dataclass
+class Shedding:
+    """Once a gateway has answered 429, this does so itself for as many requests in hand, which costs far less."""
+
+    app: ASGIApp
+    _in_hand: int = 0
+    _full_at: int = 0
+    _until: float = 0
+    _refused: int = 0  # since a gateway was last told
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        scoring = scope["path"].endswith("/score")
+        if scoring and self._in_hand >= self._full_at and time.monotonic() < self._until:
+            self._refused += 1
+            return await JSONResponse({"detail": _BUSY}, 429, RETRY_AFTER)(scope, receive, send)
+        MutableHeaders(scope=scope)[REFUSED_HEADER], self._refused = str(self._refused), 0
+        others = self._in_hand
+
+        async def noting(message: Message) -> None:
+            if scoring and message.get("status") == 429:
+                was = self._full_at if time.monotonic() < self._until else others
+                self._full_at, self._until = max(1, min(was, others)), time.monotonic() + _SHEDDING_SECONDS
+            await send(message)
+
+        self._in_hand += scoring
+        try:
+            return await self.app(scope, receive, noting)
+        finally:
+            self._in_hand -= scoring
+
+
 def proxy_middleware() -> list[Middleware]:
     """For Serve's proxy, which would otherwise take in a body of any size before a replica could refuse it."""
-    return [Middleware(BodyLimit, megabytes=int(os.environ.get(BODY_VARIABLE, MAX_BODY_MB)))]
+    return [
+        Middleware(Shedding),
+        Middleware(BodyLimit, megabytes=int(os.environ.get(BODY_VARIABLE, MAX_BODY_MB))),
+    ]
 
 
 class Admission:
@@ -88,7 +128,7 @@ class Admission:
     def of(self, headers: Headers) -> Iterator[None]:
         size = self._largest if (length := declared_length(headers)) is None else length
         if not self._requests or size > self._bytes:
-            raise HTTPException(429, "The server is at its limit. Try again shortly.", RETRY_AFTER)
+            raise HTTPException(429, _BUSY, RETRY_AFTER)
         self._requests, self._bytes = self._requests - 1, self._bytes - size
         try:
             yield

@@ -1,5 +1,6 @@
 """Prometheus metrics. Each gateway keeps its own, and any of them can answer for all."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -7,7 +8,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, Metric, generate_latest
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from forte_ray.serving.guards import REFUSED_HEADER
 
 _RECENT = 1000
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -78,6 +82,8 @@ class Measured:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
+        if re.fullmatch(r"[1-9]\d{0,8}", refused := Headers(scope=scope).get(REFUSED_HEADER, "")):
+            self.metrics.requests.labels("/score", 429).inc(int(refused))
         started, status = time.perf_counter(), 499  # unless there is an answer before the client leaves
 
         async def noting(message: Message) -> None:
