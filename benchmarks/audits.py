@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import simulated
 from in_process import Audited, audit
-from tasks import MRI_PROTOCOLS, TASKS, drawn, joined, load_mri, load_task, rows_of
+from tasks import GENERATED_FOR_TUNING, MRI_PROTOCOLS, TASKS, drawn, joined, load_mri, load_task, rows_of
 
 from forte_ray import Model, Note
 from forte_ray.drift.bounds import ranks, uniform_slack_bound
 
 FRACTIONS = (0, 0.01, 0.05, 0.2, 1)
-# The learned ranking's settings were chosen on the generated rows from here on, so no figure uses them.
-GENERATED_FOR_TUNING = 600
 
 
 def data() -> Path:

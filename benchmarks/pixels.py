@@ -1,6 +1,7 @@
 """From pixels to AUROC through the real commands: fit on CIFAR-10, score fresh CIFAR-10 and CIFAR-100."""
 
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,11 +12,11 @@ from tasks import auroc
 import forte_ray
 
 
-def main() -> None:
+def main(encoders: str = "default") -> None:
     images = Path(os.environ["FORTE_RAY_DATA"]) / "images"
     with tempfile.TemporaryDirectory() as folder:
         work, started = Path(folder), time.perf_counter()
-        rows = forte_ray.fit(images / "cifar10-reference.parquet", work / "model").read
+        rows = forte_ray.fit(images / "cifar10-reference.parquet", work / "model", encoders=encoders).read
         scores = []
         for name in ("cifar10-fresh", "cifar100"):
             summary = forte_ray.score(images / f"{name}.parquet", work / "model", work / name)
@@ -27,4 +28,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -16,6 +16,8 @@ TASKS = {
 }
 MRI_PROTOCOLS = ("FLAIR", "T1W", "T2W")
 MRI_TRUSTED = ("patient01", "patient03", "patient04", "patient09")
+# Settings were chosen on the generated rows from here on, so no figure uses them.
+GENERATED_FOR_TUNING = 600
 
 Views = Mapping[str, np.ndarray]
 
@@ -35,6 +37,14 @@ def load_mri(data: Path, protocol: str) -> list[tuple[Views, np.ndarray]]:
     trusted, same = np.isin(patients, MRI_TRUSTED), table["label"].to_numpy() == protocol
     masks = trusted & same, ~trusted & same, ~trusted & ~same
     return [(_views(table.filter(mask)), patients[mask]) for mask in masks]
+
+
+def load_flowers(data: Path) -> list[list[Views]]:
+    """With each class as the novel one in turn."""
+    table = pq.read_table(data / "embeddings" / "flowers.parquet")
+    views, labels, early = _views(table), table["label"].to_numpy(), np.arange(len(table)) < 1000
+    left_out = (labels == label for label in np.unique(labels))
+    return [[rows_of(views, mask) for mask in (early & ~novel, ~early & ~novel, novel)] for novel in left_out]
 
 
 def rows_of(views: Views, which: np.ndarray | slice) -> Views:

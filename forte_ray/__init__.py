@@ -11,8 +11,10 @@ from forte_ray.errors import InputError, Note
 if TYPE_CHECKING:
     from forte_ray.drift.bounds import novel_fraction_bound
     from forte_ray.pipeline.audit import audit
+    from forte_ray.pipeline.compare import compare
     from forte_ray.pipeline.demo import demo
     from forte_ray.pipeline.embed import embed
+    from forte_ray.pipeline.evaluate import evaluate
     from forte_ray.pipeline.fit import fit
     from forte_ray.pipeline.monitor import monitor
     from forte_ray.pipeline.score import score
@@ -28,8 +30,10 @@ __all__ = [
     "Note",
     "application",
     "audit",
+    "compare",
     "demo",
     "embed",
+    "evaluate",
     "fit",
     "monitor",
     "novel_fraction_bound",
@@ -47,6 +51,8 @@ _HOMES = {
     "audit": "pipeline.audit",
     "demo": "pipeline.demo",
     "embed": "pipeline.embed",
+    "compare": "pipeline.compare",
+    "evaluate": "pipeline.evaluate",
     "fit": "pipeline.fit",
     "monitor": "pipeline.monitor",
     "score": "pipeline.score",

@@ -17,8 +17,9 @@ def rows():
 
 
 def test_margin_by_hand():
-    detector = Detector.fit("margin", np.array([[0.0, 10, 5], [2, 30, 5]]), seed=0)
-    assert detector.score(np.array([[3.0, 0, 5], [1, 50, 6]])).tolist() == [2 - 2 + 0, 0 + 3 + 1]
+    detector = Detector.fit("margin", np.array([[0.0, 10, 5, 0], [2, 30, 5, 2]]), seed=0)
+    scores = detector.score(np.array([[3.0, 0, 5, 2], [-9, 50, 6, 5]]))
+    assert scores.tolist() == [2 + 0 + 0 + 0, -3 + 2 + 1 + 3]
 
 
 def test_kde_is_scikit_learns(rows):

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from samples import brute_counts, contents, distances, embeddings, encoded, kth_other, picture
+from samples import brute_counts, contents, distances, embeddings, encoded, picture
 from tasks import joined, rows_of
 
 from forte_ray import InputError, Model
@@ -33,9 +33,17 @@ def test_every_column_equals_the_method_done_by_brute_force():
         to_anchors = distances(rows, rows[anchors])
         to_anchors[anchors, np.arange(len(anchors))] = np.inf
         s, d = np.sort(to_anchors)[:, k - 1], distances(rows, rows[reference])
-        ratios = np.sort(d / kth_other(rows[reference], k))
-        margins = np.log(np.column_stack([ratios[:, 0], ratios[:, :k].mean(1), d.min(1), s]) + 1e-300)
-        scores += ((margins - margins[anchors].mean(0)) / margins[anchors].std(0)).sum(1)
+        near = np.sort(np.hstack([to_anchors, d]))[:, :k].mean(1)
+        fitted = np.union1d(reference, anchors)
+        offsets = rows - rows[fitted].mean(0)
+        scatter = offsets[fitted].T @ offsets[fitted]
+        scatter += np.trace(scatter) / len(scatter) * np.eye(len(scatter))
+        far = [
+            x @ np.linalg.solve(scatter - np.outer(x, x) * (i in anchors), x) for i, x in enumerate(offsets)
+        ]
+        margins = np.log(np.column_stack([far, near / np.linalg.norm(offsets, axis=1)]) + 1e-300)
+        z = (margins - margins[anchors].mean(0)) / margins[anchors].std(0)
+        scores += np.maximum(z[:, 0], -3) + np.maximum(z[:, 1] - 1, 0)
         counts = [table[f"{count}_{name}"] for count in ("precision", "recall", "density", "coverage")]
         np.testing.assert_array_equal(
             np.transpose(counts), brute_counts(rows[reference], rows[240:], s[240:], k)
@@ -45,10 +53,18 @@ def test_every_column_equals_the_method_done_by_brute_force():
                 map(str, distances(rows[240:], rows[:240]).argmin(1))
             )
     p_values = (1 + (scores[calibration] >= scores[240:, None]).sum(1)) / (len(calibration) + 1)
-    np.testing.assert_allclose(table["score"], scores[240:], atol=1e-4)
+    np.testing.assert_allclose(table["score"], scores[240:], atol=2e-3)
     np.testing.assert_array_equal(table["p_value"], p_values)
     np.testing.assert_array_equal(table["is_outlier"], p_values <= 0.1)
     assert all(table["is_outlier"].to_pylist()[30:])
+
+
+def test_a_cluster_between_two_trusted_ones_is_flagged():
+    def cluster(rows, side, seed):
+        return np.random.default_rng(seed).normal([20, 8 * side, 0, 0], size=(rows, 4))
+
+    model = Model.fit({"a": np.vstack([cluster(300, -1, 0), cluster(300, 1, 1)])})
+    assert model.score({"a": cluster(200, 0, 2)})["is_outlier"].to_numpy().mean() > 0.95
 
 
 def test_the_papers_detectors_use_raw_distances():

@@ -63,6 +63,12 @@ def test_ray_gives_the_in_process_answer_to_the_bit(work, tmp_path, detector, sh
     assert summary.expected_by_chance == pytest.approx(2500 * 41 / 834)
 
 
+def test_the_two_sample_form_is_the_same_in_any_blocks_and_shards(work, tmp_path, monkeypatch):
+    monkeypatch.setattr("forte_ray.pipeline.score.default_shards", lambda *_: 2)
+    forte_ray.score(work / "batch.parquet", work / "model", tmp_path, two_sample=True)
+    assert pq.read_table(tmp_path).equals(Model.load(work / "model").score(BATCH, two_sample=True))
+
+
 def test_one_row_alone(work, tmp_path):
     alone = write_embeddings(tmp_path / "one.parquet", rows_of(BATCH, [7]), id=[7])
     forte_ray.score(alone, work / "model", tmp_path / "scores")
@@ -195,6 +201,15 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
     pq.write_table(table.replace_schema_metadata(), tmp_path / "bare.parquet")
     with pytest.warns(Note, match="don't record how they were made"):
         assert forte_ray.score(tmp_path / "bare.parquet", tmp_path / "model", tmp_path / "out").scored == 100
+
+
+def test_an_evaluation_embeds_images_once(checkpoints, tmp_path, monkeypatch):
+    ordinary = write_pictures(tmp_path / "ordinary", range(45))
+    novel = write_pictures(tmp_path / "novel", range(10), novel=True)
+    options = {"out": tmp_path / "out", "encoders": checkpoints("resnet"), "seeds": 1}
+    assert forte_ray.evaluate(ordinary, novel, **options).results[0]["auroc"] > 95
+    monkeypatch.setattr(stages.Stage, "write", None)
+    assert forte_ray.evaluate(ordinary, novel, protocol="paper", **options).results[0]["method"] == "gmm"
 
 
 def test_a_checkpoint_that_only_the_driver_can_get(checkpoints, tmp_path, monkeypatch):

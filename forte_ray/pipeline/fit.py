@@ -1,32 +1,26 @@
 """``forte-ray fit``."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Unpack
-
-import numpy as np
-import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.inputs.opening import Sources, open_source
-from forte_ray.inputs.rows import Rows
 from forte_ray.pipeline.embed import describe_encoders, embeddings_of
 from forte_ray.pipeline.faults import patient
+from forte_ray.pipeline.indexing import RowsOnRay
 from forte_ray.pipeline.options import Options, RunOptions
 from forte_ray.pipeline.plan import default_shards
-from forte_ray.pipeline.reading import Read, reads_of
 from forte_ray.pipeline.runs import Run, already_done
 from forte_ray.pipeline.shards import actor_index
-from forte_ray.pipeline.stages import Stage, Step
 from forte_ray.pipeline.summaries import FitSummary
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.paths import Location, PathLike, locate
 from forte_ray.storage.run_folder import RunFolder
-from forte_ray.typicality.fitting import Reader, Settings, fit_rows
+from forte_ray.typicality.fitting import Settings, fit_rows
 from forte_ray.typicality.splits import require_enough
 
 
@@ -84,34 +78,13 @@ def _fit(run: Run, settings: Settings) -> None:
     )  # encoders are gone by the time that shards come, so each has a plan of its own
     embeddings = embeddings_of(run)
     with ExitStack() as actors:
-        trusted = _RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))
+        trusted = RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))
         scorer, index, failures = fit_rows(
             trusted, widths, embeddings.source.specs, settings, str(run.source), run.source.origin
         )
         replace(scorer, rows=scorer.rows | {"skipped": rows.skipped}).save(
             run.folder.location, index, failures
         )
-
-
-@dataclass(frozen=True)
-class _RowsOnRay:
-    run: Run
-    rows: Rows
-    start_actors: Callable[[list[ShardMaker]], ShardedIndex]
-
-    def gather(self, step: Step, rows: np.ndarray | None, label: str) -> pa.Table:
-        return Stage(self.run, label, self.rows, step, only=rows).gather()
-
-    def reader(self, rows: np.ndarray) -> Reader:
-        return functools.partial(_one_after_another, reads_of(self.rows, only=rows))
-
-    def hold(self, makers: list[ShardMaker]) -> ShardedIndex:
-        return self.start_actors(makers)
-
-
-def _one_after_another(reads: Iterable[Read]) -> Iterator[pa.Table]:
-    for read in reads:
-        yield from read.tables()
 
 
 def _summary(location: Location) -> FitSummary:

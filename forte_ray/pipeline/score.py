@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Unpack
 
@@ -11,17 +12,23 @@ from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.source import Source
 from forte_ray.inputs.vectors import MissingEmbeddings
+from forte_ray.pipeline.embed import embeddings_of
 from forte_ray.pipeline.faults import patient
+from forte_ray.pipeline.indexing import RowsOnRay
 from forte_ray.pipeline.options import Options, RunOptions, kept_columns
+from forte_ray.pipeline.plan import default_shards
 from forte_ray.pipeline.runs import Run, already_done
 from forte_ray.pipeline.shards import actor_index
 from forte_ray.pipeline.stages import Stage
 from forte_ray.pipeline.summaries import ScoreSummary, require_some_success
+from forte_ray.pipeline.tables import BatchOnRay
 from forte_ray.pipeline.volumes import summarise_volumes, volume_summary
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
+from forte_ray.storage.parts import Receipt
 from forte_ray.storage.paths import PathLike, locate
 from forte_ray.storage.run_folder import RunFolder
 from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.two_sample import pool_with, refitted
 
 
 @patient
@@ -31,6 +38,7 @@ def score(
     out: PathLike,
     *,
     alpha: float = 0.05,
+    two_sample: bool = False,
     image_column: str | None = None,
     image_root: PathLike | None = None,
     keep_columns: str | Sequence[str] = (),
@@ -48,6 +56,7 @@ def score(
         "source": batch.identity(),
         "model": reader.manifest["fingerprint"],
         "alpha": alpha,
+        "two-sample form": two_sample,
         "precision": options.precision,
         "kept columns": kept,
     }
@@ -56,11 +65,7 @@ def score(
 
     def work() -> None:
         rows = run.rows
-        plan = run.plan(specs, scorer.shards)
-        with actor_index(scorer.shard_loaders(reader), plan) as index:
-            step = functools.partial(scorer.score, index=index, alpha=alpha, kept=rows.kept)
-            stage = Stage(run, "Scoring", rows, step, plan=plan if specs else None, numbered=False)
-            receipt = stage.write(folder.location)
+        receipt = (_score_together if two_sample else _score_each)(run, reader, scorer, alpha)
         require_some_success(folder, receipt, folder.location)
         if rows.of_slices:
             summarise_volumes(folder.location)
@@ -80,6 +85,25 @@ def score(
         volumes=volume_summary(folder.location),
         **counts,
     )
+
+
+def _score_each(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> Receipt:
+    plan = run.plan(run.specs, scorer.shards)
+    with actor_index(scorer.shard_loaders(reader), plan) as index:
+        step = functools.partial(scorer.score, index=index, alpha=alpha, kept=run.rows.kept)
+        stage = Stage(run, "Scoring", run.rows, step, plan=plan if run.specs else None, numbered=False)
+        return stage.write(run.folder.location)
+
+
+def _score_together(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> Receipt:
+    shards = default_shards(run.rows.count, sum(scorer.space.widths.values()))
+    plan, embeddings = run.plan(shards=scorer.shards + shards), embeddings_of(run)
+    with ExitStack() as actors:
+        batch = RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))
+        pool = pool_with(batch, scorer, batch.hold(scorer.shard_loaders(reader)), shards)
+        arrays = BatchOnRay(run, embeddings).once(lambda: pool.refit(scorer), "Refitting")
+        step = functools.partial(pool.score, scorer=refitted(scorer, arrays), alpha=alpha, kept=run.rows.kept)
+        return Stage(run, "Scoring", embeddings, step, numbered=False).write(run.folder.location)
 
 
 def open_batch(

@@ -12,16 +12,25 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from forte_ray.typicality.statistics import Statistics
-
 Arrays = dict[str, np.ndarray]
 
+_CENTRAL, _UNUSUAL = -3, 1  # in standard deviations
 _GMM_COMPONENTS = (1, 2, 4, 8, 16)
 _GMM_ROWS_PER_COMPONENT = 20
 # Counts tie. A sharp component would settle on the rows whose counts are all 0, and call them typical.
 _GMM_VARIANCE_FLOOR = 0.3
 _OCSVM_NU = 0.1
 _SCORED_AT_ONCE = 512
+
+
+def _score_margins(z: np.ndarray, arrays: Arrays) -> np.ndarray:
+    """Each encoder's ``far``, plus its ``isolated`` where that is unusual.
+
+    An encoder that sees nothing new then adds no noise through the second, and so dilutes one that does less.
+    The floor keeps a row in the gap between two clusters from hiding at the centre.
+    """
+    terms = np.maximum(z[:, 0::2], _CENTRAL) + np.maximum(z[:, 1::2] - _UNUSUAL, 0)
+    return sum(terms.T, np.zeros(len(z)))
 
 
 def _fit_gmm(z: np.ndarray, seed: int) -> Arrays:
@@ -85,13 +94,9 @@ class Kind(NamedTuple):
     fit: Callable[[np.ndarray, int], Arrays]
     score: Callable[[np.ndarray, Arrays], np.ndarray]
 
-    def features(self, statistics: Statistics) -> np.ndarray:
-        return statistics.margins if self.on_margins else statistics.counts
-
 
 DETECTORS = {
-    # Every margin grows with distance from the reference, so their sum flags only "too far".
-    "margin": Kind(True, 20_000, lambda z, seed: {}, lambda z, arrays: sum(z.T, np.zeros(len(z)))),
+    "margin": Kind(True, 20_000, lambda z, seed: {}, _score_margins),
     "gmm": Kind(False, 20_000, _fit_gmm, _score_gmm),
     "kde": Kind(False, 4_000, _fit_kde, _score_kernels),
     "ocsvm": Kind(False, 4_000, _fit_ocsvm, _score_kernels),

@@ -19,10 +19,12 @@ from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.inputs.origin import Origin
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
+from forte_ray.typicality.ellipsoid import Ellipsoid
+from forte_ray.typicality.features import Features
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.space import Space
 from forte_ray.typicality.splits import row_keys, split
-from forte_ray.typicality.statistics import COUNTS, measure, reference_radii
+from forte_ray.typicality.statistics import reference_radii
 
 Reader = Callable[[], Iterable[pa.Table]]
 
@@ -84,7 +86,7 @@ def fit_rows(
     parts = [members.select(which) for which in slices]
     index = trusted.hold(
         [
-            functools.partial(_build_shard, i, part, trusted.reader(part.rows), space)
+            functools.partial(build_shard, i, part, trusted.reader(part.rows), space)
             for i, part in enumerate(parts)
         ]
     )
@@ -96,15 +98,18 @@ def fit_rows(
     radii = to_matrix(trusted.gather(find_radii, on[Side.REFERENCE], "Radii")["radii"], len(widths))
     index.call(Shard.set_radii, on[Side.REFERENCE], dict(zip(widths, radii.T, strict=True)))
 
-    def describe(table: pa.Table) -> pa.Table:
-        statistics = measure(index, space.vectors(table)[1], k, reference_size, table[ROW].to_numpy())
-        return pa.table({ROW: table[ROW], "features": list_array(kind.features(statistics))})
-
+    ellipsoids = {encoder: Ellipsoid.fit(index, encoder) for encoder in widths if kind.on_margins}
+    describer = Features(k, reference_size, ellipsoids)
     training = np.random.default_rng(seed).permutation(on[Side.ANCHORS])[: kind.max_rows]
+
+    def describe(table: pa.Table) -> pa.Table:
+        rows = table[ROW].to_numpy()
+        _, found = describer.of(index, space.vectors(table)[1], rows, np.isin(rows, training))
+        return pa.table({ROW: rows, "features": list_array(found)})
+
     described = np.union1d(training, on[Side.CALIBRATION])
-    features = to_matrix(
-        trusted.gather(describe, described, "Calibrating")["features"], len(COUNTS) * len(widths)
-    )
+    gathered = trusted.gather(describe, described, "Calibrating")
+    features = to_matrix(gathered["features"], describer.per_encoder * len(widths))
     trains = np.isin(described, training)
     detector = Detector.fit(settings.detector, features[trains], seed)
     groups = len(np.unique(members.groups[members.sides == Side.CALIBRATION]))
@@ -120,7 +125,9 @@ def fit_rows(
     provenance = {"source": source, "images": images, "seed": seed, "group_by": settings.group_by}
     known = {encoder: specs[encoder] for encoder in widths if encoder in specs}
     return Fitted(
-        Scorer(space, known, k, len(parts), detector, calibration, counts, provenance), index, failures
+        Scorer(space, known, describer, len(parts), detector, calibration, counts, provenance),
+        index,
+        failures,
     )
 
 
@@ -137,7 +144,7 @@ def _split_usable(keys: pa.Table, failures: list[dict[str, str]], k: int, seed: 
         ) from None
 
 
-def _build_shard(number: int, members: Members, read: Reader, space: Space, gpu: bool = False) -> Shard:
+def build_shard(number: int, members: Members, read: Reader, space: Space, gpu: bool = False) -> Shard:
     ids = np.empty(len(members.rows), object)
     vectors = {encoder: np.empty((len(ids), width), np.float32) for encoder, width in space.widths.items()}
     filled = 0

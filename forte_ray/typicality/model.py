@@ -21,6 +21,7 @@ from forte_ray.storage.paths import PathLike, accessing, locate
 from forte_ray.storage.run_folder import holds_other_work, visible_files
 from forte_ray.typicality.fitting import Fitted, Reader, Settings, fit_rows
 from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.two_sample import pool_with, refitted
 
 Data = Mapping[str, ArrayLike] | Sequence[ImageLike]
 
@@ -85,11 +86,13 @@ class Model:
         by_name = {spec.name: spec for spec in specs}
         return cls(fit_rows(_RowsInMemory(table), widths, by_name, settings), embedder)
 
-    def score(self, data: Data, *, alpha: float = 0.05, ids: Sequence[Any] | None = None) -> pa.Table:
+    def score(
+        self, data: Data, *, alpha: float = 0.05, ids: Sequence[Any] | None = None, two_sample: bool = False
+    ) -> pa.Table:
         """A row for each input, in order, with the columns of ``forte-ray score``.
 
         A higher ``score`` and a lower ``p_value`` are more atypical. A row that can't be scored has
-        nulls and an ``error``.
+        nulls and an ``error``. With ``two_sample``, radii come from all of ``data``, as in the paper.
         """
         self._scorer.calibration.check_level(alpha)
         if isinstance(data, Mapping):
@@ -100,9 +103,11 @@ class Model:
             self._embedder = self._embedder or Embedder(self._scorer.image_encoders())
             table = _embed(batches, self._embedder)
         kept = [name for name in SLICE_COLUMNS if name in table.column_names]
-        scored = (
-            self._scorer.score(batch, self._index, alpha, kept) for batch in _batches(_with_ids(table, ids))
-        )
+        step = functools.partial(self._scorer.score, index=self._index)
+        if two_sample:
+            pool = pool_with(_RowsInMemory(table), self._scorer, self._index, shards=1)
+            step = functools.partial(pool.score, scorer=refitted(self._scorer, pool.refit(self._scorer)))
+        scored = (step(batch, alpha=alpha, kept=kept) for batch in _batches(_with_ids(table, ids)))
         return pa.concat_tables(scored).drop_columns(ROW)
 
     def save(self, path: PathLike) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import pyarrow as pa
@@ -11,14 +11,16 @@ from forte_ray.columns import ERROR, ID, KNOWN, ROW, embedding_column, spread, u
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, listed
 from forte_ray.index.search import Hits
-from forte_ray.index.shard import Shard, Side
+from forte_ray.index.shard import Shard, Side, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.storage.model_folder import ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
+from forte_ray.typicality.ellipsoid import Ellipsoid
+from forte_ray.typicality.features import Features
 from forte_ray.typicality.space import Space
-from forte_ray.typicality.statistics import COUNTS, measure
+from forte_ray.typicality.statistics import COUNTS
 
 _SAME_IMAGE = 0.1  # of a query's radius: an encoder's rounding moves an image less than this
 
@@ -27,12 +29,16 @@ _SAME_IMAGE = 0.1  # of a query's radius: an encoder's rounding moves an image l
 class Scorer:
     space: Space
     specs: dict[str, EncoderSpec]  # for the encoders whose making is on record
-    k: int
+    features: Features
     shards: int
     detector: Detector
     calibration: Calibration
     rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
     provenance: dict[str, Any]  # the source, where its images are, the seed and the grouping
+
+    @property
+    def k(self) -> int:
+        return self.features.k
 
     @property
     def columns(self) -> list[str]:
@@ -47,11 +53,12 @@ class Scorer:
         alpha: float,
         kept: Sequence[str] = (),
         mark_known: bool = False,
+        radii: Vectors | None = None,
     ) -> pa.Table:
         """One row out for each row of embeddings in, with nulls where a row has failed."""
         table, vectors = self.space.vectors(table)
-        statistics = measure(index, vectors, self.k, self.rows["reference"])
-        scores = self.detector.score(DETECTORS[self.detector.name].features(statistics))
+        statistics, features = self.features.of(index, vectors, radii=radii)
+        scores = self.detector.score(features)
         p_values = self.calibration.p_values(scores)
 
         # The user trusts all three sides, so the closest image is looked for in all three.
@@ -64,8 +71,8 @@ class Scorer:
         good = usable(table)
         results = {name: spread(column, good) for name, column in zip(self.columns, values, strict=True)}
         if mark_known:
-            radii = statistics.neighbours[0].values[:, -1]
-            results[KNOWN] = spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * radii), good)
+            reach = statistics.neighbours[0].values[:, -1]
+            results[KNOWN] = spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * reach), good)
         carried = {name: table[name] for name in (ERROR, *kept, ROW)}
         return pa.table({ID: table[ID], **results, **carried})
 
@@ -107,6 +114,9 @@ class Scorer:
             writer.files.update(files)
         for name, array in self.detector.arrays.items():
             writer.write_array(f"detector/{name}.npy", array)
+        for position, ellipsoid in enumerate(self.features.ellipsoids.values()):
+            for name, array in vars(ellipsoid).items():
+                writer.write_array(f"detector/{name}-{position}.npy", array)
         writer.write_array("calibration.npy", self.calibration.by_row)
         writer.write_json("failed.json", failures)
         encoders = [
@@ -131,11 +141,18 @@ class Scorer:
         manifest = reader.manifest
         encoders, detector = manifest["encoders"], manifest["detector"]
         arrays = {name: reader.read_array(f"detector/{name}.npy") for name in detector["arrays"]}
+        ellipsoids = {
+            entry["name"]: Ellipsoid(
+                *(reader.read_array(f"detector/{f.name}-{position}.npy") for f in fields(Ellipsoid))
+            )
+            for position, entry in enumerate(encoders)
+            if DETECTORS[detector["name"]].on_margins
+        }
         reader.read("failed.json")  # scoring has no use for it, but damage anywhere is reported
         return cls(
             Space({entry["name"]: entry["width"] for entry in encoders}, manifest["unit_length"]),
             {entry["name"]: EncoderSpec.from_json(entry) for entry in encoders if "checkpoint" in entry},
-            manifest["k"],
+            Features(manifest["k"], manifest["rows"]["reference"], ellipsoids),
             manifest["shards"],
             Detector(detector["name"], arrays),
             Calibration(reader.read_array("calibration.npy"), manifest["calibration_groups"]),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forte_ray.errors import InputError, require_count
-from forte_ray.index.search import MAX_VALUE, MIN_DISTANCE, Hits
+from forte_ray.index.search import MAX_VALUE, Hits
 from forte_ray.index.shard import Members, Shard, Side, Vectors
 from forte_ray.index.sharded import LocalIndex, ShardedIndex
 
@@ -17,32 +17,34 @@ COUNTS = ("precision", "recall", "density", "coverage")
 
 
 class Statistics(NamedTuple):
-    """Four columns for each encoder, in the order of the queries' encoders."""
-
-    counts: np.ndarray  # (n, 4 × encoders): COUNTS
-    margins: np.ndarray  # (n, 4 × encoders): logs of min d/r, the mean of the k smallest d/r, min d, s(q)
+    counts: np.ndarray  # (n, 4 × encoders): COUNTS, in the order of the queries' encoders
+    distances: dict[
+        str, np.ndarray
+    ]  # (n,) for each encoder: the mean, to the k nearest of anchors and reference
     neighbours: list[Hits]  # the first encoder's, among anchors and among the reference side
 
 
 def measure(
-    index: ShardedIndex, queries: Vectors, k: int, reference_size: int, own_rows: np.ndarray | None = None
+    index: ShardedIndex,
+    queries: Vectors,
+    k: int,
+    reference_size: int,
+    own_rows: np.ndarray | None = None,
+    radii: Vectors | None = None,
 ) -> Statistics:
-    """The statistics of each query, whose radius is the distance to its k-th nearest anchor."""
+    """The statistics of each query. Unless it is given, its radius is the distance to its k-th nearest anchor."""
     anchors = index.search(Side.ANCHORS, queries, k, own_rows=own_rows)
-    radii = {encoder: hits.values[:, -1] for encoder, hits in anchors.items()}
-    reference = index.search(Side.REFERENCE, queries, 1, radii)
-    balls = index.search_balls(queries, k)
-    counts, margins = [], []
+    radii = radii or {encoder: hits.values[:, -1] for encoder, hits in anchors.items()}
+    reference = index.search(Side.REFERENCE, queries, k, radii)
+    balls = index.search_balls(queries, 1)
+
+    counts, distances = [], {}
     for encoder in queries:
-        near, holding, ratios = reference[encoder], balls[encoder].counts, balls[encoder].values
+        near, holding = reference[encoder], balls[encoder].counts
         counts += [holding > 0, near.counts / reference_size, holding / k, near.counts > 0]
-        margins += [ratios[:, 0], sum(ratios.T) / k, near.values[:, 0], radii[encoder]]
+        distances[encoder] = sum(Hits.merge([anchors[encoder], near]).values.T, np.zeros(len(holding))) / k
     first = next(iter(queries))
-    return Statistics(
-        np.column_stack(counts),
-        np.log(np.maximum(np.column_stack(margins), MIN_DISTANCE)),
-        [anchors[first], reference[first]],
-    )
+    return Statistics(np.column_stack(counts), distances, [anchors[first], reference[first]])
 
 
 def reference_radii(index: ShardedIndex, points: Vectors, k: int, rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,0 +1,1 @@
+"""Measuring detectors on labelled sets, and distances between sets."""

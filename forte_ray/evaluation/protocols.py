@@ -1,0 +1,157 @@
+"""One seed of an evaluation: scores for ordinary and novel rows, from each method and subset of encoders."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from forte_ray.errors import InputError
+from forte_ray.evaluation.baselines import BASELINES, baseline_scores
+from forte_ray.evaluation.samples import Sample, rows_of, stacked, unit_length
+from forte_ray.index.shard import Side, Vectors
+from forte_ray.typicality.detectors import DETECTORS, Detector
+from forte_ray.typicality.model import Model
+from forte_ray.typicality.statistics import prdc
+
+ON_COUNTS = [name for name, kind in DETECTORS.items() if not kind.on_margins]
+CONTROL = "control: ordinary rows in a small batch"
+_MOST_ENCODERS = 4  # to try every subset of
+
+Subset = tuple[str, ...]
+
+
+class Scores(NamedTuple):
+    method: str
+    encoders: Subset
+    novel_set: str
+    ordinary: np.ndarray
+    novel: np.ndarray
+
+
+class Trial(NamedTuple):
+    scores: list[Scores]
+    counts: dict[str, np.ndarray]  # (n, 4 × encoders) for the ordinary rows, then for each novel set
+
+
+def subsets_of(encoders: Sequence[str]) -> list[Subset]:
+    """The whole set first."""
+    sizes = range(len(encoders), 0, -1) if len(encoders) <= _MOST_ENCODERS else (len(encoders), 1)
+    return [subset for size in sizes for subset in itertools.combinations(encoders, size)]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    ordinary: Sample
+    novel: Sequence[Sample]
+    reference: Sample | None  # without one, the ordinary set is split
+    subsets: Sequence[Subset]
+    k: int = 5
+    novel_share: float | None = None
+    baselines: Sequence[str] = tuple(BASELINES)
+
+    def _split(self, seed: int) -> tuple[Sample, list[np.ndarray], Vectors]:
+        """The trusted set, its two parts, and the held-out ordinary rows."""
+        if self.reference:
+            return self.reference, self.reference.deal(2, seed), self.ordinary.vectors
+        *parts, held_out = self.ordinary.deal(3, seed)
+        return self.ordinary, parts, rows_of(self.ordinary.vectors, held_out)
+
+    def _detected(
+        self, names: Sequence[str], training: np.ndarray, rows: np.ndarray, seed: int
+    ) -> Iterator[tuple[str, Subset, np.ndarray]]:
+        """Features are the same for every subset, so each detector only picks its columns."""
+        encoders = list(self.ordinary.vectors)
+        owners = np.repeat(encoders, training.shape[1] // len(encoders))
+        for name, subset in itertools.product(names, self.subsets):
+            own = np.isin(owners, subset)
+            sample = training[
+                np.sort(np.random.default_rng(seed).permutation(len(training))[: DETECTORS[name].max_rows])
+            ]
+            yield name, subset, Detector.fit(name, sample[:, own], seed).score(rows[:, own])
+
+    def _baselines(
+        self, trusted: Vectors, rows: Vectors, seed: int
+    ) -> Iterator[tuple[str, Subset, np.ndarray]]:
+        for name, subset in itertools.product(self.baselines, self.subsets):
+            own = ({encoder: views[encoder] for encoder in subset} for views in (trusted, rows))
+            yield name, subset, baseline_scores(name, next(own), next(own), self.k, seed)
+
+    def _parted(self, found: Sequence[tuple[str, Subset, np.ndarray]], ordinary: int) -> list[Scores]:
+        edges = np.cumsum([ordinary, *map(len, self.novel)])
+        return [
+            Scores(name, subset, novel.name, scores[:ordinary], scores[start:stop])
+            for name, subset, scores in found
+            for novel, (start, stop) in zip(self.novel, itertools.pairwise(edges), strict=True)
+        ]
+
+    def per_image(self, seed: int) -> Trial:
+        """As ``fit`` and ``score`` would. The baselines get the rows that a model doesn't keep for calibration."""
+        source, parts, held_out = self._split(seed)
+        chosen = np.sort(np.concatenate(parts))
+        trusted, size = rows_of(source.vectors, chosen), len(next(iter(held_out.values())))
+        rows, found = (
+            stacked(held_out, *(novel.vectors for novel in self.novel)),
+            list[tuple[str, Subset, np.ndarray]](),
+        )
+        for names in (["margin"], ON_COUNTS):
+            model = Model.fit(
+                trusted, detector=names[0], k=self.k, groups=source.groups[chosen].tolist(), seed=seed
+            )
+            scorer, index = model._scorer, model._index
+            members = index.members()
+            anchors = members.rows[members.sides == Side.ANCHORS]
+            queries = {e: unit_length(m) if scorer.space.unit_length else m for e, m in rows.items()}
+            statistics, features = scorer.features.of(index, queries)
+            training = scorer.features.of(index, index.vectors(anchors), anchors, anchors=True)[1]
+            found += self._detected(names, training, features, seed)
+        found += self._baselines(
+            rows_of(trusted, members.rows[members.sides != Side.CALIBRATION]), rows, seed
+        )
+        counts = np.split(statistics.counts, np.cumsum([size, *map(len, self.novel)])[:-1])
+        names = [self.ordinary.name, *(novel.name for novel in self.novel)]
+        return Trial(self._parted(found, size), dict(zip(names, counts, strict=True)))
+
+    def paper(self, seed: int) -> Trial:
+        """Held-out and novel rows get their radii from each other, so a score depends on its batch."""
+        source, parts, held_out = self._split(seed)
+        reference, fitting = (rows_of(source.vectors, part) for part in parts)
+        random, size = np.random.default_rng(seed), len(next(iter(held_out.values())))
+        if min(*map(len, parts), size) <= self.k:
+            raise InputError(
+                f"{source.name} is too small for k={self.k}: each part needs more than k images."
+            )
+
+        def counted(batch: Vectors) -> np.ndarray:
+            return np.hstack([prdc(reference[encoder], batch[encoder], self.k) for encoder in batch])
+
+        training, alone = counted(fitting), counted(held_out)
+        scores, counts = list[Scores](), dict[str, np.ndarray]()
+
+        def judge(name: str, ordinary: np.ndarray, novel: np.ndarray) -> None:
+            for method, subset, found in self._detected(
+                ON_COUNTS, training, np.vstack([ordinary, novel]), seed
+            ):
+                scores.append(Scores(method, subset, name, found[: len(ordinary)], found[len(ordinary) :]))
+
+        for novel in self.novel:
+            usual, odd = self._batch_sizes(size, len(novel), len(parts[1]))
+            drawn = (
+                rows_of(held_out, random.permutation(size)[:usual]),
+                rows_of(novel.vectors, random.permutation(len(novel))[:odd]),
+            )
+            ordinary, counts[novel.name] = np.split(counted(stacked(*drawn)), [usual])
+            judge(novel.name, ordinary, counts[novel.name])
+        if size // 10 > self.k:
+            judge(CONTROL, alone, counted(rows_of(held_out, random.permutation(size)[: size // 10])))
+        rows = stacked(held_out, *(novel.vectors for novel in self.novel))
+        scores += self._parted(list(self._baselines(stacked(reference, fitting), rows, seed)), size)
+        return Trial(scores, {self.ordinary.name: ordinary, **counts})
+
+    def _batch_sizes(self, ordinary: int, novel: int, fitted: int) -> tuple[int, int]:
+        """All rows; or with a share, a batch as near as can be to the size that the detectors were fitted at."""
+        if (share := self.novel_share) is None:
+            return ordinary, novel
+        total = min(fitted, ordinary / (1 - share), novel / share)
+        return max(1, round(total * (1 - share))), max(1, round(total * share))

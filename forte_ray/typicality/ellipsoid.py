@@ -1,0 +1,65 @@
+"""The overall shape of the trusted embeddings, for Mahalanobis distances.
+
+Products are taken between whole numbers small enough for float64 to be exact. So BLAS can do the work, and
+still no result depends on the batch, the shards or the order of a sum.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from forte_ray.index.search import MIN_DISTANCE
+from forte_ray.index.shard import Shard, Side
+from forte_ray.index.sharded import ShardedIndex
+
+_MAX_WIDTH = 4096  # the cost is cubic in it
+_MOMENT_GRID = 2.0**15
+_QUERY_GRID = 2.0**18
+_WHITENER_GRID = 2.0**20
+_BLOCK_ROWS = 4096
+
+
+def _narrowed(vectors: np.ndarray) -> np.ndarray:
+    return vectors[:, :: math.ceil(vectors.shape[1] / _MAX_WIDTH)].astype(np.float64)
+
+
+def _moments(shard: Shard, encoder: str) -> np.ndarray:
+    """The sum of (x, 1)ᵀ(x, 1) over the reference and anchors, in whole numbers."""
+    total = np.int64(0)
+    for side in (Side.REFERENCE, Side.ANCHORS):
+        vectors = shard.points[side, encoder].vectors
+        for block in np.split(vectors, range(_BLOCK_ROWS, len(vectors), _BLOCK_ROWS)):
+            rows = np.column_stack([np.rint(_narrowed(block) * _MOMENT_GRID), np.ones(len(block))])
+            total = total + (rows.T @ rows).astype(np.int64)
+    return np.asarray(total)
+
+
+@dataclass(frozen=True)
+class Ellipsoid:
+    """Of vectors of unit length."""
+
+    centre: np.ndarray  # (d,)
+    whitener: np.ndarray  # (d, d) whole numbers
+    unit: np.ndarray  # () what one of those stands for
+
+    @classmethod
+    def fit(cls, index: ShardedIndex, encoder: str) -> Self:
+        """Every variance is raised by their mean, so that directions which few rows span count for less."""
+        moments = sum(index.call(_moments, encoder)).astype(np.float64)
+        sums, rows = moments[-1, :-1] / _MOMENT_GRID, moments[-1, -1]
+        scatter = moments[:-1, :-1] / _MOMENT_GRID**2 - np.outer(sums, sums) / rows
+        ridge = max(np.trace(scatter) / len(scatter), rows * MIN_DISTANCE**2)
+        whitener = np.linalg.inv(np.linalg.cholesky(scatter + ridge * np.eye(len(scatter)))).T
+        unit = np.abs(whitener).max() / _WHITENER_GRID
+        return cls(sums / rows, np.rint(whitener / unit).astype(np.float32), np.array(unit))
+
+    def distances(self, queries: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Mahalanobis and Euclidean, from the centre. Rows marked ``fitted`` are taken as if they had been left out."""
+        offsets = np.rint((_narrowed(queries) - self.centre) * _QUERY_GRID)
+        leverage = (
+            np.square(offsets @ self.whitener.astype(np.float64)).sum(axis=1) * (self.unit / _QUERY_GRID) ** 2
+        )
+        leverage /= np.where(fitted, np.maximum(1 - leverage, 1e-3), 1)
+        return np.sqrt(leverage), np.sqrt(np.square(offsets).sum(axis=1)) / _QUERY_GRID
