@@ -68,21 +68,8 @@ def test_the_command(tmp_path, capsys, protocol):
     ordinary["a"][7] = np.nan
     sets = {"ordinary": ordinary, "far $^_{": embeddings(60, 1, novel=True), "same": embeddings(60, 2)}
     paths = [str(write_embeddings(tmp_path / f"{name}.parquet", views)) for name, views in sets.items()]
-    assert (
-        main(
-            [
-                "evaluate",
-                *paths,
-                "--protocol",
-                protocol,
-                "--seeds",
-                "2",
-                "--out",
-                str(out := tmp_path / "out"),
-            ]
-        )
-        == 0
-    )
+    out = tmp_path / "out"
+    assert main(["evaluate", *paths, "--protocol", protocol, "--seeds", "2", "--out", str(out)]) == 0
     rows = json.loads((out / "evaluation.json").read_text())["results"]
     far, same = (row for row in rows if row["method"] == "mahalanobis" and row["encoders"] == ["a", "b"])
     assert (far["novel"], far["auroc"], far["fpr95"]) == (paths[1], 100, 0)
