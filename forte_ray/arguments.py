@@ -38,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument("--detector", choices=["margin", "gmm", "kde", "ocsvm"], help="(default: margin)")
     fit.add_argument("--k", type=int, help="which neighbour sets a radius (default: 5)")
     fit.add_argument("--shards", type=int, help="actors that hold the index (default: by its size)")
+    fit.add_argument("--index", choices=["exact", "approximate"], help="how shards search (default: exact)")
     fit.add_argument(
         "--group-by",
         metavar="COLUMN",

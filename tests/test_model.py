@@ -120,7 +120,7 @@ def test_a_reference_full_of_duplicates_gives_finite_scores(detector, distinct):
     table = model.score(joined(trusted, embeddings(20, 1)))
     assert np.isfinite(table["score"].to_numpy()).all()
     if distinct < 15:
-        assert not any(shard.balls["a"].radii.any() for shard in model._index.shards)
+        assert not any(shard.parts[Side.REFERENCE, "a"].points.radii.any() for shard in model._index.shards)
 
 
 def test_bad_embeddings_fail_only_their_own_rows():

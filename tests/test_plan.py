@@ -24,15 +24,22 @@ def test_cpu_plans():
 
 def test_gpu_plans():
     one, four = Hardware([Node(8, 1)], True), Hardware([Node(32, 4)], True)
-    assert pools(one, "ab") == [("a", 1, 0.5), ("b", 1, 0.5)]
+    assert pools(one, "ab", shards=0) == [("a", 1, 0.5), ("b", 1, 0.5)]
     assert pools(one, "ab", gpus_per_actor=0.25) == [("a", 2, 0.25), ("b", 2, 0.25)]
     assert pools(one, "ab", gpus_per_actor=1) == [("ab", 1, 1)]
     assert pools(one, "ab", gpus_per_actor=0) == [("a", 1, 4), ("b", 1, 4)]
-    assert pools(four, "abc") == [(name, 4, 0.3333) for name in "abc"]
+    assert pools(four, "abc") == [(name, 5, 0.25) for name in "abc"]
     with_faiss = Hardware([Node(16, 2)], True, True)
     assert pools(with_faiss, "ab", shards=4) == [("a", 2, 0.25), ("b", 2, 0.25)]
     assert make_plan(with_faiss, [], 4, Options()).shard_gpus == 0.5
-    assert make_plan(one, [], 4, Options()).shard_gpus == 0
+    assert [make_plan(one, [], shards, Options()).shard_gpus for shards in (4, 9)] == [0.25, 0]
+
+
+def test_decoders_come_before_a_gpu_actors_own_cpu():
+    short, ample = (make_plan(Hardware([Node(cpus, 2)], True), ["a", "b"], 0, Options()) for cpus in (8, 32))
+    assert (short.decoders, ample.decoders) == (8, 28)
+    assert "8 CPU(s) decode, and the GPUs may idle with fewer than 24" in str(short)
+    assert "idle" not in str(ample)
 
 
 @pytest.mark.parametrize(

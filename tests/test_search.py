@@ -1,13 +1,18 @@
+from contextlib import contextmanager
+from functools import partial
+
 import faiss
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import brute_counts, distances, kth_other
 
 from forte_ray import InputError, prdc
-from forte_ray.index import search
-from forte_ray.index.search import Balls, Points
+from forte_ray.index import flat, part, tiles
+from forte_ray.index.hits import Points
+from forte_ray.index.part import Part
 
 
 @st.composite
@@ -44,24 +49,81 @@ def test_prdc_equals_float64_brute_force(shards, case):
     np.testing.assert_array_equal(prdc(reference, queries, k, shards=shards), expected)
 
 
-def indexed(points, gpu=False):
-    rows = np.arange(len(points))
-    return Points(points, rows, rows, gpu)
-
-
 def assert_exact(reference, queries, k, gpu=False):
-    radii, d = kth_other(reference, k), distances(queries, reference)
-    points = indexed(reference, gpu)
-    near, balls = points.search(queries, k), Balls(points, radii, gpu).search(queries, k)
-    np.testing.assert_array_equal(near.values, np.sort(d)[:, :k])
-    np.testing.assert_array_equal(near.rows, d.argmin(axis=1))
-    np.testing.assert_array_equal(balls.values, np.sort(d / np.maximum(radii, 1e-6))[:, :k])
-    np.testing.assert_array_equal(balls.counts, (d < radii).sum(axis=1))
+    radii, reach, d = kth_other(reference, k), kth_other(queries, k), distances(queries, reference)
+    rows = np.arange(len(reference))
+    points = Part(reference, rows, rows, gpu)
+    np.testing.assert_array_equal(points.search(reference, k, own_rows=rows).values[:, -1], radii)
+    points.set_radii(radii)
+    hits = points.search(queries, k, reach)
+    np.testing.assert_array_equal(hits.values, np.sort(d)[:, :k])
+    np.testing.assert_array_equal(hits.rows, d.argmin(axis=1))
+    np.testing.assert_array_equal(hits.counts, (d < reach[:, None]).sum(axis=1))
+    np.testing.assert_array_equal(hits.holding, (d < radii).sum(axis=1))
 
 
 @given(awkward_sets())
-def test_distances_and_ratios_equal_brute_force(case):
+def test_faiss_search_equals_brute_force(case):
     assert_exact(*case)
+
+
+@contextmanager
+def tiled(dtype=None, tile=64, pairs=2000):
+    """Every search goes through tiles, which are small enough for a test to cross their edges."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(part, "_TILED_QUERIES", 0)
+        patch.setattr(part, "_TILED_WORK", 0)
+        patch.setattr(tiles, "_TILE", {"cpu": tile, "cuda": tile})
+        patch.setattr(tiles, "_MAX_PAIRS", pairs)
+        if dtype:
+            patch.setattr(tiles, "fastest_precision", lambda device: dtype)
+        yield
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("tile", [32, 256])
+@given(awkward_sets())
+def test_tiled_search_equals_brute_force(dtype, tile, case):
+    reference, queries, k = case
+    with tiled(dtype, tile):
+        assert_exact(*case)
+        expected = brute_counts(reference, queries, kth_other(queries, k), k)
+        np.testing.assert_array_equal(prdc(reference, queries, k, shards=3), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tiles_recheck_few_pairs_of_wide_vectors(dtype, monkeypatch):
+    points = np.random.default_rng(0).normal(100, size=(580, 768)).astype(np.float32)
+    rechecked, exact = [], Points.distances
+    monkeypatch.setattr(Points, "distances", lambda *args: rechecked.append(len(args[2])) or exact(*args))
+    with tiled(dtype, 512, 1 << 18):
+        assert_exact(points[:540], points[540:], k=5)
+    assert 5 * 580 <= sum(rechecked) < 20 * 580
+
+
+def test_tiles_are_exact_when_the_program_has_lowered_torchs_precision(request):
+    settings = torch.backends.mkldnn.matmul
+    request.addfinalizer(partial(setattr, settings, "fp32_precision", settings.fp32_precision))
+    settings.fp32_precision = "bf16"
+    points = np.random.default_rng(0).normal(size=(400, 96)).astype(np.float32)
+    with tiled(torch.float32), torch.autocast("cpu", torch.float16):
+        assert tiles.tile_precision(torch.device("cpu")) == torch.bfloat16
+        assert_exact(points[:300], points[300:], k=5)
+
+
+def test_products_outside_the_margin_are_reported(monkeypatch):
+    products = tiles.Tiles._products
+    monkeypatch.setattr(tiles.Tiles, "_products", lambda *args: products(*args) * 0.9)
+    with tiled(), pytest.raises(RuntimeError, match="less precise"):
+        prdc(*np.random.default_rng(0).normal(size=(2, 100, 8)))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("dtype", [None, torch.float32])
+@given(awkward_sets())
+def test_tiles_on_a_gpu(dtype, case):
+    with tiled(dtype):
+        assert_exact(*case, gpu=True)
 
 
 def test_prdc_by_hand():
@@ -96,7 +158,8 @@ def test_gpu_route_goes_to_the_cpu_past_the_largest_k(monkeypatch):
             asked.append(k)
             return self.index.search(queries, k)
 
-    monkeypatch.setattr(search, "copy_to_gpu", LimitedIndex)
+    monkeypatch.setattr(flat, "copy_to_gpu", LimitedIndex)
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
     assert_exact(*crowd(), k=5, gpu=True)
     assert 5 < max(asked) <= 2048
 

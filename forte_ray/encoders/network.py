@@ -12,6 +12,7 @@ from PIL import Image
 
 from forte_ray.encoders.files import fetch
 from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.hardware import fastest_precision
 
 # Weights that no embedding here depends on, so a checkpoint may lack them.
 _UNUSED = ("mask_token", "num_batches_tracked")
@@ -68,15 +69,6 @@ def forward(network: Any, inputs: Mapping[str, torch.Tensor], pooling: str) -> t
     if pooling == "class_token":
         return states[:, 0]
     return states.mean(dim=(2, 3) if states.ndim == 4 else 1)
-
-
-def fastest_precision(device: torch.device) -> torch.dtype:
-    """Half precision only where the hardware has instructions for it: emulated, it is slower."""
-    if device.type == "cuda":
-        major, _ = torch.cuda.get_device_capability(device)
-        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    features = torch.cpu.get_capabilities()
-    return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
 
 
 class Encoder:

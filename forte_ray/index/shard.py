@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import faiss
 import numpy as np
 
-from forte_ray.index.search import Balls, Hits, Points
+from forte_ray.index.cells import Cells
+from forte_ray.index.hits import Hits
+from forte_ray.index.part import Part
 from forte_ray.storage.model_folder import Checksums, ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
 
@@ -40,44 +42,46 @@ class Shard:
     members: Members
     ids: np.ndarray
     gpu: bool = False
-    points: dict[tuple[Side, str], Points] = field(default_factory=dict)
-    balls: dict[str, Balls] = field(default_factory=dict)
+    parts: dict[tuple[Side, str], Part] = field(default_factory=dict)
 
     def add(self, side: Side, encoder: str, vectors: np.ndarray) -> None:
         """Index the vectors of this side's members."""
         own = self.members.sides == side
-        self.points[side, encoder] = Points(vectors, self.members.rows[own], self.ids[own], self.gpu)
+        self.parts[side, encoder] = Part(vectors, self.members.rows[own], self.ids[own], self.gpu)
+
+    def approximate(self) -> None:
+        """Search by cells from now on."""
+        for part in self.parts.values():
+            part.cells = Cells.fit(part.points.vectors)
 
     def set_radii(self, rows: np.ndarray, radii: Mapping[str, np.ndarray]) -> None:
         """Take this shard's radii from those of all reference ``rows``, which ascend."""
         for encoder, values in radii.items():
-            centres = self.points[Side.REFERENCE, encoder]
-            self.balls[encoder] = Balls(centres, values[np.searchsorted(rows, centres.rows)], self.gpu)
+            part = self.parts[Side.REFERENCE, encoder]
+            part.set_radii(values[np.searchsorted(rows, part.points.rows)])
 
     def search(
         self, side: Side, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
     ) -> dict[str, Hits]:
         return {
-            encoder: self.points[side, encoder].search(vectors, k, radii.get(encoder), own_rows)
+            encoder: self.parts[side, encoder].search(vectors, k, radii.get(encoder), own_rows)
             for encoder, vectors in queries.items()
         }
-
-    def search_balls(self, queries: Vectors, k: int) -> dict[str, Hits]:
-        return {encoder: self.balls[encoder].search(vectors, k) for encoder, vectors in queries.items()}
 
     def vectors(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Those of ``rows`` that are here, ascending, and their vectors."""
         own = np.intersect1d(rows, self.members.rows)
         found: dict[str, np.ndarray] = {}
-        for (_, encoder), points in self.points.items():
-            matrix = found.setdefault(encoder, np.empty((len(own), points.index.d), np.float32))
+        for (_, encoder), part in self.parts.items():
+            points = part.points
+            matrix = found.setdefault(encoder, np.empty((len(own), points.vectors.shape[1]), np.float32))
             here = np.isin(own, points.rows)
             matrix[here] = points.vectors[np.searchsorted(points.rows, own[here])]
         return own, found
 
     def neighbours(self, encoder: str, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
         """The distance, row and id of the k nearest members on any side, for one (width,) query."""
-        sides = (self.points[side, encoder].neighbours(query, k) for side in Side)
+        sides = (self.parts[side, encoder].flat.nearest(query, k) for side in Side)
         return sorted(found for side in sides for found in side)[:k]
 
     def save(self, location: Location, encoders: Sequence[str]) -> Checksums:
@@ -86,10 +90,13 @@ class Shard:
         writer.write_json(f"{folder}/ids.json", self.ids.tolist())
         # Files go by an encoder's position: its name is the user's text.
         for position, encoder in enumerate(encoders):
-            writer.write_array(f"{folder}/radii-{position}.npy", self.balls[encoder].radii)
             for side in Side:
-                data = faiss.serialize_index(self.points[side, encoder].index).tobytes()
-                writer.write(f"{folder}/{side.name.lower()}-{position}.faiss", data)
+                part, name = self.parts[side, encoder], f"{folder}/{side.name.lower()}-{position}"
+                writer.write(f"{name}.faiss", faiss.serialize_index(part.flat.index).tobytes())
+                if part.cells:
+                    writer.write(f"{name}-cells.faiss", faiss.serialize_index(part.cells.index).tobytes())
+                if part.points.radii is not None:
+                    writer.write_array(f"{folder}/radii-{position}.npy", part.points.radii)
         return writer.files
 
     @classmethod
@@ -99,12 +106,18 @@ class Shard:
         shard = cls(number, members, np.array(reader.read_json(f"{folder}/ids.json"), object), gpu)
         for position, encoder in enumerate(encoders):
             for side in Side:
-                name = f"{folder}/{side.name.lower()}-{position}.faiss"
-                vectors = faiss.deserialize_index(np.frombuffer(reader.read(name), np.uint8)).reconstruct_n()
-                shard.add(side, encoder, vectors)
-            radii = reader.read_array(f"{folder}/radii-{position}.npy")
-            shard.balls[encoder] = Balls(shard.points[Side.REFERENCE, encoder], radii, gpu)
+                name = f"{folder}/{side.name.lower()}-{position}"
+                shard.add(side, encoder, _read_index(reader, f"{name}.faiss").reconstruct_n())
+                if f"{name}-cells.faiss" in reader.manifest["files"]:
+                    shard.parts[side, encoder].cells = Cells(_read_index(reader, f"{name}-cells.faiss"))
+            shard.parts[Side.REFERENCE, encoder].set_radii(
+                reader.read_array(f"{folder}/radii-{position}.npy")
+            )
         return shard
+
+
+def _read_index(reader: ModelReader, name: str) -> Any:
+    return faiss.deserialize_index(np.frombuffer(reader.read(name), np.uint8))
 
 
 def _folder(number: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from forte_ray.index.search import Hits
+from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Members, Shard, Side, Vectors
 
 ShardMaker = Callable[..., Shard]  # takes `gpu=`, and runs where the shard will live
@@ -26,12 +26,8 @@ class ShardedIndex(ABC):
         radii: Vectors | None = None,
         own_rows: np.ndarray | None = None,
     ) -> dict[str, Hits]:
-        """``Points.search`` over one side, for each encoder."""
+        """``Part.search`` over one side, for each encoder."""
         return _merge(self.call(Shard.search, side, queries, k, radii or {}, own_rows))
-
-    def search_balls(self, queries: Vectors, k: int) -> dict[str, Hits]:
-        """``Balls.search`` over the reference side, for each encoder."""
-        return _merge(self.call(Shard.search_balls, queries, k))
 
     def members(self) -> Members:
         """All trusted rows, ascending."""

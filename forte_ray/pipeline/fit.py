@@ -35,6 +35,7 @@ def fit(
     shards: int | None = None,
     group_by: str | None = None,
     seed: int = 0,
+    index: str = "exact",
     image_column: str | None = None,
     image_root: PathLike | None = None,
     **run_options: Unpack[RunOptions],
@@ -43,7 +44,7 @@ def fit(
 
     Without ``encoders``, images go through the default ones, and of embeddings every column is used.
     """
-    options, settings = Options(**run_options), Settings(detector, k, shards, group_by, seed)
+    options, settings = Options(**run_options), Settings(detector, k, shards, group_by, seed, index)
     chosen = parse_encoders("default" if encoders is None else encoders)
     trusted = open_source(
         source,
@@ -73,9 +74,7 @@ def _fit(run: Run, settings: Settings) -> None:
     require_enough(rows.count, settings.k)
     shards = settings.shards or default_shards(rows.count, sum(widths.values()))
     settings = replace(settings, shards=shards, group_by=rows.grouping(settings.group_by))
-    plan = run.plan(
-        shards=shards
-    )  # encoders are gone by the time that shards come, so each has a plan of its own
+    plan = run.plan(shards=shards)  # encoders are gone by the time that shards come
     embeddings = embeddings_of(run)
     with ExitStack() as actors:
         trusted = RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))

@@ -16,6 +16,8 @@ SHARD_BYTES = 512 << 20  # of vectors in one shard, unless the user sets the cou
 _GPU_BATCH_SIZE = 128
 _MAX_THREADS = 4  # beyond this, more actors beat more threads
 _MIN_GPU_SHARE = 0.01
+_SHARDS_PER_GPU = 8  # each takes about a gigabyte of it, with its CUDA context
+_DECODERS_PER_GPU = 12  # cores: see docs/sizing.md
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Plan:
     pools: Sequence[Pool]
     shard_gpus: float  # for each shard actor. They reserve no CPU: the task that asks them waits meanwhile.
     shard_threads: int
+    decoders: int  # CPUs left for the tasks that read and decode
+    decoders_wanted: int  # to keep the encoders' GPUs busy
 
     def __str__(self) -> str:
         parts = [
@@ -63,6 +67,10 @@ class Plan:
             + (f"{pool.gpus:g} GPU each" if pool.gpus else f"{pool.threads} CPU thread(s) each")
             for pool in self.pools
         ]
+        if self.decoders < self.decoders_wanted:
+            parts.append(
+                f"{self.decoders} CPU(s) decode, and the GPUs may idle with fewer than {self.decoders_wanted}"
+            )
         return "; ".join(parts)
 
 
@@ -83,7 +91,8 @@ def make_plan(hardware: Hardware, encoders: Sequence[str], shards: int, options:
         )
     share = options.gpus_per_actor
     on_gpu = hardware.torch_gpu and share != 0 and bool(encoders)
-    gpu_shards = shards if hardware.faiss_gpu and share != 0 else 0
+    tiled = hardware.torch_gpu and share is None and shards <= _SHARDS_PER_GPU * hardware.gpus
+    gpu_shards = shards if tiled or (hardware.faiss_gpu and share != 0) else 0
     if share and encoders and not on_gpu:
         raise InputError(
             f"--gpus-per-actor is {share:g}, but the cluster has no free GPU that torch can use. "
@@ -102,7 +111,10 @@ def make_plan(hardware: Hardware, encoders: Sequence[str], shards: int, options:
             )
     if on_gpu:
         assert share
-        roomy = all(node.cpus > per_gpu * node.gpus for node in hardware.nodes if node.gpus)
+        # An actor mostly waits for its GPU, so decoders come first.
+        roomy = all(
+            node.cpus >= (per_gpu + _DECODERS_PER_GPU) * node.gpus for node in hardware.nodes if node.gpus
+        )
         slots = per_gpu * hardware.gpus - gpu_shards
         actor = Pool((), 1, int(roomy), share, 1, options.batch_size or _GPU_BATCH_SIZE)
     else:
@@ -111,10 +123,13 @@ def make_plan(hardware: Hardware, encoders: Sequence[str], shards: int, options:
         actor = Pool((), 1, threads - 1, 0, threads, options.batch_size or CPU_BATCH_SIZE)
 
     largest = max(node.cpus for node in hardware.nodes)
+    pools = _pools(encoders, slots, actor, options.encoder_plan)
     return Plan(
-        _pools(encoders, slots, actor, options.encoder_plan),
+        pools,
         shard_gpus=(share or 0) if gpu_shards else 0,
         shard_threads=min(largest, math.ceil(hardware.cpus / max(shards, 1))),
+        decoders=hardware.cpus - sum(pool.cpus * pool.actors for pool in pools),
+        decoders_wanted=_DECODERS_PER_GPU * hardware.gpus if on_gpu else 0,
     )
 
 

@@ -28,7 +28,7 @@ from forte_ray.storage.parts import Receipt
 from forte_ray.storage.paths import PathLike, locate
 from forte_ray.storage.run_folder import RunFolder
 from forte_ray.typicality.scorer import Scorer
-from forte_ray.typicality.two_sample import pool_with, refitted
+from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
 
 
 @patient
@@ -48,6 +48,8 @@ def score(
     options, reader = Options(**run_options), ModelReader.open(locate(model))
     scorer = Scorer.load(reader)
     scorer.calibration.check_level(alpha)
+    if two_sample:
+        require_exact(scorer)
     kept = kept_columns(keep_columns, scorer.columns)
     batch = open_batch(scorer, source, image_column, image_root, kept)
     specs = scorer.image_encoders() if batch.holds_images else []

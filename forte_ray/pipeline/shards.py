@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import faiss
 import ray
 
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
@@ -14,7 +13,7 @@ from forte_ray.pipeline.plan import Plan
 class _ShardActor:
     def hold(self, make: ShardMaker, gpu: bool) -> None:
         """Not the constructor, whose errors would reach the driver only as a dead actor."""
-        self._shard = make(gpu=gpu and faiss.get_num_gpus() > 0)
+        self._shard = make(gpu=gpu)
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
         return method(self._shard, *args)

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from forte_ray.index.search import MIN_DISTANCE
+from forte_ray.index.hits import MIN_DISTANCE
 from forte_ray.index.shard import Shard, Side
 from forte_ray.index.sharded import ShardedIndex
 
@@ -29,7 +29,7 @@ def _moments(shard: Shard, encoder: str) -> np.ndarray:
     """The sum of (x, 1)ᵀ(x, 1) over the reference and anchors, in whole numbers."""
     total = np.int64(0)
     for side in (Side.REFERENCE, Side.ANCHORS):
-        vectors = shard.points[side, encoder].vectors
+        vectors = shard.parts[side, encoder].points.vectors
         for block in np.split(vectors, range(_BLOCK_ROWS, len(vectors), _BLOCK_ROWS)):
             rows = np.column_stack([np.rint(_narrowed(block) * _MOMENT_GRID), np.ones(len(block))])
             total = total + (rows.T @ rows).astype(np.int64)

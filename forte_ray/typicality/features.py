@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forte_ray.index.search import MIN_DISTANCE
+from forte_ray.index.hits import MIN_DISTANCE
 from forte_ray.index.shard import Vectors
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.ellipsoid import Ellipsoid
@@ -18,9 +18,7 @@ MARGINS = ("far", "isolated")
 class Features:
     k: int
     reference_size: int
-    ellipsoids: Mapping[
-        str, Ellipsoid
-    ]  # for each encoder. Without them, the features are the paper's counts.
+    ellipsoids: Mapping[str, Ellipsoid]  # without them, the features are the paper's counts
 
     @property
     def per_encoder(self) -> int:

@@ -49,9 +49,11 @@ class Settings:
     shards: int | None  # None leaves it to whoever holds them
     group_by: str | None
     seed: int
+    index: str
 
     def __post_init__(self) -> None:
         require_choice("detector", self.detector, DETECTORS)
+        require_choice("index", self.index, ("exact", "approximate"))
         require_count("k", self.k)
         require_count("shards", self.shards)
         require_count("seed", self.seed, least=0)
@@ -91,6 +93,9 @@ def fit_rows(
         ]
     )
 
+    if settings.index == "approximate":
+        index.call(Shard.approximate)
+
     def find_radii(table: pa.Table) -> pa.Table:
         radii = reference_radii(index, space.vectors(table)[1], k, table[ROW].to_numpy())
         return pa.table({ROW: table[ROW], "radii": list_array(np.column_stack(list(radii.values())))})
@@ -122,7 +127,13 @@ def fit_rows(
         "copies": len(keys) - len(failures) - len(members.rows),
     }
     counts |= {side.name.lower(): len(rows) for side, rows in on.items()}
-    provenance = {"source": source, "images": images, "seed": seed, "group_by": settings.group_by}
+    provenance = {
+        "source": source,
+        "images": images,
+        "seed": seed,
+        "group_by": settings.group_by,
+        "index": settings.index,
+    }
     known = {encoder: specs[encoder] for encoder in widths if encoder in specs}
     return Fitted(
         Scorer(space, known, describer, len(parts), detector, calibration, counts, provenance),

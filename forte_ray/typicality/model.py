@@ -21,7 +21,7 @@ from forte_ray.storage.paths import PathLike, accessing, locate
 from forte_ray.storage.run_folder import holds_other_work, visible_files
 from forte_ray.typicality.fitting import Fitted, Reader, Settings, fit_rows
 from forte_ray.typicality.scorer import Scorer
-from forte_ray.typicality.two_sample import pool_with, refitted
+from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
 
 Data = Mapping[str, ArrayLike] | Sequence[ImageLike]
 
@@ -53,6 +53,7 @@ class Model:
         groups: Sequence[Any] | None = None,
         ids: Sequence[Any] | None = None,
         seed: int = 0,
+        index: str = "exact",
     ) -> Self:
         """Fit on rows that you trust.
 
@@ -61,13 +62,14 @@ class Model:
             encoders: What embeds ``data``, if it is images.
             detector: ``margin``, ``gmm``, ``kde`` or ``ocsvm``.
             k: Which neighbour sets a radius.
-            shards: How many parts the index is kept in. Results don't depend on it.
+            shards: How many parts the index is kept in. An exact one's results don't depend on it.
             groups: A label for each row. Rows that share one stay on one side of the split. By default,
                 slices are grouped by patient.
             ids: What ``nearest_id`` calls each row. By default its path, or else its position.
             seed: Decides the split.
+            index: ``exact``, or ``approximate``, which is faster on a large reference.
         """
-        settings = Settings(detector, k, shards, None if groups is None else _GROUP, seed)
+        settings = Settings(detector, k, shards, None if groups is None else _GROUP, seed, index)
         embedder, specs = None, list[EncoderSpec]()
         if isinstance(data, Mapping):
             table, widths = embedding_rows(data)
@@ -95,6 +97,8 @@ class Model:
         nulls and an ``error``. With ``two_sample``, radii come from all of ``data``, as in the paper.
         """
         self._scorer.calibration.check_level(alpha)
+        if two_sample:
+            require_exact(self._scorer)
         if isinstance(data, Mapping):
             table, widths = embedding_rows(data)
             self._scorer.check_embeddings(widths, {})

@@ -10,7 +10,7 @@ import pyarrow as pa
 from forte_ray.columns import ERROR, ID, KNOWN, ROW, embedding_column, spread, usable
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, listed
-from forte_ray.index.search import Hits
+from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Shard, Side, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.storage.model_folder import ModelReader, ModelWriter
@@ -34,7 +34,7 @@ class Scorer:
     detector: Detector
     calibration: Calibration
     rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
-    provenance: dict[str, Any]  # the source, where its images are, the seed and the grouping
+    provenance: dict[str, Any]  # the source, where its images are, the seed, the grouping and the index
 
     @property
     def k(self) -> int:

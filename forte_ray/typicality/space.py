@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.columns import embedding_column, to_matrix, usable, with_errors
-from forte_ray.index.search import MAX_VALUE
+from forte_ray.index.hits import MAX_VALUE
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forte_ray.errors import InputError, require_count
-from forte_ray.index.search import MAX_VALUE, Hits
+from forte_ray.index.hits import MAX_VALUE, Hits
 from forte_ray.index.shard import Members, Shard, Side, Vectors
 from forte_ray.index.sharded import LocalIndex, ShardedIndex
 
@@ -18,9 +18,7 @@ COUNTS = ("precision", "recall", "density", "coverage")
 
 class Statistics(NamedTuple):
     counts: np.ndarray  # (n, 4 × encoders): COUNTS, in the order of the queries' encoders
-    distances: dict[
-        str, np.ndarray
-    ]  # (n,) for each encoder: the mean, to the k nearest of anchors and reference
+    distances: dict[str, np.ndarray]  # (n,) the mean, to the k nearest of anchors and reference
     neighbours: list[Hits]  # the first encoder's, among anchors and among the reference side
 
 
@@ -36,11 +34,10 @@ def measure(
     anchors = index.search(Side.ANCHORS, queries, k, own_rows=own_rows)
     radii = radii or {encoder: hits.values[:, -1] for encoder, hits in anchors.items()}
     reference = index.search(Side.REFERENCE, queries, k, radii)
-    balls = index.search_balls(queries, 1)
 
     counts, distances = [], {}
     for encoder in queries:
-        near, holding = reference[encoder], balls[encoder].counts
+        near, holding = reference[encoder], reference[encoder].holding
         counts += [holding > 0, near.counts / reference_size, holding / k, near.counts > 0]
         distances[encoder] = sum(Hits.merge([anchors[encoder], near]).values.T, np.zeros(len(holding))) / k
     first = next(iter(queries))

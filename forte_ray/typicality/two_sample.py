@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ROW, usable
-from forte_ray.index.search import Hits
+from forte_ray.errors import InputError
+from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Members, Side, Vectors
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.calibration import Calibration
@@ -67,6 +68,12 @@ class Pool:
         repeats = np.isin(rows, self.copies)
         rows[repeats] = self.originals[np.searchsorted(self.copies, rows[repeats])]
         return scorer.score(table, self.model, alpha, kept, radii=self._radii(vectors, scorer.k, None, rows))
+
+
+def require_exact(scorer: Scorer) -> None:
+    """Cells were made for the calibration rows, and so would treat them unlike the batch's."""
+    if scorer.provenance["index"] != "exact":
+        raise InputError("The two-sample form needs an exact index. Fit again without --index approximate.")
 
 
 def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: int) -> Pool:

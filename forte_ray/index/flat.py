@@ -1,0 +1,146 @@
+"""Exact search on top of FAISS's flat indexes.
+
+FAISS's float32 distances change with the batch that a query comes in, so they only ever propose.
+Each is turned into a proven lower bound on the true value, and the list of candidates is widened
+until the bound shows that nothing beyond it matters. Distances recomputed pair by pair in float64
+then decide. The answer is that of a float64 brute force, whatever the batch, shard or device.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import faiss
+import numpy as np
+
+from forte_ray.index.hits import MIN_DISTANCE, UNDERFLOW, Hits, Points, Queries, rounding
+
+GPU_MAX_K = 2048
+
+_MAX_PAIRS = 1 << 20  # candidates held at once
+_FIRST_BALLS = 16
+
+
+@functools.cache
+def _gpu_resources() -> Any:
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(256 << 20)  # the default takes over a gigabyte of a card that encoders share
+    return resources
+
+
+def copy_to_gpu(index: Any) -> Any:
+    return faiss.index_cpu_to_gpu(_gpu_resources(), 0, index)
+
+
+def _squared_norms(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
+
+
+class _Flat:
+    def __init__(self, index: Any, gpu: bool) -> None:
+        self.index, self._gpu = index, gpu
+
+    @functools.cached_property
+    def _on_gpu(self) -> Any:
+        return copy_to_gpu(self.index)
+
+    def _top(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        index = self._on_gpu if self._gpu and width <= GPU_MAX_K else self.index
+        values, points = index.search(np.ascontiguousarray(queries, np.float32), width)
+        return values.astype(np.float64), points
+
+    def _widening(self, settled: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, int]]:
+        """Chunks of the queries that the caller has not yet marked as settled, with ever more candidates."""
+        size = self.index.ntotal
+        while size and len(pending := np.flatnonzero(~settled)):
+            width = min(width, size)
+            step = max(1, _MAX_PAIRS // width)
+            for start in range(0, len(pending), step):
+                yield pending[start : start + step], width
+            width *= 8
+
+
+class Neighbours(_Flat):
+    """Gives all of ``Hits`` but ``holding``."""
+
+    def __init__(self, points: Points, gpu: bool = False) -> None:
+        vectors = points.vectors
+        super().__init__(faiss.IndexFlatL2(vectors.shape[1]), gpu)
+        self.index.add(np.ascontiguousarray(vectors, np.float32))
+        if vectors.dtype == np.float32 and vectors.size:
+            # FAISS's copy is exact, so it is the only one kept.
+            vectors = faiss.rev_swig_ptr(self.index.get_xb(), vectors.size).reshape(vectors.shape)
+        self.points = points._replace(vectors=vectors, radii=None)
+
+    def search(self, queries: Queries, k: int) -> Hits:
+        hits, settled = Hits.none(len(queries.vectors), k), np.zeros(len(queries.vectors), bool)
+        for chunk, width in self._widening(settled, 4 * k + 12):
+            settled[chunk], found = self._attempt(queries.select(chunk), k, width)
+            hits.put(chunk, found)
+        return hits
+
+    def _attempt(self, queries: Queries, k: int, width: int) -> tuple[np.ndarray, Hits]:
+        """Search among ``width`` candidates. Also says for which queries those were enough."""
+        squared, candidates = self._top(queries.vectors, width)
+        # ‖x‖² ≤ 2‖q‖² + 2d², so FAISS's figure is at most d² + ε(3‖q‖² + 2d²).
+        epsilon = rounding(self.index.d)
+        squared = (squared - 3 * epsilon * _squared_norms(queries.vectors)[:, None]) / (1 + 2 * epsilon)
+        bounds = np.sqrt(np.maximum(squared - UNDERFLOW, 0))
+        others = self.points.rows[candidates] != queries.own_rows[:, None]
+        first, distances = (
+            np.arange(width) <= max(k, width // 8),
+            np.full((len(bounds), max(width, k)), np.inf),
+        )
+
+        def recheck(which: np.ndarray) -> None:
+            pairs = np.nonzero(which)
+            distances[pairs] = self.points.distances(queries.vectors, pairs[0], candidates[pairs])
+
+        recheck(others & first)
+        cutoff = np.maximum(np.sort(distances, axis=1)[:, k - 1], queries.radii)
+        settled = (bounds[:, -1] > cutoff) | (width == self.index.ntotal)
+        recheck(others & ~first & settled[:, None] & (bounds <= cutoff[:, None]))
+        pairs = np.nonzero(np.isfinite(distances) & settled[:, None])
+        return settled, self.points.hits(queries, k, pairs[0], candidates[pairs], distances[pairs])
+
+    def nearest(self, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
+        """The distance, row and id of the k points that FAISS finds nearest to one query, for display."""
+        found = self.index.search(np.ascontiguousarray(query[None], np.float32), k)[1][0]
+        vectors, rows, ids = (column[found[found >= 0]] for column in self.points[:3])
+        distances = np.linalg.norm(vectors.astype(np.float64) - query, axis=1)
+        return list(zip(distances.tolist(), rows.tolist(), ids, strict=True))
+
+
+class Balls(_Flat):
+    """Points with a radius each, searched by distance over radius.
+
+    d²/r² is the inner product of (q, ‖q‖², 1) with (−2x, 1, ‖x‖²)/r². Shrinking the two norms
+    by the rounding error makes what FAISS computes a lower bound, however small r is.
+    """
+
+    def __init__(self, points: Points, gpu: bool = False) -> None:
+        assert points.radii is not None
+        self._points, self._radii, width = points, points.radii, points.vectors.shape[1]
+        super().__init__(faiss.IndexFlatIP(width + 2), gpu)
+        shrink, step = 1 - rounding(width), max(1, _MAX_PAIRS // width)
+        for start in range(0, len(self._radii), step):
+            x, radii = points.vectors[start : start + step], self._radii[start : start + step, None]
+            lifted = np.column_stack([-2 * x, np.full(len(x), shrink), shrink * _squared_norms(x)])
+            # Negated, because FAISS looks for the largest products.
+            self.index.add((-lifted / np.maximum(radii, MIN_DISTANCE) ** 2).astype(np.float32))
+
+    def holding(self, queries: Queries) -> np.ndarray:
+        n = len(queries.vectors)
+        counts, settled = np.zeros(n, np.int64), np.zeros(n, bool)
+        for chunk, width in self._widening(settled, _FIRST_BALLS):
+            vectors = queries.vectors[chunk]
+            lifted = np.column_stack([vectors, _squared_norms(vectors), np.ones(len(chunk))])
+            products, candidates = self._top(lifted, width)
+            possible = -products <= 1
+            settled[chunk] = ~possible[:, -1] | (width == self.index.ntotal)
+            others = self._points.rows[candidates] != queries.own_rows[chunk, None]
+            query, place = np.nonzero(possible & others & settled[chunk, None])
+            point = candidates[query, place]
+            inside = self._points.distances(vectors, query, point) < self._radii[point]
+            counts[chunk] = np.bincount(query[inside], minlength=len(chunk))
+        return counts

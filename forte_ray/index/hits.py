@@ -1,0 +1,107 @@
+"""The answer to a search, and the float64 distances that decide it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+MIN_DISTANCE = 1e-6  # stands in for 0 wherever a distance is divided by or its logarithm taken
+MAX_VALUE = 1e9  # the largest coordinate whose products stay finite in float32
+UNDERFLOW = 1e-24  # covers squares too small for float32
+
+_NO_ROW = np.iinfo(np.int64).max
+_NUMBERS_AT_ONCE = 1 << 16  # float64 differences: they stay in cache
+
+
+def rounding(width: int) -> float:
+    """Bounds the error of a float32 squared distance, as a share of ‖q‖² + ‖x‖².
+
+    A sum of n products errs by at most about n·2⁻²⁴ of the sum of their sizes, in any order of
+    summation, and those sizes add up to at most 2(‖q‖² + ‖x‖²). The rest is for rounding the inputs.
+    """
+    return 2.5 * (width + 8) * 2.0**-24
+
+
+class Hits(NamedTuple):
+    """What a set of points says about n queries."""
+
+    values: np.ndarray  # (n, k) smallest distances, ascending; inf where the set has fewer
+    counts: np.ndarray  # (n,) points strictly inside the query's radius
+    holding: np.ndarray  # (n,) points whose own radius has the query strictly inside
+    rows: np.ndarray  # (n,) row of the nearest point; the first of them, on a tie
+    ids: np.ndarray  # (n,) that point's id
+
+    @classmethod
+    def none(cls, n: int, k: int) -> Self:
+        counts, holding = np.zeros((2, n), np.int64)
+        return cls(np.full((n, k), np.inf), counts, holding, np.full(n, _NO_ROW), np.full(n, None, object))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Hits"]) -> Self:
+        """The answer of the union of disjoint sets."""
+        k = parts[0].values.shape[1]
+        rows = np.stack([part.rows for part in parts])
+        best = np.lexsort((rows, np.stack([part.values[:, 0] for part in parts])), axis=0)[0]
+        winners = best, np.arange(rows.shape[1])
+        return cls(
+            np.sort(np.hstack([part.values for part in parts]), axis=1)[:, :k],
+            np.sum([part.counts for part in parts], axis=0),
+            np.sum([part.holding for part in parts], axis=0),
+            rows[winners],
+            np.stack([part.ids for part in parts])[winners],
+        )
+
+    def put(self, places: np.ndarray, found: "Hits") -> None:
+        for whole, part in zip(self, found, strict=True):
+            whole[places] = part
+
+
+class Queries(NamedTuple):
+    vectors: np.ndarray
+    radii: np.ndarray  # 0 counts nothing
+    own_rows: np.ndarray  # a point that each leaves out, or -1. Copies of that point stay in.
+
+    def select(self, which: np.ndarray | slice) -> Self:
+        return type(self)(*(column[which] for column in self))
+
+
+class Points(NamedTuple):
+    """``rows`` and ``ids`` name them across shards."""
+
+    vectors: np.ndarray
+    rows: np.ndarray
+    ids: np.ndarray
+    radii: np.ndarray | None = None
+
+    def distances(self, queries: np.ndarray, query: np.ndarray, point: np.ndarray) -> np.ndarray:
+        """For each pair of a query's and a point's number. No BLAS here: its sums depend on the batch."""
+        found, step = np.empty(len(query)), max(1, _NUMBERS_AT_ONCE // queries.shape[1])
+        for start in range(0, len(query), step):
+            pairs = slice(start, start + step)
+            gaps = queries[query[pairs]].astype(np.float64, order="C", copy=False)
+            gaps -= self.vectors[point[pairs]]
+            found[pairs] = np.square(gaps, out=gaps).sum(axis=1)
+        return np.sqrt(found)
+
+    def hits(
+        self, queries: Queries, k: int, query: np.ndarray, point: np.ndarray, distances: np.ndarray
+    ) -> Hits:
+        """The answer, if these pairs are all that matter."""
+        n = len(queries.vectors)
+        hits = Hits.none(n, k)
+        hits.counts[:] = np.bincount(query[distances < queries.radii[query]], minlength=n)
+        if self.radii is not None:
+            hits.holding[:] = np.bincount(query[distances < self.radii[point]], minlength=n)
+        order = np.lexsort((self.rows[point], distances, query))
+        query, point, distances = query[order], point[order], distances[order]
+        rank = ranks(query)
+        hits.values[query[rank < k], rank[rank < k]] = distances[rank < k]
+        query, point = query[rank == 0], point[rank == 0]
+        hits.rows[query], hits.ids[query] = self.rows[point], self.ids[point]
+        return hits
+
+
+def ranks(query: np.ndarray) -> np.ndarray:
+    """For ascending numbers, how many equal ones come before each."""
+    counts = np.bincount(query)
+    return np.arange(len(query)) - (np.cumsum(counts) - counts)[query]
