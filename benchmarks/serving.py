@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
+from job import steady_rate
 from server import Answer, Server, load, send, serving
 
 import forte_ray
@@ -16,14 +16,6 @@ from forte_ray import Model
 
 SECONDS = 40
 ADMITTED = 16  # the default, on a CPU
-
-
-def batch_rate(photos: list[Path], work: Path) -> float:
-    """Images a second between the job's first file and its last, which leaves out its start-up."""
-    forte_ray.score(photos, work / "model", work / "scores", progress=False)
-    first, *others = sorted((work / "scores").glob("part-*"), key=os.path.getmtime)
-    rows = sum(pq.read_metadata(part).num_rows for part in others)
-    return rows / (others[-1].stat().st_mtime - first.stat().st_mtime)
 
 
 def latencies(server: Server, model: Model, images: list[bytes]) -> tuple[float, float]:
@@ -68,7 +60,8 @@ def main(encoders: str = "default") -> None:
         work = Path(folder)
         model = Model.fit(photos[::4], encoders=encoders)
         model.save(work / "model")
-        job = batch_rate(photos, work)
+        forte_ray.score(photos[:128], work / "model", work / "scores", progress=False)
+        job = steady_rate(work / "scores")
         print(f"The batch job: {job:.2f} images/s", flush=True)
         with serving("--model", work / "model") as server:
             local, remote = latencies(server, model, images[:45])

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 from pathlib import Path
@@ -8,19 +9,23 @@ import pytest
 import torch
 import transformers as hf
 from fetch_checkpoints import REAL_ENCODERS
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 from samples import picture
 from sklearn.datasets import load_sample_image
 from tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
 
 from forte_ray import InputError
-from forte_ray.encoders import embedding, network
+from forte_ray.encoders import network, shaping
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
 from forte_ray.encoders.checkpoints import describe
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.files import fetch
-from forte_ray.encoders.spec import EncoderSpec, Geometry
+from forte_ray.encoders.geometry import Geometry
+from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.inputs.decoding import decode
 from forte_ray.inputs.memory import image_rows
 
 
@@ -28,6 +33,11 @@ from forte_ray.inputs.memory import image_rows
 def photos():
     china, flower = (Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg"))
     return [china, flower.crop((200, 0, 431, 427)), china.resize((32, 32))]
+
+
+@pytest.fixture
+def pillows_resizing(monkeypatch):
+    monkeypatch.setattr(Geometry, "apply", Geometry.by_pillow)
 
 
 def embed(specs, images, gpu=False, precision="float32"):
@@ -41,7 +51,7 @@ def relative_error(found, expected):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_an_architecture_matches_the_plain_call(name, checkpoints, photos):
+def test_an_architecture_matches_the_plain_call(name, checkpoints, photos, pillows_resizing):
     model_class, _, _, call = ARCHITECTURES[name]()
     specs = describe(parse_encoders(checkpoints(name)))
     assert (
@@ -52,7 +62,7 @@ def test_an_architecture_matches_the_plain_call(name, checkpoints, photos):
 
 
 @pytest.mark.parametrize("name", REAL_ENCODERS)
-def test_a_real_encoder_matches_the_plain_call(name, photos):
+def test_a_real_encoder_matches_the_plain_call(name, photos, request):
     try:
         folder, _ = fetch(CHECKPOINTS[name])
     except InputError:
@@ -60,8 +70,9 @@ def test_a_real_encoder_matches_the_plain_call(name, photos):
     plain = (hf.SiglipVisionModel, pooler) if name == "siglip" else (hf.Dinov2Model, class_token)
     expected, specs = plain_call(*plain, folder, photos), describe(parse_encoders(name))
     assert specs[0].preprocessing
-    assert relative_error(embed(specs, photos), expected) < 1e-4
     assert relative_error(embed(specs, photos, precision="auto"), expected) < 0.06
+    request.getfixturevalue("pillows_resizing")
+    assert relative_error(embed(specs, photos), expected) < 1e-4
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -84,7 +95,7 @@ def test_half_precision_only_where_it_is_fast(monkeypatch):
 def test_each_image_is_decoded_once_and_equal_geometries_share_pixels(checkpoints, monkeypatch):
     specs = describe(parse_encoders([checkpoints(name) for name in ("vit_msn", "dinov2", "vit_mae")]))
     decoded = []
-    monkeypatch.setattr(embedding, "decode", lambda image: decoded.append(image) or image)
+    monkeypatch.setattr(shaping, "decode", lambda image, edge: decoded.append(image) or image)
     table = to_pixels(*next(image_rows([picture(0), picture(1, size=(1, 30_000))])), specs)
     assert len(decoded) == 2
 
@@ -102,6 +113,40 @@ def test_a_very_thin_image_is_cut_from_its_centre():
     image, geometry = picture(0, size=(20, 2000)), Geometry(36, None, (32, 32), Image.Resampling.BICUBIC)
     expected = np.asarray(image.resize((36, 3600), Image.Resampling.BICUBIC), int)[1784:1816, 2:34]
     assert np.abs(geometry.apply(image) - expected).max() <= 2
+
+
+@given(st.integers(1, 700), st.integers(1, 700), st.sampled_from(list(Image.Resampling)), st.booleans())
+def test_fast_resizing_is_within_rounding_of_pillows(photos, width, height, resample, stretch):
+    geometry = (
+        Geometry(None, (50, 70), (48, 64), resample) if stretch else Geometry(73, None, (64, 64), resample)
+    )
+    image = photos[0].resize((width, height))
+    gaps = np.abs(geometry.apply(image).astype(int) - geometry.by_pillow(image))
+    assert gaps.max() <= 2
+    assert gaps.mean() < 0.25
+
+
+def test_a_large_jpeg_is_decoded_small_and_looks_the_same(photos):
+    geometry, exif = Geometry(256, None, (224, 224), Image.Resampling.BICUBIC), Image.Exif()
+    exif[0x0112] = 6
+    photos[0].resize((3001, 2203)).save(file := io.BytesIO(), "JPEG", exif=exif)
+    assert decode(file.getvalue(), 512).size == (551, 751)
+    _, (found,) = shaping.shaped(file.getvalue(), [geometry])
+    assert (
+        np.abs(found.astype(int) - geometry.by_pillow(ImageOps.exif_transpose(Image.open(file)))).mean() < 3
+    )
+    assert shaping.shaped(file.getvalue(), [geometry, None])[1][1].shape == (3001, 2203, 3)
+
+
+@pytest.mark.parametrize("name", ["dinov2", "clip", "vit_msn", "vit_classifier"])
+def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, photos):
+    (spec,) = describe(parse_encoders(checkpoints(name)))
+    encoder, tokens = network.Encoder(spec, False, "float32"), []
+    for path, module in encoder._network.named_modules():
+        if path.endswith(".mlp"):
+            module.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
+    encoder([spec.geometry.apply(photos[0])], 1)
+    assert tokens == [17, 1]
 
 
 def test_names():
@@ -161,7 +206,9 @@ def test_a_folder_may_move_but_not_change(copy, checkpoints):
         Embedder([spec])
 
 
-def test_a_hub_checkpoint_with_only_older_weights(copy, checkpoints, photos, tmp_path, monkeypatch):
+def test_a_hub_checkpoint_with_only_older_weights(
+    pillows_resizing, copy, checkpoints, photos, tmp_path, monkeypatch
+):
     """As the paper's CLIP is published."""
     torch.save(load_file(copy / "model.safetensors"), copy / "pytorch_model.bin")
     (copy / "model.safetensors").unlink()

@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 
 from forte_ray.encoders.files import fetch, resolve
+from forte_ray.encoders.geometry import Geometry
 from forte_ray.encoders.network import forward, load_network, load_processor
-from forte_ray.encoders.spec import EncoderSpec, Geometry, Preprocessing
+from forte_ray.encoders.spec import EncoderSpec, Preprocessing
 from forte_ray.errors import InputError, first_line
 
 _PROBE_SHAPES = [(301, 457), (97, 64)]
@@ -80,7 +81,7 @@ def _spell_out(processor: Any) -> Preprocessing | None:
         return None
     for geometry in _geometries(processor, expected[0].shape[:2]):
         gaps = (
-            np.abs(geometry.apply(probe) - levels).max()
+            np.abs(geometry.by_pillow(probe) - levels).max()
             for probe, levels in zip(probes, expected, strict=True)
         )
         if max(gaps) < 0.5:  # of 255 levels

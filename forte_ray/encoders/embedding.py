@@ -20,9 +20,12 @@ from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.isolation import isolated
 
-CPU_BATCH_SIZE = 8  # larger batches fall out of the processor's cache
-
 _PIXELS = pa.struct({"height": pa.int32(), "width": pa.int32(), "data": pa.large_binary()})
+
+
+def default_batch_size(gpu: bool) -> int:
+    """Larger batches fall out of a CPU's cache."""
+    return 128 if gpu else 4
 
 
 def _pixel_column(spec: EncoderSpec) -> str:
@@ -65,7 +68,7 @@ class Embedder:
         *,
         gpu: bool = True,
         precision: str = "auto",
-        batch_size: int = CPU_BATCH_SIZE,
+        batch_size: int | None = None,
     ) -> None:
         from forte_ray.encoders.network import Encoder  # torch is slow to import, and decoders don't need it
 
@@ -78,10 +81,7 @@ class Embedder:
         for encoder in self._encoders:
             good, name = usable(table), embedding_column(encoder.spec.name)
             images = [_as_array(cell) for cell in table[_pixel_column(encoder.spec)].filter(good)]
-            matrix = np.empty((len(images), encoder.spec.width), np.float32)
-            for start in range(0, len(images), self._batch_size):
-                batch = slice(start, start + self._batch_size)
-                matrix[batch] = encoder(images[batch])
+            matrix = encoder(images, self._batch_size or default_batch_size(encoder.device.type == "cuda"))
             errors = np.full(len(table), None, object)
             errors[np.flatnonzero(good)[~np.isfinite(matrix).all(axis=1)]] = f"{name} holds NaN or infinity"
             table = with_errors(table, errors).append_column(name, spread(list_array(matrix), good))

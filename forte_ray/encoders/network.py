@@ -12,7 +12,7 @@ from PIL import Image
 
 from forte_ray.encoders.files import fetch
 from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.hardware import fastest_precision
+from forte_ray.hardware import device_for, fastest_precision
 
 # Weights that no embedding here depends on, so a checkpoint may lack them.
 _UNUSED = ("mask_token", "num_batches_tracked")
@@ -71,13 +71,34 @@ def forward(network: Any, inputs: Mapping[str, torch.Tensor], pooling: str) -> t
     return states.mean(dim=(2, 3) if states.ndim == 4 else 1)
 
 
+def _trim(network: Any, pooling: str) -> None:
+    """Leave out work that can't change the embedding, in the architectures that are known to allow it."""
+    kind = network.config.model_type
+    if kind == "dinov2":
+        embeddings, known = network.embeddings, dict[tuple[int, int], torch.Tensor]()
+        interpolate = embeddings.interpolate_pos_encoding
+
+        def positions(tokens: torch.Tensor, height: int, width: int) -> torch.Tensor:
+            if (height, width) not in known:
+                known.clear()
+                known[height, width] = interpolate(tokens, height, width)
+            return known[height, width]
+
+        embeddings.interpolate_pos_encoding = positions
+    if kind == "clip" or (kind in ("dinov2", "vit", "vit_msn") and pooling == "class_token"):
+        # Only the class token is read after the last block. The others get its update, which does no harm.
+        for block in [module for name, module in network.named_modules() if name.endswith(".mlp")][-1:]:
+            block.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
+
+
 class Encoder:
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
-        self.spec = spec
-        self.device = torch.device("cuda" if gpu and torch.cuda.is_available() else "cpu")
+        self.spec, self.device = spec, device_for(gpu)
         self.dtype = fastest_precision(self.device) if precision == "auto" else getattr(torch, precision)
         self._network = load_network(folder)[0].to(self.device, self.dtype)
+        _trim(self._network, spec.pooling)
+        self._copies = torch.cuda.Stream() if self.device.type == "cuda" else None
         if steps := spec.preprocessing:
             constants = torch.tensor([steps.scale, steps.offset], device=self.device)
             self._scale, self._offset = constants[:, :, None, None]
@@ -85,20 +106,37 @@ class Encoder:
             self._processor = load_processor(folder)
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """(n, width) float32, for (height, width, 3) uint8 images that the spec's geometry has shaped."""
-        if self.spec.preprocessing:
-            pixels = torch.from_numpy(np.stack(images)).to(self.device).permute(0, 3, 1, 2)
-            batches = [{"pixel_values": (pixels * self._scale + self._offset).contiguous()}]
-        else:
-            batches = [
-                self._processor(images=Image.fromarray(image), return_tensors="pt") for image in images
-            ]
-        outputs = [forward(self._network, self._placed(inputs), self.spec.pooling) for inputs in batches]
-        return torch.cat(outputs).float().cpu().numpy()
+    def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
+        """(n, width) float32, for (height, width, 3) uint8 images that the spec's geometry has shaped.
 
-    def _placed(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        Nothing waits for a GPU until the end, so one batch is stacked and copied while the last is computed.
+        """
+        outputs = torch.empty((len(images), self.spec.width), device=self.device)
+        step = batch_size if self.spec.preprocessing else 1
+        for start in range(0, len(images), step):
+            inputs = self._inputs(images[start : start + step])
+            outputs[start : start + step] = forward(self._network, inputs, self.spec.pooling)
+        return outputs.cpu().numpy()
+
+    def _inputs(self, images: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
+        if self.spec.preprocessing:
+            pixels = self._on_device(images).permute(0, 3, 1, 2)
+            inputs = {"pixel_values": (pixels * self._scale + self._offset).contiguous()}
+        else:
+            inputs = self._processor(images=Image.fromarray(images[0]), return_tensors="pt")
         return {
             name: value.to(self.device, self.dtype if value.is_floating_point() else None)
             for name, value in inputs.items()
         }
+
+    def _on_device(self, images: Sequence[np.ndarray]) -> torch.Tensor:
+        shape = len(images), *images[0].shape
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._copies is not None)
+        np.stack(images, out=pixels.numpy())
+        if self._copies is None:
+            return pixels
+        with torch.cuda.stream(self._copies):
+            pixels = pixels.to(self.device, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(self._copies)
+        pixels.record_stream(torch.cuda.current_stream())
+        return pixels

@@ -3,43 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-import numpy as np
-from PIL import Image
-
-_MAX_WASTE = 32  # resized pixels for each one kept
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """Resize, then cut out the centre. Sizes are (height, width)."""
-
-    shortest_edge: int | None  # keeps the shape
-    size: tuple[int, int] | None  # stretches
-    crop: tuple[int, int]
-    resample: int  # one of Pillow's filters
-
-    def apply(self, image: Image.Image) -> np.ndarray:
-        """(height, width, 3) uint8."""
-        if self.size:
-            height, width = self.size
-        else:
-            assert self.shortest_edge
-            height, width = (int(self.shortest_edge * edge / min(image.size)) for edge in image.size[::-1])
-        rows, columns = self.crop
-        top, left = (height - rows) // 2, (width - columns) // 2
-        resample = Image.Resampling(self.resample)
-        if height * width <= _MAX_WASTE * rows * columns:
-            return np.asarray(
-                image.resize((width, height), resample).crop((left, top, left + columns, top + rows))
-            )
-        # A very thin image would take gigabytes. Resizing only the part that is kept rounds a little differently.
-        box = (
-            left * image.width / width,
-            top * image.height / height,
-            (left + columns) * image.width / width,
-            (top + rows) * image.height / height,
-        )
-        return np.asarray(image.resize((columns, rows), resample, box))
+from forte_ray.encoders.geometry import Geometry
 
 
 @dataclass(frozen=True)

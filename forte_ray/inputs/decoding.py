@@ -16,8 +16,11 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", "JPEG2000
 _WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 
 
-def decode(data: Any) -> Image.Image:
-    """``data`` is a file's bytes, a Pillow image or an array of pixels."""
+def decode(data: Any, edge: int | None = None) -> Image.Image:
+    """``data`` is a file's bytes, a Pillow image or an array of pixels.
+
+    A JPEG file is decoded at as little as an eighth of its size, if that leaves both edges ``edge`` long.
+    """
     if data is None:
         raise Unreadable("the row holds no image bytes")
     try:
@@ -28,6 +31,8 @@ def decode(data: Any) -> Image.Image:
         if not image.width or not image.height:
             raise ValueError("it has no pixels")
         require_pixels(*image.size)
+        if edge and isinstance(data, bytes):
+            image.draft(None, (edge, edge))
         image.load()
         if image.getexif().get(0x0112, 1) != 1:  # the orientation; without one, a copy is spared
             image = ImageOps.exif_transpose(image)

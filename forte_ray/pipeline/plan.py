@@ -8,12 +8,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from forte_ray.encoders.embedding import CPU_BATCH_SIZE
+from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.errors import InputError
 from forte_ray.pipeline.options import Options
 
 SHARD_BYTES = 512 << 20  # of vectors in one shard, unless the user sets the count
-_GPU_BATCH_SIZE = 128
 _MAX_THREADS = 4  # beyond this, more actors beat more threads
 _MIN_GPU_SHARE = 0.01
 _SHARDS_PER_GPU = 8  # each takes about a gigabyte of it, with its CUDA context
@@ -74,10 +73,6 @@ class Plan:
         return "; ".join(parts)
 
 
-def default_batch_size(gpu: bool) -> int:
-    return _GPU_BATCH_SIZE if gpu else CPU_BATCH_SIZE
-
-
 def default_shards(rows: int, width: int) -> int:
     """``width`` is that of all encoders together. It depends on the data alone, as the model does."""
     return max(1, math.ceil(rows * width * 4 / SHARD_BYTES))
@@ -116,11 +111,11 @@ def make_plan(hardware: Hardware, encoders: Sequence[str], shards: int, options:
             node.cpus >= (per_gpu + _DECODERS_PER_GPU) * node.gpus for node in hardware.nodes if node.gpus
         )
         slots = per_gpu * hardware.gpus - gpu_shards
-        actor = Pool((), 1, int(roomy), share, 1, options.batch_size or _GPU_BATCH_SIZE)
+        actor = Pool((), 1, int(roomy), share, 1, options.batch_size or default_batch_size(gpu=True))
     else:
         slots, threads = _cpu_slots(hardware, len(encoders), options.encoder_plan)
         # Reserving one CPU fewer than it uses leaves room for the tasks that feed an actor.
-        actor = Pool((), 1, threads - 1, 0, threads, options.batch_size or CPU_BATCH_SIZE)
+        actor = Pool((), 1, threads - 1, 0, threads, options.batch_size or default_batch_size(gpu=False))
 
     largest = max(node.cpus for node in hardware.nodes)
     pools = _pools(encoders, slots, actor, options.encoder_plan)

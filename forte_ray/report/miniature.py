@@ -13,7 +13,7 @@ _EDGE = 160
 
 def miniature(data: bytes | None) -> str:
     """Only pixels reach the page: a file's metadata may name a person."""
-    image = decode(data)
+    image = decode(data, 2 * _EDGE)
     if max(image.size) > _EDGE:
         scale = _EDGE / max(image.size)
         image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))

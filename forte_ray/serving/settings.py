@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
+from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.errors import InputError
-from forte_ray.pipeline.plan import default_batch_size
 from forte_ray.serving.guards import MAX_BODY_MB
 
 

@@ -1,0 +1,75 @@
+"""A whole `score` job on 1,000 photographs against the plain loop, and how fast small commands return."""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from encoders import bare_rate, plain_loop
+from tasks import load_task
+from timing import hardware, seconds
+
+from forte_ray import Model
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.embedding import default_batch_size
+
+DATA, PHOTOS = Path(os.environ["FORTE_RAY_DATA"]), 1000
+
+
+def command(*arguments: object) -> float:
+    words = [sys.executable, "-m", "forte_ray", *map(str, arguments)]
+    return seconds(lambda: subprocess.run(words, check=True, capture_output=True))
+
+
+def steady_rate(scores: Path) -> float:
+    """Images a second between a job's first file and its last, which leaves out its start-up."""
+    first, *others = sorted(scores.glob("part-*"), key=os.path.getmtime)
+    rows = sum(pq.read_metadata(part).num_rows for part in others)
+    return rows / (others[-1].stat().st_mtime - first.stat().st_mtime)
+
+
+def photographs(work: Path) -> None:
+    flowers = sorted((DATA / "images/flowers").rglob("*.jpg"))
+    files = [photo.read_bytes() for photo in itertools.islice(itertools.cycle(flowers), PHOTOS)]
+    (work / "photos").mkdir()
+    for number, file in enumerate(files):
+        (work / f"photos/{number}.jpg").write_bytes(file)
+    Model.fit(flowers[::4]).save(work / "model")
+    folders = list(parse_encoders("default").values())
+    loop = plain_loop(folders)
+    loop(files[:2])
+    before = seconds(lambda: loop(files[:32]))
+    whole = PHOTOS / command("score", work / "photos", "--model", work / "model", "--out", work / "scores")
+    plain, steady = 64 / (before + seconds(lambda: loop(files[32:64]))), steady_rate(work / "scores")
+    bare = bare_rate(folders, 16, default_batch_size(gpu=False))
+    print(
+        f"The job: {whole:.2f} images/s, {whole / plain:.2f} times the plain loop's {plain:.2f}, which has no start-up."
+    )
+    print(f"Once started: {steady:.2f} images/s, {steady / bare:.0%} of the bare forward passes' {bare:.2f}.")
+
+
+def small(work: Path) -> None:
+    trusted, ordinary, _ = load_task(DATA, "cifar")
+    Model.fit(trusted).save(work / "cifar")
+    columns = {f"embedding_{name}": list(view[:300].astype(np.float32)) for name, view in ordinary.items()}
+    pq.write_table(pa.table(columns), work / "new.parquet")
+    times = [
+        command("score", work / "new.parquet", "--model", work / "cifar", "--out", work / str(n))
+        for n in range(3)
+    ]
+    print(
+        f"300 embeddings: {np.median(times):.1f} s. --help: {np.median([command('--help') for _ in range(5)]):.2f} s."
+    )
+
+
+if __name__ == "__main__":
+    print(hardware())
+    with tempfile.TemporaryDirectory() as folder:
+        parts = {"small": small, "photographs": photographs}
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))

@@ -1,0 +1,44 @@
+"""What the speed benchmarks share."""
+
+import functools
+import multiprocessing
+import platform
+import re
+import resource
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def seconds(work: Callable[[], object], tries: int = 1) -> float:
+    """The best of some tries."""
+    times = []
+    for _ in range(tries):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def _with_peak(function: Callable[[], Any]) -> tuple[Any, float]:
+    return function(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def alone(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    """The result from a new process, and its peak memory in MB."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_with_peak, (functools.partial(function, *args),))
+
+
+def hardware() -> str:
+    import torch
+
+    from forte_ray.hardware import device_for, fastest_precision
+
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = f"{psutil.cpu_count()} cores of {named[1] if named else platform.machine()}"
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{cpu}{gpu}; fastest in {fastest_precision(device_for(True))}"

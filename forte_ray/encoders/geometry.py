@@ -1,0 +1,76 @@
+"""How an encoder wants its images resized and cropped."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+from PIL import Image
+
+_MAX_WASTE = 32  # resized pixels for each one kept
+_MAX_ASPECT = 16
+_FILTERS = {
+    Image.Resampling.BILINEAR: FilterType.bilinear,
+    Image.Resampling.BICUBIC: FilterType.catmull_rom,
+    Image.Resampling.LANCZOS: FilterType.lanczos3,
+}
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Resize, then cut out the centre. Sizes are (height, width)."""
+
+    shortest_edge: int | None  # keeps the shape
+    size: tuple[int, int] | None  # stretches
+    crop: tuple[int, int]
+    resample: int  # one of Pillow's filters
+
+    @property
+    def edge(self) -> int:
+        """An image with both edges this long is never enlarged."""
+        return self.shortest_edge or max(self.size or self.crop)
+
+    def _layout(self, image: Image.Image) -> tuple[int, int, int, int]:
+        """The resized height and width, and the crop's top and left."""
+        height, width = self.size or (int(self.edge * edge / min(image.size)) for edge in image.size[::-1])
+        return height, width, (height - self.crop[0]) // 2, (width - self.crop[1]) // 2
+
+    def apply(self, image: Image.Image) -> np.ndarray:
+        """(height, width, 3) uint8. Shrinks faster than ``by_pillow``, and a few values differ by a level or two."""
+        kernel = _FILTERS.get(Image.Resampling(self.resample))
+        if kernel is None or min(image.size) < max(self.edge, max(image.size) / _MAX_ASPECT):
+            return self.by_pillow(image)
+        (height, width, top, left), (rows, columns) = self._layout(image), self.crop
+
+        def span(whole: int, resized: int, start: int, length: int) -> tuple[float, float]:
+            first = start * whole / resized
+            return first, min(length * whole / resized, whole - first)
+
+        # Across and then down, as Pillow does: each pass rounds and clips.
+        (x, across), (y, down) = (
+            span(image.width, width, left, columns),
+            span(image.height, height, top, rows),
+        )
+        for size, box in [
+            ((columns, image.height), CropBox(x, 0, across, image.height)),
+            ((columns, rows), CropBox(0, y, columns, down)),
+        ]:
+            source, image = image, Image.new("RGB", size, None)
+            Resizer().resize_pil(source, image, ResizeOptions(ResizeAlg.convolution(kernel), crop_box=box))
+        return np.asarray(image)
+
+    def by_pillow(self, image: Image.Image) -> np.ndarray:
+        """What a Transformers image processor does."""
+        (height, width, top, left), (rows, columns) = self._layout(image), self.crop
+        resample = Image.Resampling(self.resample)
+        if height * width <= _MAX_WASTE * rows * columns:
+            return np.asarray(
+                image.resize((width, height), resample).crop((left, top, left + columns, top + rows))
+            )
+        # A very thin image would take gigabytes. Resizing only the part that is kept rounds a little differently.
+        box = (
+            left * image.width / width,
+            top * image.height / height,
+            (left + columns) * image.width / width,
+            (top + rows) * image.height / height,
+        )
+        return np.asarray(image.resize((columns, rows), resample, box))
