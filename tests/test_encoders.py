@@ -1,6 +1,8 @@
 import io
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -147,6 +149,18 @@ def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, pho
             module.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
     encoder([spec.geometry.apply(photos[0])], 1)
     assert tokens == [17, 1]
+
+
+def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    specs = describe(parse_encoders([checkpoints("dinov2"), checkpoints("clip")]))
+    images = [picture(seed) for seed in range(11)]
+    torch.set_num_threads(1)
+    expected = np.vstack([embed(specs, [image]) for image in images])
+    torch.set_num_threads(3)
+    assert relative_error(embed(specs, images), expected) < 1e-5
+    with ThreadPoolExecutor() as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
 
 
 def test_names():

@@ -42,6 +42,8 @@ def running_in_session(leader):
 def start(command, **options):
     options.setdefault("env", users_environment())
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell has its background jobs ignore Ctrl-C, and children inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(list(map(str, command)), text=True, start_new_session=True, **pipes, **options)
 
 

@@ -70,18 +70,19 @@ class Embedder:
         precision: str = "auto",
         batch_size: int | None = None,
     ) -> None:
-        from forte_ray.encoders.network import Encoder  # torch is slow to import, and decoders don't need it
+        # torch is slow to import, and decoders don't need it.
+        from forte_ray.encoders.network import Encoder
+        from forte_ray.encoders.passes import Passes
 
-        self.specs = specs
-        self._encoders = [Encoder(spec, gpu, precision) for spec in specs]
+        self.specs, encoders = specs, [Encoder(spec, gpu, precision) for spec in specs]
+        self._passes = Passes(encoders, batch_size or default_batch_size(encoders[0].device.type == "cuda"))
         self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))
-        self._batch_size = batch_size
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        for encoder in self._encoders:
-            good, name = usable(table), embedding_column(encoder.spec.name)
-            images = [_as_array(cell) for cell in table[_pixel_column(encoder.spec)].filter(good)]
-            matrix = encoder(images, self._batch_size or default_batch_size(encoder.device.type == "cuda"))
+        good = usable(table)
+        images = [list(map(_as_array, table[_pixel_column(spec)].filter(good))) for spec in self.specs]
+        for spec, matrix in zip(self.specs, self._passes(images), strict=True):
+            name = embedding_column(spec.name)
             errors = np.full(len(table), None, object)
             errors[np.flatnonzero(good)[~np.isfinite(matrix).all(axis=1)]] = f"{name} holds NaN or infinity"
             table = with_errors(table, errors).append_column(name, spread(list_array(matrix), good))

@@ -1,5 +1,6 @@
 """A Transformers checkpoint as a function from pixels to embeddings."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,16 +76,13 @@ def _trim(network: Any, pooling: str) -> None:
     """Leave out work that can't change the embedding, in the architectures that are known to allow it."""
     kind = network.config.model_type
     if kind == "dinov2":
-        embeddings, known = network.embeddings, dict[tuple[int, int], torch.Tensor]()
-        interpolate = embeddings.interpolate_pos_encoding
+        interpolate = network.embeddings.interpolate_pos_encoding
 
-        def positions(tokens: torch.Tensor, height: int, width: int) -> torch.Tensor:
-            if (height, width) not in known:
-                known.clear()
-                known[height, width] = interpolate(tokens, height, width)
-            return known[height, width]
+        @functools.lru_cache(1)
+        def positions(shape: torch.Size, height: int, width: int) -> torch.Tensor:
+            return interpolate(torch.empty(1, *shape, device="meta"), height, width)
 
-        embeddings.interpolate_pos_encoding = positions
+        network.embeddings.interpolate_pos_encoding = lambda tokens, *size: positions(tokens.shape[1:], *size)
     if kind == "clip" or (kind in ("dinov2", "vit", "vit_msn") and pooling == "class_token"):
         # Only the class token is read after the last block. The others get its update, which does no harm.
         for block in [module for name, module in network.named_modules() if name.endswith(".mlp")][-1:]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from forte_ray.evaluation.baselines import BASELINES
 from forte_ray.evaluation.protocols import Trial
@@ -15,7 +16,7 @@ from forte_ray.typicality.statistics import COUNTS
 _STYLE: dict = {
     "text.parse_math": False,
     "font.size": 9,
-    "axes.prop_cycle": matplotlib.cycler(color=matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])),
+    "axes.prop_cycle": cycler(color=matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])),
 }
 
 

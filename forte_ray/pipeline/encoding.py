@@ -56,7 +56,7 @@ def through_pools(
             Encode,
             fn_constructor_args=(pool, specs, precision),
             batch_format="pyarrow",
-            batch_size=None,
+            batch_size=1,  # a row is a whole chunk
             compute=ray.data.ActorPoolStrategy(size=min(pool.actors, chunks)),
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,

@@ -67,7 +67,7 @@ class Encoders(_Backend[Embedder | None]):
             specs[own.stop :],
             gpu=bool(ray.get_gpu_ids()),
             precision=settings.precision,
-            batch_size=settings.forward_rows,
+            batch_size=settings.batch_size,
         )
         return self._embedders.setdefault(key, embedder)
 

@@ -43,8 +43,9 @@ class Settings(BaseModel):
 
     @property
     def forward_rows(self) -> int:
-        """The most images in one forward pass."""
-        return self.batch_size or default_batch_size(gpu=self.gpus_per_actor > 0)
+        """The most images that an encoder replica takes at once: on a CPU, a forward pass for each thread."""
+        gpu = self.gpus_per_actor > 0
+        return (self.batch_size or default_batch_size(gpu)) * (1 if gpu else self.threads)
 
     @property
     def admitted(self) -> int:

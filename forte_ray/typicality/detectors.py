@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from forte_ray.index.hits import MIN_DISTANCE
+
 Arrays = dict[str, np.ndarray]
 
 _CENTRAL, _UNUSUAL = -3, 1  # in standard deviations
@@ -23,14 +25,17 @@ _OCSVM_NU = 0.1
 _SCORED_AT_ONCE = 512
 
 
-def _score_margins(z: np.ndarray, arrays: Arrays) -> np.ndarray:
-    """Each encoder's ``far``, plus its ``isolated`` where that is unusual.
+def _far_and_isolated(margins: np.ndarray) -> np.ndarray:
+    """A column for each encoder, then one for all together, in which an encoder counts as much as its distances."""
+    distances = np.maximum(margins, MIN_DISTANCE)
+    near, yardstick = (sum(np.square(distances[:, first::3]).T, np.zeros(len(margins))) for first in (1, 2))
+    return np.log(np.column_stack([distances[:, 0::3], near / yardstick]))
 
-    An encoder that sees nothing new then adds no noise through the second, and so dilutes one that does less.
-    The floor keeps a row in the gap between two clusters from hiding at the centre.
-    """
-    terms = np.maximum(z[:, 0::2], _CENTRAL) + np.maximum(z[:, 1::2] - _UNUSUAL, 0)
-    return sum(terms.T, np.zeros(len(z)))
+
+def _score_margins(z: np.ndarray, arrays: Arrays) -> np.ndarray:
+    """The floor keeps a row in the gap between two clusters from hiding at the centre."""
+    far, isolated = np.maximum(z[:, :-1], _CENTRAL), np.maximum(z[:, -1] - _UNUSUAL, 0)
+    return sum(far.T, far.shape[1] * isolated)
 
 
 def _fit_gmm(z: np.ndarray, seed: int) -> Arrays:
@@ -94,6 +99,9 @@ class Kind(NamedTuple):
     fit: Callable[[np.ndarray, int], Arrays]
     score: Callable[[np.ndarray, Arrays], np.ndarray]
 
+    def inputs(self, features: np.ndarray) -> np.ndarray:
+        return _far_and_isolated(features) if self.on_margins else features
+
 
 DETECTORS = {
     "margin": Kind(True, 20_000, lambda z, seed: {}, _score_margins),
@@ -110,7 +118,8 @@ class Detector:
 
     @classmethod
     def fit(cls, name: str, features: np.ndarray, seed: int) -> Self:
-        """``features`` is (anchors, columns). Each column is standardised on these rows."""
+        """``features`` is (anchors, columns). Each input is standardised on these rows."""
+        features = DETECTORS[name].inputs(features)
         mean, spread = features.mean(axis=0), features.std(axis=0)
         scale = np.where(spread > 1e-12, spread, 1.0)
         return cls(
@@ -119,7 +128,7 @@ class Detector:
 
     def score(self, features: np.ndarray) -> np.ndarray:
         """(n,) scores. Rounding to float32 keeps ties tied between processors whose last bits differ."""
-        z = (features - self.arrays["mean"]) / self.arrays["scale"]
+        z = (DETECTORS[self.name].inputs(features) - self.arrays["mean"]) / self.arrays["scale"]
         chunks = np.split(z, range(_SCORED_AT_ONCE, len(z), _SCORED_AT_ONCE))
         scores = np.concatenate([DETECTORS[self.name].score(chunk, self.arrays) for chunk in chunks])
         return scores.astype(np.float32).astype(np.float64)

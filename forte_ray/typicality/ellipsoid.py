@@ -27,13 +27,13 @@ def _narrowed(vectors: np.ndarray) -> np.ndarray:
 
 def _moments(shard: Shard, encoder: str) -> np.ndarray:
     """The sum of (x, 1)ᵀ(x, 1) over the reference and anchors, in whole numbers."""
-    total = np.int64(0)
+    total = np.zeros((), np.int64)
     for side in (Side.REFERENCE, Side.ANCHORS):
         vectors = shard.parts[side, encoder].points.vectors
         for block in np.split(vectors, range(_BLOCK_ROWS, len(vectors), _BLOCK_ROWS)):
             rows = np.column_stack([np.rint(_narrowed(block) * _MOMENT_GRID), np.ones(len(block))])
             total = total + (rows.T @ rows).astype(np.int64)
-    return np.asarray(total)
+    return total
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Ellipsoid:
     @classmethod
     def fit(cls, index: ShardedIndex, encoder: str) -> Self:
         """Every variance is raised by their mean, so that directions which few rows span count for less."""
-        moments = sum(index.call(_moments, encoder)).astype(np.float64)
+        moments = np.asarray(sum(index.call(_moments, encoder)), np.float64)
         sums, rows = moments[-1, :-1] / _MOMENT_GRID, moments[-1, -1]
         scatter = moments[:-1, :-1] / _MOMENT_GRID**2 - np.outer(sums, sums) / rows
         ridge = max(np.trace(scatter) / len(scatter), rows * MIN_DISTANCE**2)

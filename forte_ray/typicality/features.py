@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forte_ray.index.hits import MIN_DISTANCE
 from forte_ray.index.shard import Vectors
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.ellipsoid import Ellipsoid
 from forte_ray.typicality.statistics import COUNTS, Statistics, measure
 
-MARGINS = ("far", "isolated")
+MARGINS = ("mahalanobis", "neighbours", "yardstick")
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,5 @@ class Features:
         margins = []
         for encoder, vectors in queries.items():
             far, central = self.ellipsoids[encoder].distances(vectors, np.asarray(anchors))
-            near, yardstick = statistics.distances[encoder], radii[encoder] if radii else central
-            margins += [_log(far), _log(near) - _log(yardstick)]
+            margins += [far, statistics.distances[encoder], radii[encoder] if radii else central]
         return statistics, np.column_stack(margins)
-
-
-def _log(distances: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(distances, MIN_DISTANCE))
