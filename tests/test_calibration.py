@@ -102,4 +102,4 @@ def test_cifar(real_data):
         rates.append(fresh["is_outlier"].to_numpy().mean())
         areas.append(auroc(fresh["score"].to_numpy(), model.score(novel)["score"].to_numpy()))
     assert 0.035 <= np.mean(rates) <= 0.065
-    assert np.mean(areas) >= 94.5
+    assert np.mean(areas) >= 95.5

@@ -17,9 +17,11 @@ def rows():
 
 
 def test_margin_by_hand():
-    detector = Detector.fit("margin", np.array([[0.0, 10, 5, 0], [2, 30, 5, 2]]), seed=0)
-    scores = detector.score(np.array([[3.0, 0, 5, 2], [-9, 50, 6, 5]]))
-    assert scores.tolist() == [2 + 0 + 0 + 0, -3 + 2 + 1 + 3]
+    # For each of two encoders: the Mahalanobis distance, that to neighbours, and that to the centre.
+    e = np.e
+    detector = Detector.fit("margin", np.array([[1, 1, 1, 1, 1, 1], [e**2, e, 1, e**4, e, 1]]), seed=0)
+    scores = detector.score(np.array([[e**3, 3, 4, e**2, 4, 3], [e**-9, 3 * e**2, 4, e**6, 4 * e**2, 3]]))
+    assert scores.tolist() == pytest.approx([2 + 0 + 2 * 0, -3 + 2 + 2 * (3 - 1)])
 
 
 def test_kde_is_scikit_learns(rows):

@@ -26,7 +26,11 @@ def test_every_column_equals_the_method_done_by_brute_force():
     model = Model.fit(trusted, k=k)
     table, (reference, anchors, calibration) = model.score(batch, alpha=0.1), sides(model)
 
-    scores = 0
+    def standard(distances):
+        logs = np.log(distances + 1e-300)
+        return (logs - logs[anchors].mean()) / logs[anchors].std()
+
+    scores = to_neighbours = to_centre = 0
     for name in trusted:
         rows = np.vstack([trusted[name], batch[name]]).astype(np.float64)
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
@@ -41,9 +45,8 @@ def test_every_column_equals_the_method_done_by_brute_force():
         far = [
             x @ np.linalg.solve(scatter - np.outer(x, x) * (i in anchors), x) for i, x in enumerate(offsets)
         ]
-        margins = np.log(np.column_stack([far, near / np.linalg.norm(offsets, axis=1)]) + 1e-300)
-        z = (margins - margins[anchors].mean(0)) / margins[anchors].std(0)
-        scores += np.maximum(z[:, 0], -3) + np.maximum(z[:, 1] - 1, 0)
+        scores += np.maximum(standard(np.array(far)), -3)
+        to_neighbours, to_centre = to_neighbours + near**2, to_centre + (offsets**2).sum(1)
         counts = [table[f"{count}_{name}"] for count in ("precision", "recall", "density", "coverage")]
         np.testing.assert_array_equal(
             np.transpose(counts), brute_counts(rows[reference], rows[240:], s[240:], k)
@@ -52,6 +55,7 @@ def test_every_column_equals_the_method_done_by_brute_force():
             assert table["nearest_id"].to_pylist() == list(
                 map(str, distances(rows[240:], rows[:240]).argmin(1))
             )
+    scores += len(trusted) * np.maximum(standard(to_neighbours / to_centre) - 1, 0)
     p_values = (1 + (scores[calibration] >= scores[240:, None]).sum(1)) / (len(calibration) + 1)
     np.testing.assert_allclose(table["score"], scores[240:], atol=2e-3)
     np.testing.assert_array_equal(table["p_value"], p_values)

@@ -35,7 +35,7 @@ class Geometry:
         return height, width, (height - self.crop[0]) // 2, (width - self.crop[1]) // 2
 
     def apply(self, image: Image.Image) -> np.ndarray:
-        """(height, width, 3) uint8. Shrinks faster than ``by_pillow``, and a few values differ by a level or two."""
+        """(height, width, 3) uint8. Shrinks faster than ``by_pillow``, and differs from it by rounding."""
         kernel = _FILTERS.get(Image.Resampling(self.resample))
         if kernel is None or min(image.size) < max(self.edge, max(image.size) / _MAX_ASPECT):
             return self.by_pillow(image)
@@ -45,7 +45,7 @@ class Geometry:
             first = start * whole / resized
             return first, min(length * whole / resized, whole - first)
 
-        # Across and then down, as Pillow does: each pass rounds and clips.
+        # Across and then down, as Pillow mostly does: each pass rounds and clips.
         (x, across), (y, down) = (
             span(image.width, width, left, columns),
             span(image.height, height, top, rows),

@@ -2,7 +2,7 @@
 
 Each product approximates a squared distance. One pass over them proposes the neighbours, the points
 inside a query's radius and the balls that hold it. ``_Margin`` bounds the error, so no pair that matters
-is missed, and float64 distances decide the doubtful ones. docs/method.md has the proof.
+is missed, and float64 distances decide the doubtful ones. docs/search.md has the proof.
 """
 
 from dataclasses import dataclass
