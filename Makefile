@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/forte-ray demo
 
 test: install checkpoints
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +17,11 @@ import pyarrow.parquet as pq
 import pytest
 from samples import embeddings, write_embeddings, write_pictures
 
+import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.encoders.catalogue import CHECKPOINTS
 from forte_ray.encoders.files import fetch
-from forte_ray.pipeline import embedded
+from forte_ray.pipeline import embedded, runs
 
 COMMAND = [sys.executable, "-m", "forte_ray"]
 PROJECT = Path(__file__).parents[1]
@@ -80,7 +82,7 @@ def test_the_private_home_keeps_ray_from_asking_who_hosts_it(tmp_path, monkeypat
     assert len(asked) == 3
 
 
-def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path):
+def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path, request):
     tools = all(map(shutil.which, ["unshare", "ip", "strace"]))
     if not tools or subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
         pytest.skip("needs strace, ip and the right to make a network namespace")
@@ -101,7 +103,8 @@ def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path):
     """
     environment = users_environment(HOME=str(home))
     del environment["HF_HUB_OFFLINE"], environment["AWS_EC2_METADATA_DISABLED"]
-    scratch = set(Path("/tmp").glob("fr-*"))
+    scratch = environment["RAY_TMPDIR"] = tempfile.mkdtemp(dir="/tmp")  # short, for Ray's sockets
+    request.addfinalizer(lambda: shutil.rmtree(scratch))
     out, err = finish(start(["unshare", "-rn", "sh", "-c", script], env=environment))
 
     addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
@@ -109,7 +112,7 @@ def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path):
     assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert "htons(53)" not in trace.read_text()  # no name was looked up
     assert list(home.iterdir()) == []
-    assert set(Path("/tmp").glob("fr-*")) <= scratch
+    assert os.listdir(scratch) == []
     assert re.match(r"Rows read +30\nFailed +0\n", out)
     ours = re.compile(r"Encoders: .*|(Embedding|Checking|Radii|Calibrating): +\d+%.*<.*rows.*|")
     assert [line for line in err.splitlines() if not ours.fullmatch(line)] == []
@@ -130,6 +133,14 @@ def test_ctrl_c_leaves_no_process(checkpoints, tmp_path, once_running):
     assert "interrupted" in err
     assert "Traceback" not in err
     assert not (tmp_path / "out/_SUCCESS").exists()
+
+
+def test_a_few_embeddings_are_scored_without_a_cluster(tmp_path, monkeypatch):
+    model, new = Model.fit(embeddings(300), shards=2), embeddings(2500, 1)
+    model.save(tmp_path / "model")
+    monkeypatch.setattr(runs, "cluster", None)
+    forte_ray.score(write_embeddings(tmp_path / "new.parquet", new), tmp_path / "model", tmp_path / "out")
+    assert pq.read_table(tmp_path / "out").drop_columns(["id"]).equals(model.score(new).drop_columns(["id"]))
 
 
 def test_two_clusters_in_turn_and_workers_keep_the_users_home(tmp_path):

@@ -47,6 +47,7 @@ class Run:
     options: Options
     also_read: Sequence[Location] = ()
     finished: set[tuple[str, int]] = field(default_factory=set)  # chunks and jobs, by their stage
+    in_process: bool = False
     _held: ExitStack = field(default_factory=ExitStack)
     _started: bool = False
     _found: tuple[Hardware, set[str]] | None = None  # by this try: what was free, and on which machines
@@ -65,6 +66,15 @@ class Run:
                 if self._started:
                     error.add_note("The finished work is kept, and the same command goes on from there.")
                 raise
+
+    def do_without_cluster(self) -> bool:
+        """Run stages in this process from now on, unless a cluster is named or is there already."""
+        if not (
+            self._started or self.options.address or os.environ.get("RAY_ADDRESS") or ray.is_initialized()
+        ):
+            self._held.enter_context(self.folder.writing())
+            self._started = self.in_process = True
+        return self.in_process
 
     def _cluster(self) -> tuple[Hardware, set[str]]:
         if not self._found:

@@ -8,6 +8,7 @@ from typing import Unpack
 
 from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, listed, note
+from forte_ray.index.sharded import LocalIndex, ShardedIndex
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.source import Source
@@ -29,6 +30,9 @@ from forte_ray.storage.paths import PathLike, locate
 from forte_ray.storage.run_folder import RunFolder
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
+
+# Embeddings within these are scored before a cluster would have started.
+_FEW_ROWS, _SMALL_MODEL_BYTES = 5000, 256 << 20
 
 
 @patient
@@ -90,8 +94,17 @@ def score(
 
 
 def _score_each(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> Receipt:
-    plan = run.plan(run.specs, scorer.shards)
-    with actor_index(scorer.shard_loaders(reader), plan) as index:
+    loaders, plan = scorer.shard_loaders(reader), None
+    small = (
+        run.rows.count <= _FEW_ROWS
+        and sum(file["bytes"] for file in reader.manifest["files"].values()) <= _SMALL_MODEL_BYTES
+    )
+    with ExitStack() as actors:
+        if small and not run.specs and run.do_without_cluster():
+            index: ShardedIndex = LocalIndex(load() for load in loaders)
+        else:
+            plan = run.plan(run.specs, scorer.shards)
+            index = actors.enter_context(actor_index(loaders, plan))
         step = functools.partial(scorer.score, index=index, alpha=alpha, kept=run.rows.kept)
         stage = Stage(run, "Scoring", run.rows, step, plan=plan if run.specs else None, numbered=False)
         return stage.write(run.folder.location)

@@ -22,7 +22,7 @@ from forte_ray.pipeline.encoding import through_pools
 from forte_ray.pipeline.faults import TASK_RETRIES, Watch
 from forte_ray.pipeline.plan import Plan
 from forte_ray.pipeline.progress import progress_bar, say
-from forte_ray.pipeline.reading import Read, dataset_of, reads_of, unsealed
+from forte_ray.pipeline.reading import Read, dataset_of, reads_of, sealed, unsealed
 from forte_ray.pipeline.runs import Run
 from forte_ray.storage.parts import Receipt, parts_in, read_part, write_part
 from forte_ray.storage.paths import File, Location
@@ -77,12 +77,19 @@ class Stage:
             dataset = actors.enter_context(
                 through_pools(dataset, chunks, specs, self.plan, options.precision)
             )
-        write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
         return dataset.map_batches(
-            _writer(self.step, write), batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES
+            self._writer(folder), batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES
         )
 
+    def _writer(self, folder: Location) -> Callable[[pa.Table], Iterator[pa.Table]]:
+        write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
+        return _writer(self.step, write)
+
     def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, Receipt]]:
+        if self.run.in_process:
+            for table in (table for read in reads for table in read.tables()):
+                yield from _receipts(next(self._writer(folder)(sealed(table))))
+            return
         watch = self.run.watch()
         with ExitStack() as held:
             # This Ray deprecates its only way to limit retries.
@@ -92,9 +99,7 @@ class Stage:
             held.enter_context(closing(blocks))  # type: ignore[type-var]
             for block in blocks:
                 watch.moved()
-                for text in map(str, block["receipt"]):
-                    first, receipt = json.loads(text)
-                    yield first, Receipt(**receipt)
+                yield from _receipts(block)
 
     def store(self) -> Location:
         """``write``, to the run's work folder. Once whole it is never touched, since later stages build on it."""
@@ -119,6 +124,11 @@ def _writer(step: Step, write: Callable[[pa.Table], None]) -> Callable[[pa.Table
             yield pa.table({"receipt": [json.dumps([table[ROW][0].as_py(), asdict(Receipt.of(table))])]})
 
     return finish
+
+
+def _receipts(block: pa.Table) -> Iterator[tuple[int, Receipt]]:
+    for first, receipt in map(json.loads, block["receipt"].to_pylist()):
+        yield first, Receipt(**receipt)
 
 
 def _earlier(folder: Location, sizes: dict[int, int]) -> dict[int, Receipt]:
