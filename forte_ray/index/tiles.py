@@ -215,12 +215,14 @@ class _Sieve:
         enough = np.bincount(number[likeliest], minlength=len(reach)) == k
         kth = np.zeros(len(reach))
         np.maximum.at(kth, number[likeliest], distances[likeliest])
-        doubtful = within(np.where(enough, kth, reach)[number])
+        doubtful, inside = within(np.where(enough, kth, reach)[number]), np.zeros(len(point), bool)
         for radii in (queries.radii[number], *([] if points.radii is None else [points.radii[point]])):
             doubtful |= within(radii) & (distances >= radii)
+            inside |= distances < radii
         recheck(np.flatnonzero(doubtful & others & ~exact))
 
         # A bound that was left as it is falls on the same side of each radius as the distance would.
-        found = points.hits(queries, k, number[others], point[others], distances[others])
+        kept = others & (exact | inside)
+        found = points.hits(queries, k, number[kept], point[kept], distances[kept])
         self._hits = Hits.merge([self._hits, found])
         return self._hits
