@@ -56,5 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _tell("forte-ray: interrupted. The same command goes on from the finished work.")
         return 1
     if summary is not None:
-        print(_plain(summary))
+        try:
+            print(_plain(summary), flush=True)
+        except BrokenPipeError:  # `head` has seen enough, and the flush at exit would fail too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 3 if fail_on_drift and summary.drift else 0
