@@ -73,7 +73,7 @@ def test_nearly_the_same_embedding_however_it_was_saved():
     encoder = Encoder(spec, False, "float32")
 
     def cosine(*images):
-        one, other = encoder([spec.geometry.apply(image.convert("RGB")) for image in images])
+        one, other = encoder([spec.geometry.apply(image.convert("RGB")) for image in images], 2)
         return one @ other / np.linalg.norm(one) / np.linalg.norm(other)
 
     temple, flower = map(Image.fromarray, load_sample_images().images)
