@@ -131,6 +131,7 @@ def forward(specs: list[EncoderSpec]) -> None:
 
 if __name__ == "__main__":
     print(hardware())
+    hf.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
         checkpoints, parts = random_checkpoints(Path(folder)), {"decoding": decoding, "forward": forward}
         for name in sys.argv[1:] or parts:

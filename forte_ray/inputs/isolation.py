@@ -23,6 +23,12 @@ Result = TypeVar("Result")
 
 _TRIES = 3  # the process may have died of something other than the file
 _GONE = (EOFError, BrokenPipeError, pickle.UnpicklingError)
+_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each image's buffers back, and mapping them again takes as long as decoding.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 
 
 class _Helper:
@@ -59,8 +65,7 @@ class _Helper:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ
-            | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
         self._exchange(int)
 
