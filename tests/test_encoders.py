@@ -20,7 +20,7 @@ from sklearn.datasets import load_sample_image
 from tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
 
 from forte_ray import InputError
-from forte_ray.encoders import network, shaping
+from forte_ray.encoders import network, shaping, shortcuts
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
 from forte_ray.encoders.checkpoints import describe
 from forte_ray.encoders.embedding import Embedder, to_pixels
@@ -149,6 +149,26 @@ def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, pho
             module.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
     encoder([spec.geometry.apply(photos[0])], 1)
     assert tokens == [17, 1]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_tuning_for_a_cpu_changes_only_the_rounding(name, checkpoints, photos):
+    (spec,) = describe(parse_encoders(checkpoints(name)))
+    images = [spec.geometry.apply(photo) if spec.geometry else np.asarray(photo) for photo in photos]
+    encoder = network.Encoder(spec, False, "float32")
+    expected = encoder(images, 2)
+    shortcuts.tune_for_cpu(encoder._network)
+    assert relative_error(encoder(images, 2), expected) < 1e-5
+
+
+@pytest.mark.parametrize("tokens", [50, 400])
+def test_attention_in_half_precision_is_not_thrown_by_keys_far_from_zero(tokens):
+    query, key, value = torch.randn(3, 2, 4, tokens, 16, generator=torch.Generator().manual_seed(0))
+    inputs = [part.bfloat16() for part in (query, key + 30, value)]
+    expected = torch.nn.functional.scaled_dot_product_attention(*(part.double() for part in inputs))
+    found, _ = shortcuts.attention(None, *inputs, None, scaling=0.25, is_causal=False)
+    assert (found.transpose(1, 2) - expected).norm() < 0.01 * expected.norm()
 
 
 def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, request):

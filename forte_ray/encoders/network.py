@@ -1,6 +1,5 @@
 """A Transformers checkpoint as a function from pixels to embeddings."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import transformers
 from PIL import Image
 
 from forte_ray.encoders.files import fetch
+from forte_ray.encoders.shortcuts import trim, tune_for_cpu
 from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.hardware import device_for, fastest_precision
 
@@ -72,30 +72,15 @@ def forward(network: Any, inputs: Mapping[str, torch.Tensor], pooling: str) -> t
     return states.mean(dim=(2, 3) if states.ndim == 4 else 1)
 
 
-def _trim(network: Any, pooling: str) -> None:
-    """Leave out work that can't change the embedding, in the architectures that are known to allow it."""
-    kind = network.config.model_type
-    if kind == "dinov2":
-        interpolate = network.embeddings.interpolate_pos_encoding
-
-        @functools.lru_cache(1)
-        def positions(shape: torch.Size, height: int, width: int) -> torch.Tensor:
-            return interpolate(torch.empty(1, *shape, device="meta"), height, width)
-
-        network.embeddings.interpolate_pos_encoding = lambda tokens, *size: positions(tokens.shape[1:], *size)
-    if kind == "clip" or (kind in ("dinov2", "vit", "vit_msn") and pooling == "class_token"):
-        # Only the class token is read after the last block. The others get its update, which does no harm.
-        for block in [module for name, module in network.named_modules() if name.endswith(".mlp")][-1:]:
-            block.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
-
-
 class Encoder:
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
         self.spec, self.device = spec, device_for(gpu)
         self.dtype = fastest_precision(self.device) if precision == "auto" else getattr(torch, precision)
         self._network = load_network(folder)[0].to(self.device, self.dtype)
-        _trim(self._network, spec.pooling)
+        trim(self._network, spec.pooling)
+        if self.device.type == "cpu" and self.dtype == fastest_precision(self.device) == torch.bfloat16:
+            tune_for_cpu(self._network)
         self._copies = torch.cuda.Stream() if self.device.type == "cuda" else None
         if steps := spec.preprocessing:
             constants = torch.tensor([steps.scale, steps.offset], device=self.device)
