@@ -1,6 +1,7 @@
 """Does a model that was fitted on bfloat16 embeddings see drift in float32 ones, or rank them worse?
 
-The `cifar` embeddings were made in bfloat16, from images resized whole. This embeds some of them again.
+The `cifar` embeddings were made in bfloat16, from images resized whole. This embeds some of them again, in both
+precisions. It is slow on a CPU without bfloat16 instructions.
 """
 
 import os
@@ -34,13 +35,15 @@ def main() -> None:
     specs = describe(parse_encoders("default"))
     whole = specs[1].geometry  # SigLIP's
     specs = [replace(spec, preprocessing=replace(spec.preprocessing, geometry=whole)) for spec in specs]
-    embedder, (trusted, *stored) = Embedder(specs, precision="float32"), load_task(DATA, "cifar")
+    trusted, *stored = load_task(DATA, "cifar")
     sets = {
-        "bfloat16": [rows_of(views, slice(rows)) for views, rows in zip(stored, ROWS.values(), strict=True)],
-        "float32": [embedded(embedder, name) for name in ROWS],
+        "Stored": [rows_of(views, slice(rows)) for views, rows in zip(stored, ROWS.values(), strict=True)]
     }
+    for precision in ("float32", "bfloat16"):
+        embedder = Embedder(specs, precision=precision)
+        sets[precision] = [embedded(embedder, name) for name in ROWS]
     for name in trusted:
-        half, full = (own[0][name].astype(np.float32) for own in sets.values())
+        half, full = sets["bfloat16"][0][name], sets["float32"][0][name]
         moved = np.linalg.norm(half - full, axis=1) / np.linalg.norm(full, axis=1)
         print(f"{name}: precision moves an embedding by a median of {np.median(moved):.1%} of its length")
     models = [Model.fit(trusted, seed=seed) for seed in range(10)]
