@@ -1,0 +1,50 @@
+"""Files that a release wrote still open. Each folder in stored/ is as that release left it: add one, never edit one."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from in_process import ABOUT, audit
+
+from forte_ray import Model
+from forte_ray.drift.arrivals import Arrivals, Claim
+from forte_ray.drift.auditing import Settings
+from forte_ray.drift.history import History
+from forte_ray.inputs.footers import Footer
+from forte_ray.storage.paths import locate
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "stored"))
+
+
+def test_a_model_gives_the_scores_that_it_gave(stored):
+    rows, then = (pd.read_parquet(stored / name) for name in ("new.parquet", "scores"))
+    now = Model.load(stored / "model").score({"a": np.stack(rows["embedding_a"])}).to_pandas()
+    pd.testing.assert_frame_equal(now[then.columns.drop("id")], then.drop(columns="id"))
+
+
+def test_embeddings_keep_their_record(stored):
+    (part,) = (stored / "embeddings").glob("*.parquet")
+    footer = Footer.read(locate(part).file())
+    spec = footer.specs["dinov2_small"]
+    assert (spec.checkpoint, spec.width, spec.pooling) == ("facebook/dinov2-small", 384, "class_token")
+    assert footer.rows == 3 and footer.made_from and spec.geometry
+
+
+def test_a_history_goes_on(stored):
+    first = json.loads((stored / "history/audits/000001.json").read_text())["audit"]
+    history = History(locate(stored / "history"), first["model_fingerprint"], Settings())
+    history.check()
+    batch = {"a": np.random.default_rng(1).standard_normal((60, 4))}
+    earlier, this = history.add(audit(Model.load(stored / "model"), batch).findings, **ABOUT)
+    assert first.items() <= asdict(earlier).items()
+    assert this.history["number"] == 2
+    assert Arrivals(history.location).unfinished() is None
+    (arrival,) = Claim.read(history.location / "arrivals/000001.parquet").keys
+    assert "/new.parquet\t" in arrival
