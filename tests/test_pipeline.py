@@ -18,7 +18,7 @@ import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.index.shard import Shard
 from forte_ray.pipeline import embed as embed_module
-from forte_ray.pipeline import stages
+from forte_ray.pipeline import encoding, stages
 from forte_ray.pipeline.embedded import embedded_cluster
 from forte_ray.storage.paths import locate
 
@@ -165,7 +165,8 @@ def two_encoders(checkpoints):
     return [checkpoints("resnet"), checkpoints("clip")]
 
 
-def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
+def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(encoding, "_SPARE_CPUS_TO_SHARE", 2)  # so tasks write, as on a large cluster
     folder = write_pictures(tmp_path / "photos", range(100))
     picture(5).save(folder / "zz-copy.bmp")
     (folder / "plain-050.png").write_text("<html>")

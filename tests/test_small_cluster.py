@@ -2,7 +2,9 @@
 
 import os
 import sys
+import time
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from killing import second_machine
@@ -10,7 +12,7 @@ from samples import embeddings, picture, write_embeddings, write_pictures
 
 import forte_ray
 from forte_ray import InputError, Model, Note
-from forte_ray.pipeline import runs
+from forte_ray.pipeline import reading, runs
 from forte_ray.pipeline.embedded import embedded_cluster
 from forte_ray.pipeline.plan import Hardware, Node
 
@@ -30,6 +32,29 @@ def test_three_encoders_on_two_cpus(checkpoints, tmp_path, capsys):
 
     assert forte_ray.embed(photos, tmp_path / "out", encoders=encoders, gpus_per_actor=0).embedded == 40
     assert "clip + vit_msn + siglip2 in 1 actor(s)" in capsys.readouterr().err
+
+
+def test_results_are_written_before_reading_ends(checkpoints, tmp_path, monkeypatch):
+    def read_last_after_a_result(read, specs):
+        deadline = time.monotonic() + 120
+        while 95 in read.chunks[-1] and not list(tmp_path.glob("out/part-*")):
+            assert time.monotonic() < deadline, "nothing was written"
+            time.sleep(0.1)
+        return map(reading.sealed, read.tables(specs))
+
+    monkeypatch.setattr(reading, "_sealed_tables", read_last_after_a_result)
+    photos = write_pictures(tmp_path / "photos", range(96))
+    assert (
+        forte_ray.embed(photos, tmp_path / "out", encoders=[checkpoints("resnet")], gpus_per_actor=0).embedded
+        == 96
+    )
+
+
+def test_a_sealed_chunk_is_freed():
+    table, before = pa.table({"pixels": [bytes(1 << 20)]}), pa.total_allocated_bytes()
+    for _ in range(20):
+        assert next(reading.unsealed(reading.sealed(table))).equals(table)
+    assert pa.total_allocated_bytes() - before < table.nbytes
 
 
 def test_a_gpu_that_torch_cannot_use_is_passed_over():

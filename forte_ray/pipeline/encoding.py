@@ -2,7 +2,7 @@
 
 import socket
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
@@ -15,16 +15,23 @@ from forte_ray.pipeline.faults import TASK_RETRIES
 from forte_ray.pipeline.plan import Plan, Pool
 from forte_ray.pipeline.reading import sealed, unsealed
 
+Finish = Callable[[pa.Table], Iterator[pa.Table]]  # from a block of embedded chunks to their receipts
+
+# Ray Data gives the first spare CPUs to reading. With fewer than this, no later task may run until all is read.
+_SPARE_CPUS_TO_SHARE = 4
+
 
 class Encode:
     """An actor of one pool."""
 
-    def __init__(self, pool: Pool, specs: Sequence[EncoderSpec], precision: str) -> None:
+    def __init__(
+        self, pool: Pool, specs: Sequence[EncoderSpec], precision: str, finish: Finish | None
+    ) -> None:
         """``specs`` starts with this pool's encoders, and goes on with those of later pools."""
         import torch
 
         torch.set_num_threads(pool.threads)  # Ray would allow only as many as the CPUs reserved
-        own = len(pool.encoders)
+        own, self._finish = len(pool.encoders), finish
         self._embed: Embedder | InputError
         try:
             self._embed = Embedder(
@@ -37,12 +44,22 @@ class Encode:
         if isinstance(self._embed, InputError):
             raise self._embed
         for table in unsealed(block):
-            yield sealed(self._embed(table))
+            embedded = sealed(self._embed(table))
+            yield from self._finish(embedded) if self._finish else [embedded]
+
+
+def finished(dataset: ray.data.Dataset, finish: Finish) -> ray.data.Dataset:
+    return dataset.map_batches(finish, batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES)
 
 
 @contextmanager
 def through_pools(
-    pixels: ray.data.Dataset, chunks: int, specs: Sequence[EncoderSpec], plan: Plan, precision: str
+    pixels: ray.data.Dataset,
+    chunks: int,
+    specs: Sequence[EncoderSpec],
+    plan: Plan,
+    precision: str,
+    finish: Finish,
 ) -> Iterator[ray.data.Dataset]:
     """After a fault Ray Data lets its actors linger, and they would hold the room that the next try needs."""
     names: list[str] = []
@@ -51,10 +68,12 @@ def through_pools(
         names.append(f"encoder-{uuid.uuid4().hex}")
         return {"name": names[-1]}
 
+    in_tasks = plan.decoders >= _SPARE_CPUS_TO_SHARE
     for pool in plan.pools:
+        finishes = pool is plan.pools[-1] and not in_tasks
         pixels = pixels.map_batches(
             Encode,
-            fn_constructor_args=(pool, specs, precision),
+            fn_constructor_args=(pool, specs, precision, finish if finishes else None),
             batch_format="pyarrow",
             batch_size=1,  # a row is a whole chunk
             compute=ray.data.ActorPoolStrategy(size=min(pool.actors, chunks)),
@@ -65,7 +84,7 @@ def through_pools(
         )
         specs = specs[len(pool.encoders) :]
     try:
-        yield pixels
+        yield finished(pixels, finish) if in_tasks else pixels
     finally:
         for name in names:
             with suppress(ValueError):  # it is gone already

@@ -75,7 +75,9 @@ def sealed(table: pa.Table) -> pa.Table:
     stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
-    return pa.table({"chunk": pa.array([memoryview(stream.getvalue())], pa.large_binary())})
+    data = stream.getvalue()  # pa.array would copy it, and never frees a memoryview that it is given
+    offsets = pa.py_buffer(np.array([0, data.size], np.int64))
+    return pa.table({"chunk": pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])})
 
 
 def unsealed(block: pa.Table) -> Iterator[pa.Table]:

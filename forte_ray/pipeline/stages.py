@@ -18,8 +18,8 @@ from forte_ray.columns import ROW
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.footers import open_parquet
 from forte_ray.inputs.rows import Rows
-from forte_ray.pipeline.encoding import through_pools
-from forte_ray.pipeline.faults import TASK_RETRIES, Watch
+from forte_ray.pipeline.encoding import Finish, finished, through_pools
+from forte_ray.pipeline.faults import Watch
 from forte_ray.pipeline.plan import Plan
 from forte_ray.pipeline.progress import progress_bar, say
 from forte_ray.pipeline.reading import Read, dataset_of, reads_of, sealed, unsealed
@@ -72,16 +72,14 @@ class Stage:
         options, specs = self.run.options, self.run.specs if self.plan else ()
         dataset = dataset_of(reads, specs, options.verbose)
         watch.attach(dataset.context)
-        if self.plan:
-            chunks = sum(len(read.chunks) for read in reads)
-            dataset = actors.enter_context(
-                through_pools(dataset, chunks, specs, self.plan, options.precision)
-            )
-        return dataset.map_batches(
-            self._writer(folder), batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES
+        if not self.plan:
+            return finished(dataset, self._writer(folder))
+        chunks = sum(len(read.chunks) for read in reads)
+        return actors.enter_context(
+            through_pools(dataset, chunks, specs, self.plan, options.precision, self._writer(folder))
         )
 
-    def _writer(self, folder: Location) -> Callable[[pa.Table], Iterator[pa.Table]]:
+    def _writer(self, folder: Location) -> Finish:
         write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
         return _writer(self.step, write)
 
@@ -117,7 +115,7 @@ class Stage:
             )
 
 
-def _writer(step: Step, write: Callable[[pa.Table], None]) -> Callable[[pa.Table], Iterator[pa.Table]]:
+def _writer(step: Step, write: Callable[[pa.Table], None]) -> Finish:
     def finish(block: pa.Table) -> Iterator[pa.Table]:
         for table in map(step, unsealed(block)):
             write(table)
