@@ -177,12 +177,15 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys, 
     assert table.column_names == ["id", "embedding_resnet", "embedding_clip", "pixel_hash", "error"]
     assert table["id"].to_pylist() == sorted(map(str, folder.iterdir()))
 
+    from test_encoders import describe, embed, parse_encoders
     from tiny_checkpoints import ARCHITECTURES, plain_call
 
     for name, checkpoint in zip(["resnet", "clip"], two_encoders, strict=True):
         model_class, _, _, call = ARCHITECTURES[name]()
-        expected = plain_call(model_class, call, checkpoint, [picture(0), picture(99)])
-        np.testing.assert_allclose(table[f"embedding_{name}"].take([0, 99]).to_pylist(), expected, atol=1e-4)
+        found, ends = table[f"embedding_{name}"].take([0, 99]).to_pylist(), [picture(0), picture(99)]
+        np.testing.assert_allclose(found, embed(describe(parse_encoders(checkpoint)), ends), atol=1e-5)
+        # The plain call resizes with Pillow, which rounds differently.
+        np.testing.assert_allclose(found, plain_call(model_class, call, checkpoint, ends), atol=1e-3)
 
     fitted = forte_ray.fit(tmp_path / "embeddings", tmp_path / "model")
     assert (fitted.failed, fitted.copies, fitted.reference) == (1, 1, 33)
