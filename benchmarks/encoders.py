@@ -19,8 +19,8 @@ from timing import hardware, seconds
 
 from forte_ray.encoders.checkpoints import describe
 from forte_ray.encoders.embedding import Embedder, default_batch_size, to_pixels
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.hardware import device_for, fastest_precision
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.memory import image_rows
 
 DEVICE = device_for(True)

@@ -11,7 +11,7 @@ from tasks import auroc, load_task
 from timing import alone, hardware, seconds
 
 from forte_ray import Model, prdc
-from forte_ray.index import part
+from forte_ray.index import vector_index as part
 
 ROWS, WIDTH, K = 20_000, 768, 5
 
@@ -56,7 +56,7 @@ def gpu() -> None:
     x, q = np.random.default_rng(0).standard_normal((2, 5 * ROWS, WIDTH), np.float32)
     rows, found = np.arange(len(x)), []
     for on_gpu in (False, True):
-        points = part.Part(x, rows, rows, on_gpu)
+        points = part.VectorIndex(x, rows, rows, on_gpu)
         found.append(points.search(q[:ROWS], K).values)
         rate = ROWS / seconds(lambda p=points: p.search(q[:ROWS], K))
         print(f"On the {'GPU' if on_gpu else 'CPU'}: {rate:,.0f} queries/s")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from killing import run, second_machine, written
 
-from forte_ray.pipeline.embedded import embedded_cluster
+from forte_ray.cluster.embedded import embedded_cluster
 
 KILLS = {
     "embed": ["driver", "driver", "encoder", "node"],

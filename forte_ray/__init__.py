@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 from forte_ray.errors import InputError, Note
 
 if TYPE_CHECKING:
+    from forte_ray.commands.audit import audit
+    from forte_ray.commands.compare import compare
+    from forte_ray.commands.demo import demo
+    from forte_ray.commands.embed import embed
+    from forte_ray.commands.evaluate import evaluate
+    from forte_ray.commands.fit import fit
+    from forte_ray.commands.monitor import monitor
+    from forte_ray.commands.score import score
+    from forte_ray.commands.serve import serve
     from forte_ray.drift.bounds import novel_fraction_bound
-    from forte_ray.pipeline.audit import audit
-    from forte_ray.pipeline.compare import compare
-    from forte_ray.pipeline.demo import demo
-    from forte_ray.pipeline.embed import embed
-    from forte_ray.pipeline.evaluate import evaluate
-    from forte_ray.pipeline.fit import fit
-    from forte_ray.pipeline.monitor import monitor
-    from forte_ray.pipeline.score import score
+    from forte_ray.model import Model
     from forte_ray.serving.application import application
-    from forte_ray.serving.command import serve
     from forte_ray.serving.guards import proxy_middleware
-    from forte_ray.typicality.model import Model
     from forte_ray.typicality.statistics import prdc
 
 __all__ = [
@@ -45,18 +45,18 @@ __all__ = [
 
 # Imported on first use: `--help` needs none of them, and all but the commands work without Ray.
 _HOMES = {
-    "Model": "typicality.model",
+    "Model": "model",
     "prdc": "typicality.statistics",
     "novel_fraction_bound": "drift.bounds",
-    "audit": "pipeline.audit",
-    "demo": "pipeline.demo",
-    "embed": "pipeline.embed",
-    "compare": "pipeline.compare",
-    "evaluate": "pipeline.evaluate",
-    "fit": "pipeline.fit",
-    "monitor": "pipeline.monitor",
-    "score": "pipeline.score",
-    "serve": "serving.command",
+    "audit": "commands.audit",
+    "demo": "commands.demo",
+    "embed": "commands.embed",
+    "compare": "commands.compare",
+    "evaluate": "commands.evaluate",
+    "fit": "commands.fit",
+    "monitor": "commands.monitor",
+    "score": "commands.score",
+    "serve": "commands.serve",
     "application": "serving.application",
     "proxy_middleware": "serving.guards",
 }

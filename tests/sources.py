@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from forte_ray.columns import ROW
 from forte_ray.inputs.opening import open_source
 from forte_ray.inputs.scanning import scan
-from forte_ray.storage.paths import locate
+from forte_ray.storage.addresses import locate
 
 
 def read(path, piece_rows=7, **options):

@@ -9,7 +9,7 @@ from samples import brute_counts, contents, distances, embeddings, encoded, pict
 from tasks import joined, rows_of
 
 from forte_ray import InputError, Model
-from forte_ray.index.shard import Side
+from forte_ray.index.shard import Split
 from forte_ray.typicality import detectors
 
 DETECTORS = ["margin", "gmm", "kde", "ocsvm"]
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 
 def sides(model):
     members = model._index.shards[0].members
-    return [members.rows[members.sides == side] for side in Side]
+    return [members.rows[members.sides == side] for side in Split]
 
 
 def test_every_column_equals_the_method_done_by_brute_force():
@@ -124,7 +124,7 @@ def test_a_reference_full_of_duplicates_gives_finite_scores(detector, distinct):
     table = model.score(joined(trusted, embeddings(20, 1)))
     assert np.isfinite(table["score"].to_numpy()).all()
     if distinct < 15:
-        assert not any(shard.parts[Side.REFERENCE, "a"].points.radii.any() for shard in model._index.shards)
+        assert not any(shard.parts[Split.REFERENCE, "a"].points.radii.any() for shard in model._index.shards)
 
 
 def test_bad_embeddings_fail_only_their_own_rows():

@@ -11,11 +11,11 @@ import pytest
 from in_process import ABOUT, audit
 
 from forte_ray import Model
-from forte_ray.drift.arrivals import Arrivals, Claim
 from forte_ray.drift.auditing import Settings
-from forte_ray.drift.history import History
-from forte_ray.inputs.footers import Footer
-from forte_ray.storage.paths import locate
+from forte_ray.inputs.readers.footers import Footer
+from forte_ray.monitoring.arrivals import Arrivals, Claim
+from forte_ray.monitoring.history import History
+from forte_ray.storage.addresses import locate
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda folder: folder.name)

@@ -13,8 +13,8 @@ from samples import encoded, picture
 from server import Server, wait_until
 
 from forte_ray import Model
+from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import parts_in, read_part
-from forte_ray.storage.paths import locate
 
 PROJECT, HEAD = Path(__file__).parents[1], "198.51.100.1"
 DISK = "/mnt"  # each machine mounts an empty one of its own here

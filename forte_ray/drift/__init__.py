@@ -1,1 +1,1 @@
-"""Bounds on the novel fraction, the learned ranking, and audit history."""
+"""Bounds, the learned ranking and discoveries."""

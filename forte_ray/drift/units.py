@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from forte_ray.columns import ROW, usable
 from forte_ray.drift.tables import Tables
-from forte_ray.index.shard import Side
+from forte_ray.index.shard import Split
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.space import Space
@@ -103,8 +103,8 @@ class TrustedUnits:
     @classmethod
     def draw(cls, index: ShardedIndex, calibration: Calibration) -> Self:
         members, random = index.members(), np.random.default_rng(0)
-        held_out = members.select(members.sides == Side.CALIBRATION)
+        held_out = members.select(members.sides == Split.CALIBRATION)
         keys = random.integers(-(2**63), 2**63, len(held_out.rows))
         drawn = firsts(np.ones(len(keys), bool), random.random(len(keys)), held_out.groups)
-        others = random.permutation(members.rows[members.sides != Side.CALIBRATION])[:SAMPLE_ROWS]
+        others = random.permutation(members.rows[members.sides != Split.CALIBRATION])[:SAMPLE_ROWS]
         return cls(held_out.rows[drawn], keys[drawn], np.sort(calibration.by_row[drawn]), others)

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 from forte_ray.encoders.files import fetch, resolve
-from forte_ray.encoders.geometry import Geometry
-from forte_ray.encoders.network import forward, load_network, load_processor
-from forte_ray.encoders.spec import EncoderSpec, Preprocessing
+from forte_ray.encoders.hugging_face import forward, load_network, load_processor
 from forte_ray.errors import InputError, first_line
+from forte_ray.images.geometry import Geometry
+from forte_ray.inputs.encoder_spec import EncoderSpec, Preprocessing
 
 _PROBE_SHAPES = [(301, 457), (97, 64)]
 

@@ -15,10 +15,10 @@ from forte_ray.columns import (
     usable,
     with_errors,
 )
-from forte_ray.encoders.shaping import shaped
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import Unreadable
-from forte_ray.inputs.isolation import isolated
+from forte_ray.images.isolation import isolated
+from forte_ray.images.shaping import shaped
+from forte_ray.inputs.encoder_spec import EncoderSpec
 
 _PIXELS = pa.struct({"height": pa.int32(), "width": pa.int32(), "data": pa.large_binary()})
 
@@ -71,11 +71,13 @@ class Embedder:
         batch_size: int | None = None,
     ) -> None:
         # torch is slow to import, and decoders don't need it.
-        from forte_ray.encoders.network import Encoder
-        from forte_ray.encoders.passes import Passes
+        from forte_ray.encoders.batch_runner import BatchRunner
+        from forte_ray.encoders.hugging_face import Encoder
 
         self.specs, encoders = specs, [Encoder(spec, gpu, precision) for spec in specs]
-        self._passes = Passes(encoders, batch_size or default_batch_size(encoders[0].device.type == "cuda"))
+        self._passes = BatchRunner(
+            encoders, batch_size or default_batch_size(encoders[0].device.type == "cuda")
+        )
         self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))
 
     def __call__(self, table: pa.Table) -> pa.Table:

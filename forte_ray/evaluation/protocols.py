@@ -10,9 +10,9 @@ import numpy as np
 from forte_ray.errors import InputError
 from forte_ray.evaluation.baselines import BASELINES, baseline_scores
 from forte_ray.evaluation.samples import Sample, rows_of, stacked, unit_length
-from forte_ray.index.shard import Side, Vectors
+from forte_ray.index.shard import Split, Vectors
+from forte_ray.model import Model
 from forte_ray.typicality.detectors import DETECTORS, Detector
-from forte_ray.typicality.model import Model
 from forte_ray.typicality.statistics import prdc
 
 ON_COUNTS = [name for name, kind in DETECTORS.items() if not kind.on_margins]
@@ -101,13 +101,13 @@ class Experiment:
             )
             scorer, index = model._scorer, model._index
             members = index.members()
-            anchors = members.rows[members.sides == Side.ANCHORS]
+            anchors = members.rows[members.sides == Split.ANCHORS]
             queries = {e: unit_length(m) if scorer.space.unit_length else m for e, m in rows.items()}
             statistics, features = scorer.features.of(index, queries)
             training = scorer.features.of(index, index.vectors(anchors), anchors, anchors=True)[1]
             found += self._detected(names, training, features, seed)
         found += self._baselines(
-            rows_of(trusted, members.rows[members.sides != Side.CALIBRATION]), rows, seed
+            rows_of(trusted, members.rows[members.sides != Split.CALIBRATION]), rows, seed
         )
         counts = np.split(statistics.counts, np.cumsum([size, *map(len, self.novel)])[:-1])
         names = [self.ordinary.name, *(novel.name for novel in self.novel)]

@@ -10,14 +10,14 @@ import numpy as np
 
 from forte_ray.index.cells import Cells
 from forte_ray.index.hits import Hits
-from forte_ray.index.part import Part
+from forte_ray.index.vector_index import VectorIndex
 from forte_ray.storage.model_folder import Checksums, ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
 
 Vectors = Mapping[str, np.ndarray]  # (n, width) for each encoder
 
 
-class Side(IntEnum):
+class Split(IntEnum):
     """The three parts that the trusted rows are split in."""
 
     REFERENCE = 0  # centres of the balls
@@ -42,12 +42,12 @@ class Shard:
     members: Members
     ids: np.ndarray
     gpu: bool = False
-    parts: dict[tuple[Side, str], Part] = field(default_factory=dict)
+    parts: dict[tuple[Split, str], VectorIndex] = field(default_factory=dict)
 
-    def add(self, side: Side, encoder: str, vectors: np.ndarray) -> None:
+    def add(self, side: Split, encoder: str, vectors: np.ndarray) -> None:
         """Index the vectors of this side's members."""
         own = self.members.sides == side
-        self.parts[side, encoder] = Part(vectors, self.members.rows[own], self.ids[own], self.gpu)
+        self.parts[side, encoder] = VectorIndex(vectors, self.members.rows[own], self.ids[own], self.gpu)
 
     def approximate(self) -> None:
         """Search by cells from now on."""
@@ -57,11 +57,11 @@ class Shard:
     def set_radii(self, rows: np.ndarray, radii: Mapping[str, np.ndarray]) -> None:
         """Take this shard's radii from those of all reference ``rows``, which ascend."""
         for encoder, values in radii.items():
-            part = self.parts[Side.REFERENCE, encoder]
+            part = self.parts[Split.REFERENCE, encoder]
             part.set_radii(values[np.searchsorted(rows, part.points.rows)])
 
     def search(
-        self, side: Side, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
+        self, side: Split, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
     ) -> dict[str, Hits]:
         return {
             encoder: self.parts[side, encoder].search(vectors, k, radii.get(encoder), own_rows)
@@ -81,7 +81,7 @@ class Shard:
 
     def neighbours(self, encoder: str, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
         """The distance, row and id of the k nearest members on any side, for one (width,) query."""
-        sides = (self.parts[side, encoder].flat.nearest(query, k) for side in Side)
+        sides = (self.parts[side, encoder].flat.nearest(query, k) for side in Split)
         return sorted(found for side in sides for found in side)[:k]
 
     def save(self, location: Location, encoders: Sequence[str]) -> Checksums:
@@ -90,7 +90,7 @@ class Shard:
         writer.write_json(f"{folder}/ids.json", self.ids.tolist())
         # Files go by an encoder's position: its name is the user's text.
         for position, encoder in enumerate(encoders):
-            for side in Side:
+            for side in Split:
                 part, name = self.parts[side, encoder], f"{folder}/{side.name.lower()}-{position}"
                 writer.write(f"{name}.faiss", faiss.serialize_index(part.flat.index).tobytes())
                 if part.cells:
@@ -105,12 +105,12 @@ class Shard:
         members = Members(*reader.read_array(f"{folder}/members.npy"))
         shard = cls(number, members, np.array(reader.read_json(f"{folder}/ids.json"), object), gpu)
         for position, encoder in enumerate(encoders):
-            for side in Side:
+            for side in Split:
                 name = f"{folder}/{side.name.lower()}-{position}"
                 shard.add(side, encoder, _read_index(reader, f"{name}.faiss").reconstruct_n())
                 if f"{name}-cells.faiss" in reader.manifest["files"]:
                     shard.parts[side, encoder].cells = Cells(_read_index(reader, f"{name}-cells.faiss"))
-            shard.parts[Side.REFERENCE, encoder].set_radii(
+            shard.parts[Split.REFERENCE, encoder].set_radii(
                 reader.read_array(f"{folder}/radii-{position}.npy")
             )
         return shard

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Members, Shard, Side, Vectors
+from forte_ray.index.shard import Members, Shard, Split, Vectors
 
 ShardMaker = Callable[..., Shard]  # takes `gpu=`, and runs where the shard will live
 
@@ -20,13 +20,13 @@ class ShardedIndex(ABC):
 
     def search(
         self,
-        side: Side,
+        side: Split,
         queries: Vectors,
         k: int,
         radii: Vectors | None = None,
         own_rows: np.ndarray | None = None,
     ) -> dict[str, Hits]:
-        """``Part.search`` over one side, for each encoder."""
+        """``VectorIndex.search`` over one side, for each encoder."""
         return _merge(self.call(Shard.search, side, queries, k, radii or {}, own_rows))
 
     def members(self) -> Members:

@@ -1,1 +1,1 @@
-"""Sources of rows: image files, tars, Parquet, lists of paths and MRI; bytes to pixels."""
+"""Sources to files to rows."""

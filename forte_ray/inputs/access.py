@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from forte_ray.errors import SourceChanged, Unreadable, first_line
-from forte_ray.inputs.formats import GZIP, MAX_IMAGE_BYTES, require_size
+from forte_ray.images.formats import GZIP, MAX_IMAGE_BYTES, require_size
 from forte_ray.storage.paths import Denied, File, LocalPath, Location
 
 _NOT_THERE = f"the file can't be read: {os.strerror(errno.ENOENT)}"

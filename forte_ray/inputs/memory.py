@@ -14,13 +14,14 @@ from PIL import Image
 from forte_ray.columns import ERROR, ID, IMAGE, ROW, embedding_column
 from forte_ray.errors import InputError
 from forte_ray.inputs.access import look_up
-from forte_ray.inputs.files import Entry
 from forte_ray.inputs.mri.patients import patient_secret
 from forte_ray.inputs.mri.volumes import TYPES, Volumes
+from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, RowReader, tables_of
+from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.inputs.scanning import spans_of
 from forte_ray.inputs.source import Source
-from forte_ray.inputs.spans import IMAGES_AT_ONCE, Span, tables_of
-from forte_ray.storage.paths import PathLike, locate
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import PathLike
 
 ImageLike = Image.Image | np.ndarray | bytes | PathLike
 
@@ -64,7 +65,7 @@ def image_rows(images: Sequence[ImageLike]) -> Iterator[tuple[pa.Table, list[Any
     images = list(images)
     files = iter(look_up([locate(image) for image in images if isinstance(image, str | os.PathLike)]))
     items = [
-        Entry(next(files)) if isinstance(image, str | os.PathLike) else _Given(str(place), image)
+        InputFile(next(files)) if isinstance(image, str | os.PathLike) else _Given(str(place), image)
         for place, image in enumerate(images)
     ]
     spans, _ = spans_of(Source(locations=[], files=[], items=items, secret=patient_secret()))
@@ -73,7 +74,7 @@ def image_rows(images: Sequence[ImageLike]) -> Iterator[tuple[pa.Table, list[Any
 
 
 @dataclass(frozen=True)
-class _Given(Span):
+class _Given(RowReader):
     """An image that is in memory already, so it travels beside its row."""
 
     name: str
@@ -86,7 +87,7 @@ class _Given(Span):
         return tables_of([{ID: self.name}], schema)
 
 
-def _batches(spans: Sequence[Span], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
+def _batches(spans: Sequence[RowReader], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
     with_images = schema.append(pa.field(IMAGE, pa.large_binary()))
     rows = (
         row | {IMAGE: span.image} if isinstance(span, _Given) else row

@@ -10,20 +10,21 @@ import pyarrow as pa
 
 from forte_ray.columns import FOLDER, ID, embedding_column
 from forte_ray.errors import EmptySource, InputError, Unreadable, listed, note
-from forte_ray.inputs import path_lists
+from forte_ray.images.formats import PARQUET_SUFFIXES
 from forte_ray.inputs.access import look_up
-from forte_ray.inputs.files import Entry
-from forte_ray.inputs.footers import Footer, open_parquet
-from forte_ray.inputs.formats import PARQUET_SUFFIXES
 from forte_ray.inputs.listing import Listing, list_files
 from forte_ray.inputs.mri.patients import patient_secret
-from forte_ray.inputs.parquet import ParquetRows
+from forte_ray.inputs.readers import path_lists
+from forte_ray.inputs.readers.base import Failure
+from forte_ray.inputs.readers.footers import Footer, open_parquet
+from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.parquet import ParquetRows
+from forte_ray.inputs.readers.tars import Tar
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn, Source
-from forte_ray.inputs.spans import Failure
-from forte_ray.inputs.tars import Tar
 from forte_ray.inputs.vectors import common_embeddings
-from forte_ray.storage.paths import File, Location, PathLike, accessing, locate
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import File, Location, PathLike, accessing
 
 Sources = PathLike | Sequence[PathLike]
 
@@ -149,7 +150,7 @@ class _Reader:
             self.items += items[file]
             self.files[file] = None
             for item in items[file]:
-                if isinstance(item, Entry):
+                if isinstance(item, InputFile):
                     self.files |= dict.fromkeys([item.file, *item.sidecars])
         self.files |= linked
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import NotRequired, TypedDict
 
 from forte_ray.errors import Unreadable
+from forte_ray.images.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, MAX_DICOM_BYTES, kind_of
+from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import read_file
-from forte_ray.inputs.files import Entry
-from forte_ray.inputs.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, MAX_DICOM_BYTES, kind_of
-from forte_ray.inputs.isolation import isolated
 from forte_ray.inputs.mri.frames import Header
-from forte_ray.inputs.sidecars import sidecar_types
+from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.sidecars import sidecar_types
 from forte_ray.storage.paths import File
 
 
@@ -31,7 +31,7 @@ def sniff(file: File, others: Sequence[File] = ()) -> str | None:
     return kind_of(head)
 
 
-def probe(entry: Entry, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
+def probe(entry: InputFile, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
     try:
         kind = "image" if entry.named_as(*IMAGE_SUFFIXES) else sniff(entry.file, others)
         if kind == "dicom":

@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS
 from forte_ray.errors import SourceChanged
+from forte_ray.inputs.readers.base import RowReader
 from forte_ray.inputs.source import Source
-from forte_ray.inputs.spans import Span
 
 _TAKEN_FROM = 1024  # rows in a piece, when only a few are wanted
 
 
 @dataclass(frozen=True)
-class Piece:
+class Partition:
     rows: range
-    spans: Sequence[Span]
+    spans: Sequence[RowReader]
     schema: pa.Schema
 
     def among(self, rows: np.ndarray | None) -> np.ndarray:
@@ -42,7 +42,7 @@ class Piece:
 @dataclass(frozen=True)
 class Rows:
     source: Source
-    spans: Sequence[Span]
+    spans: Sequence[RowReader]
     schema: pa.Schema  # ID, ERROR, the carried columns, and IMAGE or the embedding columns
     count: int
     of_slices: bool
@@ -60,14 +60,14 @@ class Rows:
         """The column whose rows depend on each other. Naming ``id`` says that none do."""
         return None if named == ID else named or (PATIENT if self.of_slices else None)
 
-    def pieces(self, size: int) -> list[Piece]:
+    def pieces(self, size: int) -> list[Partition]:
         """Cover the rows once, with pieces of at least about this size."""
         pieces, spans, start, stop = [], [], 0, 0
         for part in (part for span in self.spans for part in span.split(size) if len(part)):
             spans.append(part)
             stop += len(part)
             if stop - start >= size or stop == self.count:
-                pieces.append(Piece(range(start, stop), spans, self.schema))
+                pieces.append(Partition(range(start, stop), spans, self.schema))
                 spans, start = [], stop
         return pieces
 

@@ -13,18 +13,18 @@ import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, IMAGE, PIXEL_HASH, SLICE_COLUMNS, embedding_column
 from forte_ray.errors import EmptySource, listed, note
-from forte_ray.inputs.files import Entry, ImageFiles, witnesses
-from forte_ray.inputs.formats import IMAGE_SUFFIXES
+from forte_ray.images.formats import IMAGE_SUFFIXES
 from forte_ray.inputs.mri.nifti import NiftiFile
 from forte_ray.inputs.mri.patients import patients_by_path, pseudonym
 from forte_ray.inputs.mri.series import DicomSeries
 from forte_ray.inputs.mri.volumes import Volumes
 from forte_ray.inputs.probing import Probe, probe
+from forte_ray.inputs.readers.base import Failure, RowReader, common_type
+from forte_ray.inputs.readers.image_files import ImageFiles, InputFile, access_probes
+from forte_ray.inputs.readers.sidecars import as_types
+from forte_ray.inputs.readers.tars import Tar
 from forte_ray.inputs.rows import Rows
-from forte_ray.inputs.sidecars import as_types
 from forte_ray.inputs.source import Item, MissingColumn, Source
-from forte_ray.inputs.spans import Failure, Span, common_type
-from forte_ray.inputs.tars import Tar
 
 Job = Callable[[], Any]
 Runner = Callable[[str, Sequence[Job]], list[Any]]  # takes a label, and gives each job's result
@@ -57,7 +57,7 @@ def scan(source: Source, run: Runner = run_here) -> Rows:
     return Rows(source, spans, pa.schema(columns), count, of_slices, skipped)
 
 
-def _column_type(name: str, spans: Sequence[Span], source: Source) -> pa.DataType:
+def _column_type(name: str, spans: Sequence[RowReader], source: Source) -> pa.DataType:
     offered = [columns for span in spans if (columns := span.columns) is not None]
     kinds = [columns[name] for columns in offered if name in columns]
     if name in source.kept and offered and not kinds:
@@ -68,7 +68,7 @@ def _column_type(name: str, spans: Sequence[Span], source: Source) -> pa.DataTyp
     return common_type(kinds)
 
 
-def spans_of(source: Source, run: Runner = run_here) -> tuple[list[Span], int]:
+def spans_of(source: Source, run: Runner = run_here) -> tuple[list[RowReader], int]:
     """The spans in the source's order, and how many DICOM objects were skipped."""
     items: dict[int, Item] = dict(enumerate(source.items))
     tars = {place: item for place, item in items.items() if isinstance(item, Tar)}
@@ -78,7 +78,7 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[Span], int]:
     unsure = {
         place: item
         for place, item in items.items()
-        if isinstance(item, Entry) and (item.sidecars or not item.named_as(*IMAGE_SUFFIXES))
+        if isinstance(item, InputFile) and (item.sidecars or not item.named_as(*IMAGE_SUFFIXES))
     }
     batches = _batches(list(unsure.values()), lambda entry: [entry])
     results = run(
@@ -112,7 +112,7 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[Span], int]:
     ]
 
 
-def _batches(things: Sequence[Thing], files: Callable[[Thing], Sequence[Entry]]) -> Iterator[list[Thing]]:
+def _batches(things: Sequence[Thing], files: Callable[[Thing], Sequence[InputFile]]) -> Iterator[list[Thing]]:
     batch, count, size = [], 0, 0
     for thing in things:
         batch.append(thing)
@@ -125,8 +125,8 @@ def _batches(things: Sequence[Thing], files: Callable[[Thing], Sequence[Entry]])
         yield batch
 
 
-def _probe_all(entries: Sequence[Entry], wanted: Sequence[str], secret: str) -> list[Probe]:
-    others = witnesses(entries)
+def _probe_all(entries: Sequence[InputFile], wanted: Sequence[str], secret: str) -> list[Probe]:
+    others = access_probes(entries)
     return [probe(entry, others, wanted, secret) for entry in entries]
 
 
@@ -134,7 +134,7 @@ def _survey_all(batch: Sequence[Volumes]) -> list[list[int]]:
     return [volumes.survey() for volumes in batch]
 
 
-def _volumes(entries: dict[int, Entry], probes: dict[int, Probe], secret: str) -> dict[int, Volumes]:
+def _volumes(entries: dict[int, InputFile], probes: dict[int, Probe], secret: str) -> dict[int, Volumes]:
     """A series stands where its first file does."""
     places = [place for place, found in probes.items() if found["kind"] in ("dicom", "nifti")]
     patients = {}
@@ -161,11 +161,11 @@ def _volumes(entries: dict[int, Entry], probes: dict[int, Probe], secret: str) -
     return volumes
 
 
-def _joined(items: Sequence[Item], described: dict[str, pa.DataType]) -> Iterator[Span]:
+def _joined(items: Sequence[Item], described: dict[str, pa.DataType]) -> Iterator[RowReader]:
     """Neighbouring files with the same columns become one span."""
 
     def key(item: Item) -> Any:
-        return isinstance(item, Entry) and (item.listed and item.listed.types,)
+        return isinstance(item, InputFile) and (item.listed and item.listed.types,)
 
     for are_files, run in itertools.groupby(items, key):
         group: list[Any] = list(run)

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from forte_ray.errors import Unreadable
-from forte_ray.inputs.files import Entry
-from forte_ray.inputs.footers import Footer
-from forte_ray.inputs.formats import (
+from forte_ray.images.formats import (
     IMAGE_SUFFIXES,
     LIST_SUFFIXES,
     PARQUET_SUFFIXES,
@@ -19,7 +17,9 @@ from forte_ray.inputs.formats import (
 )
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.probing import sniff
-from forte_ray.inputs.sidecars import SIDECAR_SUFFIXES
+from forte_ray.inputs.readers.footers import Footer
+from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
 from forte_ray.storage.paths import File, Location
 
 Result = TypeVar("Result")
@@ -32,7 +32,7 @@ _FEW = 100  # files with one unknown suffix. So few are looked into at once, and
 class Contents:
     location: Location
     named: set[Location]  # by the user, one by one
-    entries: list[Entry] = field(default_factory=list)  # images and volumes, and files that may be
+    entries: list[InputFile] = field(default_factory=list)  # images and volumes, and files that may be
     tars: list[File] = field(default_factory=list)
     footers: list[Footer] = field(default_factory=list)
     damaged: dict[File, str] = field(default_factory=dict)  # Parquet files, with the reason
@@ -48,9 +48,9 @@ class Contents:
             name = file.location.name.lower()
             if name.endswith(IMAGE_SUFFIXES):
                 sidecars = images.setdefault(_stem(file), [])  # filled in below
-                contents.entries.append(Entry(file, sidecars=sidecars if with_sidecars else ()))
+                contents.entries.append(InputFile(file, sidecars=sidecars if with_sidecars else ()))
             elif name.endswith(VOLUME_SUFFIXES):
-                contents.entries.append(Entry(file))
+                contents.entries.append(InputFile(file))
             elif name.endswith(TAR_SUFFIXES):
                 contents.tars.append(file)
             else:
@@ -86,7 +86,7 @@ class Contents:
         for file in files:
             is_list = file.location.name.lower().endswith(LIST_SUFFIXES)
             if file not in empty or (file.location in self.named and not is_list):
-                self.entries.append(Entry(file, promised=file.location in self.named))
+                self.entries.append(InputFile(file, promised=file.location in self.named))
             else:
                 (self.lists if is_list else self.others).append(file)
 

@@ -5,14 +5,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError
-from forte_ray.inputs.files import Entry
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.origin import Origin
-from forte_ray.inputs.spans import Span
+from forte_ray.inputs.readers.base import RowReader
+from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.storage.paths import File, Location
 
-Item = Entry | Span
+Item = InputFile | RowReader
 
 
 class MissingColumn(InputError):

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, IMAGE
 from forte_ray.errors import InputError
-from forte_ray.inputs.files import Entry, Listed
-from forte_ray.inputs.formats import require_rows
+from forte_ray.images.formats import require_rows
 from forte_ray.inputs.mri.volumes import TYPES
+from forte_ray.inputs.readers.image_files import InputFile, Listed
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import spans_of
 from forte_ray.inputs.source import Source
@@ -54,7 +54,7 @@ def uploaded_rows(uploads: Sequence[Upload], secret: str) -> Rows:
     """DICOM files that come together are sorted into series, as in a folder."""
     # Each stands in a folder of its name, so that its content alone says what it is.
     entries = [
-        Entry(_InMemory(f"{name}/{place}", data).file(), listed=Listed(name, None, {}, {}))
+        InputFile(_InMemory(f"{name}/{place}", data).file(), listed=Listed(name, None, {}, {}))
         for place, (name, data) in enumerate(uploads)
     ]
     source = Source(locations=[], files=[], items=entries, secret=secret)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from forte_ray.columns import embedding_column
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, listed
-from forte_ray.inputs.footers import Footer
+from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.readers.footers import Footer
 
 
 class MissingEmbeddings(InputError):

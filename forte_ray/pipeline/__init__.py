@@ -1,1 +1,1 @@
-"""Everything that knows Ray: the cluster, the resource plan, the stages and the commands."""
+"""Ray Data stages: read, encode, search and write."""

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 import ray.data
 
+from forte_ray.cluster.faults import TASK_RETRIES
+from forte_ray.cluster.plan import Plan, Pool
 from forte_ray.encoders.embedding import Embedder
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError
-from forte_ray.pipeline.faults import TASK_RETRIES
-from forte_ray.pipeline.plan import Plan, Pool
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.pipeline.reading import sealed, unsealed
 
 Finish = Callable[[pa.Table], Iterator[pa.Table]]  # from a block of embedded chunks to their receipts

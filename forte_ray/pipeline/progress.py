@@ -4,7 +4,7 @@ import sys
 
 from tqdm import tqdm
 
-from forte_ray.pipeline.options import Options
+from forte_ray.cluster.options import Options
 
 
 def say(message: str, options: Options) -> None:

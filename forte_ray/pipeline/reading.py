@@ -15,11 +15,11 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
+from forte_ray.cluster.faults import TASK_RETRIES
 from forte_ray.columns import IMAGE
 from forte_ray.encoders.embedding import to_pixels
-from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.inputs.rows import Piece, Rows
-from forte_ray.pipeline.faults import TASK_RETRIES
+from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.rows import Partition, Rows
 
 Chunk = range | np.ndarray  # ascending row numbers
 
@@ -40,7 +40,7 @@ def chunk_size(rows: Rows, specs: Sequence[EncoderSpec] = ()) -> int:
 class Read:
     """The work of one read task."""
 
-    piece: Piece
+    piece: Partition
     chunks: Sequence[Chunk]
 
     def tables(self, specs: Sequence[EncoderSpec] = ()) -> Iterator[pa.Table]:

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import ray
 
-from forte_ray.encoders.spec import EncoderSpec
+from forte_ray.cluster.connection import await_workers, cluster, require_shared, survey
+from forte_ray.cluster.faults import TASK_RETRIES, Watch, live_machines, retry
+from forte_ray.cluster.options import Options
+from forte_ray.cluster.plan import Hardware, Plan, make_plan
 from forte_ray.errors import note
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import Job, scan
 from forte_ray.inputs.source import Source
-from forte_ray.pipeline.cluster import await_workers, cluster, require_shared, survey
-from forte_ray.pipeline.faults import TASK_RETRIES, Watch, live_machines, persevere
-from forte_ray.pipeline.options import Options
-from forte_ray.pipeline.plan import Hardware, Plan, make_plan
 from forte_ray.pipeline.progress import progress_bar
 from forte_ray.storage.paths import LocalPath, Location
 from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder
@@ -61,7 +61,7 @@ class Run:
 
         with self._held:
             try:
-                return persevere(attempt, self.finished.__len__)
+                return retry(attempt, self.finished.__len__)
             except OSError as error:
                 if self._started:
                     error.add_note("The finished work is kept, and the same command goes on from there.")

@@ -14,17 +14,17 @@ import pyarrow as pa
 from ray.data import Dataset
 from ray.util.annotations import RayDeprecationWarning
 
+from forte_ray.cluster.faults import Watch
+from forte_ray.cluster.plan import Plan
 from forte_ray.columns import ROW
 from forte_ray.errors import Unreadable
-from forte_ray.inputs.footers import open_parquet
+from forte_ray.inputs.readers.footers import open_parquet
 from forte_ray.inputs.rows import Rows
 from forte_ray.pipeline.encoding import Finish, finished, through_pools
-from forte_ray.pipeline.faults import Watch
-from forte_ray.pipeline.plan import Plan
 from forte_ray.pipeline.progress import progress_bar, say
 from forte_ray.pipeline.reading import Read, dataset_of, reads_of, sealed, unsealed
 from forte_ray.pipeline.runs import Run
-from forte_ray.storage.parts import Receipt, parts_in, read_part, write_part
+from forte_ray.storage.parts import WriteStats, parts_in, read_part, write_part
 from forte_ray.storage.paths import File, Location
 from forte_ray.storage.run_folder import FINISHED
 
@@ -44,7 +44,7 @@ class Stage:
     metadata: dict[bytes, bytes] | None = None
     numbered: bool = True  # the files keep ROW
 
-    def write(self, folder: Location) -> Receipt:
+    def write(self, folder: Location) -> WriteStats:
         """Workers write Parquet, and the driver gets only counts."""
         specs = self.run.specs if self.plan else ()
         reads = reads_of(self.rows, specs, self.only)
@@ -83,7 +83,7 @@ class Stage:
         write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
         return _writer(self.step, write)
 
-    def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, Receipt]]:
+    def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, WriteStats]]:
         if self.run.in_process:
             for table in (table for read in reads for table in read.tables()):
                 yield from _receipts(next(self._writer(folder)(sealed(table))))
@@ -119,23 +119,23 @@ def _writer(step: Step, write: Callable[[pa.Table], None]) -> Finish:
     def finish(block: pa.Table) -> Iterator[pa.Table]:
         for table in map(step, unsealed(block)):
             write(table)
-            yield pa.table({"receipt": [json.dumps([table[ROW][0].as_py(), asdict(Receipt.of(table))])]})
+            yield pa.table({"receipt": [json.dumps([table[ROW][0].as_py(), asdict(WriteStats.of(table))])]})
 
     return finish
 
 
-def _receipts(block: pa.Table) -> Iterator[tuple[int, Receipt]]:
+def _receipts(block: pa.Table) -> Iterator[tuple[int, WriteStats]]:
     for first, receipt in map(json.loads, block["receipt"].to_pylist()):
-        yield first, Receipt(**receipt)
+        yield first, WriteStats(**receipt)
 
 
-def _earlier(folder: Location, sizes: dict[int, int]) -> dict[int, Receipt]:
+def _earlier(folder: Location, sizes: dict[int, int]) -> dict[int, WriteStats]:
     """The chunks that need no more work. One whose rows all failed is tried again: the cause may be gone."""
 
-    def check(first: int, file: File) -> Receipt | None:
+    def check(first: int, file: File) -> WriteStats | None:
         try:
             with open_parquet(file) as parquet:
-                receipt = Receipt.of(parquet.read(list(Receipt.COLUMNS), use_threads=False))
+                receipt = WriteStats.of(parquet.read(list(WriteStats.COLUMNS), use_threads=False))
             if receipt.failed < receipt.read == sizes.get(first):
                 return receipt
         except Unreadable:

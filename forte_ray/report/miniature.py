@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from forte_ray.inputs.decoding import decode
+from forte_ray.images.decoding import decode
 
 _EDGE = 160
 

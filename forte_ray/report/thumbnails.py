@@ -10,15 +10,15 @@ import numpy as np
 
 from forte_ray.columns import ID, IMAGE, ROW
 from forte_ray.errors import InputError, Note, Unreadable, first_line, note
-from forte_ray.inputs.files import Entry
-from forte_ray.inputs.formats import IMAGE_SUFFIXES
-from forte_ray.inputs.isolation import isolated
+from forte_ray.images.formats import IMAGE_SUFFIXES
+from forte_ray.images.isolation import isolated
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.origin import Origin
+from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.tars import Tar
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.source import Item, Source
-from forte_ray.inputs.tars import Tar
 from forte_ray.report.exhibits import Named, Suspect
 from forte_ray.report.miniature import miniature
 from forte_ray.storage.paths import PathLike
@@ -98,11 +98,13 @@ def _near(images: Source, wanted: Collection[Named]) -> Rows:
     """Its rows, less those of tars and folders of volumes that no wanted id points into: scanning is slow."""
     names = {image.id[:end] for image in wanted for end, mark in enumerate(image.id + "#") if mark == "#"}
     folders = {
-        item.file.location.parent for item in images.items if isinstance(item, Entry) and item.name in names
+        item.file.location.parent
+        for item in images.items
+        if isinstance(item, InputFile) and item.name in names
     }
 
     def needed(item: Item) -> bool:
-        if isinstance(item, Entry) and not item.named_as(*IMAGE_SUFFIXES):
+        if isinstance(item, InputFile) and not item.named_as(*IMAGE_SUFFIXES):
             return item.name in names or (
                 item.file.location.parent in folders and not item.named_as(".nii", ".gz")
             )

@@ -13,7 +13,8 @@ from forte_ray.serving.gateway import Gateway
 from forte_ray.serving.guards import TOKEN_VARIABLE, token_digest
 from forte_ray.serving.models import follow
 from forte_ray.serving.settings import Settings
-from forte_ray.storage.paths import accessing, locate
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import accessing
 from forte_ray.typicality.scorer import Scorer
 
 _SPARE_REQUESTS = 64  # beyond those admitted: for refusals, health checks and metrics

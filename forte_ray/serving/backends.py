@@ -14,9 +14,9 @@ import ray
 from ray import serve
 
 from forte_ray.encoders.embedding import Embedder
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError
 from forte_ray.index.sharded import LocalIndex
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Held, Part, Version, follow
 from forte_ray.serving.replicas import keep_to_loopback

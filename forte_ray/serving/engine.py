@@ -13,10 +13,10 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
+from forte_ray.cluster.faults import own_cause
 from forte_ray.columns import ERROR, ID, ROW, embedding_column
 from forte_ray.errors import first_line
 from forte_ray.index.sharded import ShardedIndex
-from forte_ray.pipeline.faults import own_cause
 from forte_ray.serving.backends import share_of_pool
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Version, follow

@@ -15,11 +15,11 @@ from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME
-from forte_ray.encoders.shaping import shaped
-from forte_ray.encoders.spec import EncoderSpec
-from forte_ray.inputs.formats import LIMITS, Limits
-from forte_ray.inputs.isolation import isolated
-from forte_ray.inputs.rows import Piece, Rows
+from forte_ray.images.formats import LIMITS, Limits
+from forte_ray.images.isolation import isolated
+from forte_ray.images.shaping import shaped
+from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.rows import Partition, Rows
 from forte_ray.inputs.uploads import uploaded_rows
 from forte_ray.pipeline.reading import Read
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
@@ -160,4 +160,4 @@ class Gateway:
 
 def _pixels(rows: Rows, specs: Sequence[EncoderSpec], size: int) -> Iterator[pa.Table]:
     chunks = [range(start, min(start + size, rows.count)) for start in range(0, rows.count, size)]
-    return Read(Piece(range(rows.count), rows.spans, rows.schema), chunks).tables(specs)
+    return Read(Partition(range(rows.count), rows.spans, rows.schema), chunks).tables(specs)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from forte_ray.errors import InputError, Unreadable
-from forte_ray.inputs.path_lists import resolve
+from forte_ray.inputs.readers.path_lists import resolve
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import LocalPath, Location, accessing
 

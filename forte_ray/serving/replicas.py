@@ -12,8 +12,8 @@ from ray.serve import exceptions
 from ray.serve._private import replica
 from ray.serve.handle import DeploymentHandle
 
+from forte_ray.cluster.faults import own_cause
 from forte_ray.errors import InputError
-from forte_ray.pipeline.faults import own_cause
 
 WAIT_SECONDS = 60
 _PAUSES = (0, 0.1, 0.3, 1, 3)

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from forte_ray.columns import ERROR, ID, PIXEL_HASH, VOLUME, embedding_column
-from forte_ray.inputs.footers import encoder_record
 from forte_ray.inputs.mri.volumes import TYPES
-from forte_ray.inputs.spans import conformed
+from forte_ray.inputs.readers.base import conformed
+from forte_ray.inputs.readers.footers import encoder_record
 from forte_ray.serving.engine import Served
 from forte_ray.storage.paths import Location
 

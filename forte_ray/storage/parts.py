@@ -39,7 +39,7 @@ def parts_in(folder: Location) -> dict[int, File]:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class WriteStats:
     """What the driver learns of rows that were written."""
 
     read: int = 0

@@ -162,22 +162,6 @@ def drafted(path: str) -> str | None:
     return match and (match[1] or "") + match[2]
 
 
-def locate(path: PathLike) -> Location:
-    """The location that a user means by a local path or an ``s3://`` address."""
-    text = os.fspath(path)
-    if not text:
-        raise InputError("A path is empty. Give a local path or an s3:// address.")
-    if text.startswith("s3://"):
-        from forte_ray.storage.s3 import S3Path
-
-        return S3Path.parse(text)
-    if text.startswith("pipe:"):
-        raise InputError(f"{text} would run a shell command. Give the shards' paths or s3:// addresses.")
-    if "://" in text:
-        raise InputError(f"{text} is neither a local path nor an s3:// address.")
-    return LocalPath(os.path.abspath(os.path.expanduser(text)))
-
-
 @contextmanager
 def accessing(location: Location) -> Iterator[None]:
     """Blame the user's input for storage that can't be used before any work has started."""

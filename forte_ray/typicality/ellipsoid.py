@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from forte_ray.index.hits import MIN_DISTANCE
-from forte_ray.index.shard import Shard, Side
+from forte_ray.index.shard import Shard, Split
 from forte_ray.index.sharded import ShardedIndex
 
 _MAX_WIDTH = 4096  # the cost is cubic in it
@@ -28,7 +28,7 @@ def _narrowed(vectors: np.ndarray) -> np.ndarray:
 def _moments(shard: Shard, encoder: str) -> np.ndarray:
     """The sum of (x, 1)ᵀ(x, 1) over the reference and anchors, in whole numbers."""
     total = np.zeros((), np.int64)
-    for side in (Side.REFERENCE, Side.ANCHORS):
+    for side in (Split.REFERENCE, Split.ANCHORS):
         vectors = shard.parts[side, encoder].points.vectors
         for block in np.split(vectors, range(_BLOCK_ROWS, len(vectors), _BLOCK_ROWS)):
             rows = np.column_stack([np.rint(_narrowed(block) * _MOMENT_GRID), np.ones(len(block))])

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, ROW, list_array, to_matrix, usable
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import DeadEnd, InputError, SourceChanged, require_choice, require_count
-from forte_ray.index.shard import Members, Shard, Side
+from forte_ray.index.shard import Members, Shard, Split
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.origin import Origin
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
@@ -26,7 +26,7 @@ from forte_ray.typicality.space import Space
 from forte_ray.typicality.splits import row_keys, split
 from forte_ray.typicality.statistics import reference_radii
 
-Reader = Callable[[], Iterable[pa.Table]]
+Tables = Callable[[], Iterable[pa.Table]]
 
 
 class TrustedRows(Protocol):
@@ -35,7 +35,7 @@ class TrustedRows(Protocol):
     def gather(self, step: Callable[[pa.Table], pa.Table], rows: np.ndarray | None, label: str) -> pa.Table:
         """Apply ``step`` to these rows, or to all, in batches. The result is in row order."""
 
-    def reader(self, rows: np.ndarray) -> Reader:
+    def reader(self, rows: np.ndarray) -> Tables:
         """Something that yields these rows in order, in whichever process calls it."""
 
     def hold(self, makers: list[ShardMaker]) -> ShardedIndex:
@@ -43,7 +43,7 @@ class TrustedRows(Protocol):
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitConfig:
     detector: str
     k: int
     shards: int | None  # None leaves it to whoever holds them
@@ -69,22 +69,22 @@ def fit_rows(
     trusted: TrustedRows,
     widths: Mapping[str, int],
     specs: Mapping[str, EncoderSpec],
-    settings: Settings,
+    config: FitConfig,
     source: str | None = None,
     images: Origin | None = None,
 ) -> Fitted:
-    k, seed, kind = int(settings.k), int(settings.seed), DETECTORS[settings.detector]
+    k, seed, kind = int(config.k), int(config.seed), DETECTORS[config.detector]
     space = Space(dict(widths), unit_length=kind.on_margins)
 
     keys = trusted.gather(
-        functools.partial(row_keys, space=space, group_by=settings.group_by), None, "Checking"
+        functools.partial(row_keys, space=space, group_by=config.group_by), None, "Checking"
     )
     failures = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist()
     members = _split_usable(keys, failures, k, seed)
-    on = {side: members.rows[members.sides == side] for side in Side}
-    reference_size = len(on[Side.REFERENCE])
+    on = {side: members.rows[members.sides == side] for side in Split}
+    reference_size = len(on[Split.REFERENCE])
 
-    slices = np.array_split(np.arange(len(members.rows)), min(settings.shards or 1, len(members.rows)))
+    slices = np.array_split(np.arange(len(members.rows)), min(config.shards or 1, len(members.rows)))
     parts = [members.select(which) for which in slices]
     index = trusted.hold(
         [
@@ -93,31 +93,31 @@ def fit_rows(
         ]
     )
 
-    if settings.index == "approximate":
+    if config.index == "approximate":
         index.call(Shard.approximate)
 
     def find_radii(table: pa.Table) -> pa.Table:
         radii = reference_radii(index, space.vectors(table)[1], k, table[ROW].to_numpy())
         return pa.table({ROW: table[ROW], "radii": list_array(np.column_stack(list(radii.values())))})
 
-    radii = to_matrix(trusted.gather(find_radii, on[Side.REFERENCE], "Radii")["radii"], len(widths))
-    index.call(Shard.set_radii, on[Side.REFERENCE], dict(zip(widths, radii.T, strict=True)))
+    radii = to_matrix(trusted.gather(find_radii, on[Split.REFERENCE], "Radii")["radii"], len(widths))
+    index.call(Shard.set_radii, on[Split.REFERENCE], dict(zip(widths, radii.T, strict=True)))
 
     ellipsoids = {encoder: Ellipsoid.fit(index, encoder) for encoder in widths if kind.on_margins}
     describer = Features(k, reference_size, ellipsoids)
-    training = np.random.default_rng(seed).permutation(on[Side.ANCHORS])[: kind.max_rows]
+    training = np.random.default_rng(seed).permutation(on[Split.ANCHORS])[: kind.max_rows]
 
     def describe(table: pa.Table) -> pa.Table:
         rows = table[ROW].to_numpy()
         _, found = describer.of(index, space.vectors(table)[1], rows, np.isin(rows, training))
         return pa.table({ROW: rows, "features": list_array(found)})
 
-    described = np.union1d(training, on[Side.CALIBRATION])
+    described = np.union1d(training, on[Split.CALIBRATION])
     gathered = trusted.gather(describe, described, "Calibrating")
     features = to_matrix(gathered["features"], describer.per_encoder * len(widths))
     trains = np.isin(described, training)
-    detector = Detector.fit(settings.detector, features[trains], seed)
-    groups = len(np.unique(members.groups[members.sides == Side.CALIBRATION]))
+    detector = Detector.fit(config.detector, features[trains], seed)
+    groups = len(np.unique(members.groups[members.sides == Split.CALIBRATION]))
     calibration = Calibration(detector.score(features[~trains]), groups)
 
     counts = {
@@ -131,8 +131,8 @@ def fit_rows(
         "source": source,
         "images": images,
         "seed": seed,
-        "group_by": settings.group_by,
-        "index": settings.index,
+        "group_by": config.group_by,
+        "index": config.index,
     }
     known = {encoder: specs[encoder] for encoder in widths if encoder in specs}
     return Fitted(
@@ -155,7 +155,7 @@ def _split_usable(keys: pa.Table, failures: list[dict[str, str]], k: int, seed: 
         ) from None
 
 
-def build_shard(number: int, members: Members, read: Reader, space: Space, gpu: bool = False) -> Shard:
+def build_shard(number: int, members: Members, read: Tables, space: Space, gpu: bool = False) -> Shard:
     ids = np.empty(len(members.rows), object)
     vectors = {encoder: np.empty((len(ids), width), np.float32) for encoder, width in space.widths.items()}
     filled = 0
@@ -170,6 +170,6 @@ def build_shard(number: int, members: Members, read: Reader, space: Space, gpu: 
     shard = Shard(number, members, ids, gpu)
     for encoder in space.widths:
         matrix = vectors.pop(encoder)
-        for side in Side:
+        for side in Split:
             shard.add(side, encoder, matrix[members.sides == side])
     return shard

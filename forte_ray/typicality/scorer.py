@@ -8,11 +8,11 @@ from typing import Any, Self
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, KNOWN, ROW, embedding_column, spread, usable
-from forte_ray.encoders.spec import EncoderSpec
 from forte_ray.errors import InputError, listed
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Shard, Side, Vectors
+from forte_ray.index.shard import Shard, Split, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
+from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.storage.model_folder import ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
 from forte_ray.typicality.calibration import Calibration
@@ -63,7 +63,7 @@ class Scorer:
 
         # The user trusts all three sides, so the closest image is looked for in all three.
         first = next(iter(vectors))
-        held_out = index.search(Side.CALIBRATION, {first: vectors[first]}, 1)[first]
+        held_out = index.search(Split.CALIBRATION, {first: vectors[first]}, 1)[first]
         nearest = Hits.merge([held_out, *statistics.neighbours])
 
         values = list(map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]))

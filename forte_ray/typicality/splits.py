@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, usable
 from forte_ray.errors import DeadEnd
-from forte_ray.index.shard import Members, Side
+from forte_ray.index.shard import Members, Split
 from forte_ray.typicality.space import Space
 
 
@@ -51,16 +51,16 @@ def split(rows: np.ndarray, copies: np.ndarray, groups: np.ndarray, k: int, seed
     """
     original = _first_occurrence(copies)
     units, unit = np.unique(_first_occurrence(groups[original]), return_inverse=True)
-    sides = (np.random.default_rng(seed).permutation(len(units)) % len(Side))[unit]
+    sides = (np.random.default_rng(seed).permutation(len(units)) % len(Split))[unit]
     distinct = original == np.arange(len(rows))
     keep = distinct.copy()
-    for side in (Side.REFERENCE, Side.ANCHORS):
+    for side in (Split.REFERENCE, Split.ANCHORS):
         if np.count_nonzero(distinct[sides == side]) <= k:
             keep[sides == side] = True
 
     members = Members(rows, sides, unit).select(keep)
-    sizes = np.bincount(members.sides, minlength=len(Side))
-    if sizes[Side.CALIBRATION] == 0 or min(sizes[Side.REFERENCE], sizes[Side.ANCHORS]) <= k:
+    sizes = np.bincount(members.sides, minlength=len(Split))
+    if sizes[Split.CALIBRATION] == 0 or min(sizes[Split.REFERENCE], sizes[Split.ANCHORS]) <= k:
         grouped = f", in {len(units):,} group(s)" if len(units) < distinct.sum() else ""
         raise _too_small(k, f"{len(rows):,} usable rows, {distinct.sum():,} of them distinct{grouped}")
     return members

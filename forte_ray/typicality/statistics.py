@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from forte_ray.errors import InputError, require_count
 from forte_ray.index.hits import MAX_VALUE, Hits
-from forte_ray.index.shard import Members, Shard, Side, Vectors
+from forte_ray.index.shard import Members, Shard, Split, Vectors
 from forte_ray.index.sharded import LocalIndex, ShardedIndex
 
 COUNTS = ("precision", "recall", "density", "coverage")
@@ -31,9 +31,9 @@ def measure(
     radii: Vectors | None = None,
 ) -> Statistics:
     """The statistics of each query. Unless it is given, its radius is the distance to its k-th nearest anchor."""
-    anchors = index.search(Side.ANCHORS, queries, k, own_rows=own_rows)
+    anchors = index.search(Split.ANCHORS, queries, k, own_rows=own_rows)
     radii = radii or {encoder: hits.values[:, -1] for encoder, hits in anchors.items()}
-    reference = index.search(Side.REFERENCE, queries, k, radii)
+    reference = index.search(Split.REFERENCE, queries, k, radii)
 
     counts, distances = [], {}
     for encoder in queries:
@@ -46,7 +46,7 @@ def measure(
 
 def reference_radii(index: ShardedIndex, points: Vectors, k: int, rows: np.ndarray) -> dict[str, np.ndarray]:
     """The distance from each of these reference points to its k-th nearest other one."""
-    found = index.search(Side.REFERENCE, points, k, own_rows=rows)
+    found = index.search(Split.REFERENCE, points, k, own_rows=rows)
     return {encoder: hits.values[:, -1] for encoder, hits in found.items()}
 
 
@@ -73,12 +73,12 @@ def prdc(reference: ArrayLike, queries: ArrayLike, k: int = 5, *, shards: int = 
 
     # The two-sample form is the anchored one with the queries as their own anchors.
     m, rows = len(x), np.arange(len(x) + len(q))
-    members = Members(rows, np.where(rows < m, Side.REFERENCE, Side.ANCHORS), rows)
+    members = Members(rows, np.where(rows < m, Split.REFERENCE, Split.ANCHORS), rows)
     index = LocalIndex(Shard(i, members.select(rows[i::shards]), rows[i::shards]) for i in range(shards))
     for shard in index.shards:
         own = shard.members.rows
-        shard.add(Side.REFERENCE, "", x[own[own < m]])
-        shard.add(Side.ANCHORS, "", q[own[own >= m] - m])
+        shard.add(Split.REFERENCE, "", x[own[own < m]])
+        shard.add(Split.ANCHORS, "", q[own[own >= m] - m])
     index.call(Shard.set_radii, rows[:m], reference_radii(index, {"": x}, k, rows[:m]))
     return measure(index, {"": q}, k, m, own_rows=rows[m:]).counts
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from forte_ray.columns import ROW, usable
 from forte_ray.errors import InputError
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Members, Side, Vectors
+from forte_ray.index.shard import Members, Split, Vectors
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Arrays, Detector
@@ -26,7 +26,7 @@ _CALIBRATION = "calibration scores"
 
 
 @dataclass(frozen=True)
-class Pool:
+class PooledSample:
     """The batch's distinct images in shards of their own, beside the model's."""
 
     model: ShardedIndex
@@ -39,9 +39,9 @@ class Pool:
     ) -> Vectors:
         found = [
             self.model.search(side, queries, k, own_rows=in_model)
-            for side in (Side.ANCHORS, Side.CALIBRATION)
+            for side in (Split.ANCHORS, Split.CALIBRATION)
         ]
-        found += [self.batch.search(Side.ANCHORS, queries, k, own_rows=in_batch)] if self.batch else []
+        found += [self.batch.search(Split.ANCHORS, queries, k, own_rows=in_batch)] if self.batch else []
         return {encoder: Hits.merge([hits[encoder] for hits in found]).values[:, -1] for encoder in queries}
 
     def refit(self, scorer: Scorer) -> Arrays:
@@ -56,9 +56,9 @@ class Pool:
                 blocks.append(scorer.features.of(self.model, queries, block, anchors, radii)[1])
             return np.vstack(blocks)
 
-        anchors = np.random.default_rng(seed).permutation(members.rows[members.sides == Side.ANCHORS])
+        anchors = np.random.default_rng(seed).permutation(members.rows[members.sides == Split.ANCHORS])
         detector = Detector.fit(name, features(np.sort(anchors[: DETECTORS[name].max_rows]), True), seed)
-        held_out = features(members.rows[members.sides == Side.CALIBRATION], False)
+        held_out = features(members.rows[members.sides == Split.CALIBRATION], False)
         return detector.arrays | {_CALIBRATION: detector.score(held_out)}
 
     def score(self, table: pa.Table, scorer: Scorer, alpha: float, kept: list[str]) -> pa.Table:
@@ -76,7 +76,7 @@ def require_exact(scorer: Scorer) -> None:
         raise InputError("The two-sample form needs an exact index. Fit again without --index approximate.")
 
 
-def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: int) -> Pool:
+def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: int) -> PooledSample:
     keys = batch.gather(functools.partial(row_keys, space=scorer.space, group_by=None), None, "Checking")
     good = keys.filter(usable(keys))
     rows = good[ROW].to_numpy()
@@ -88,13 +88,13 @@ def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: i
         functools.partial(
             build_shard,
             i,
-            Members(own, np.full(len(own), Side.ANCHORS), own),
+            Members(own, np.full(len(own), Split.ANCHORS), own),
             batch.reader(own),
             scorer.space,
         )
         for i, own in enumerate(parts)
     ]
-    return Pool(index, batch.hold([*makers]) if makers else None, rows[repeats], originals[repeats])
+    return PooledSample(index, batch.hold([*makers]) if makers else None, rows[repeats], originals[repeats])
 
 
 def refitted(scorer: Scorer, arrays: Arrays) -> Scorer:

@@ -13,7 +13,7 @@ from pydicom import uid
 from pydicom.pixels import apply_color_lut
 
 from forte_ray.errors import Unreadable
-from forte_ray.inputs.formats import require_pixels, require_voxels
+from forte_ray.images.formats import require_pixels, require_voxels
 from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
 from forte_ray.inputs.mri.patients import pseudonym
 

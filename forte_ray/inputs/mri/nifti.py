@@ -8,11 +8,11 @@ from typing import IO, Any
 import numpy as np
 
 from forte_ray.errors import Unreadable
+from forte_ray.images.formats import HEAD_BYTES, LIMITS, kind_of, require_voxels
 from forte_ray.inputs.access import parsing, unzipped
-from forte_ray.inputs.formats import HEAD_BYTES, LIMITS, kind_of, require_voxels
 from forte_ray.inputs.mri.slicing import Volume
 from forte_ray.inputs.mri.volumes import Volumes
-from forte_ray.inputs.spans import Row
+from forte_ray.inputs.readers.base import Row
 
 _READ_BYTES = 16 << 20
 

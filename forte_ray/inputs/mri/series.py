@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.errors import Unreadable
+from forte_ray.images.formats import MAX_DICOM_BYTES, require_voxels
+from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import read_file
-from forte_ray.inputs.files import Entry, witnesses
-from forte_ray.inputs.formats import MAX_DICOM_BYTES, require_voxels
-from forte_ray.inputs.isolation import isolated
 from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
 from forte_ray.inputs.mri.slicing import Volume
 from forte_ray.inputs.mri.volumes import Volumes
-from forte_ray.inputs.spans import Row
+from forte_ray.inputs.readers.base import Row
+from forte_ray.inputs.readers.image_files import InputFile, access_probes
 
 _SAME_PLACE = 0.01  # mm
 
@@ -40,7 +40,7 @@ class DicomSeries(Volumes):
     scanner: Row
 
     @classmethod
-    def assemble(cls, entries: Sequence[Entry], headers: Sequence[Header], patient: str) -> Self:
+    def assemble(cls, entries: Sequence[InputFile], headers: Sequence[Header], patient: str) -> Self:
         alike: dict[tuple[str, int | None], list[list[tuple[_Frame, Layer]]]] = {}
         for file, header in enumerate(headers):
             for number, layer in enumerate(header["layers"]):
@@ -78,7 +78,7 @@ class DicomSeries(Volumes):
 
         try:
             return isolated(
-                read_frames, read_file(self.entries[file].file, witnesses(self.entries), MAX_DICOM_BYTES)
+                read_frames, read_file(self.entries[file].file, access_probes(self.entries), MAX_DICOM_BYTES)
             )
         except Unreadable as error:
             return str(error)

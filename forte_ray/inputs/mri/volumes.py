@@ -11,19 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, IMAGE, PATIENT, SLICE, VOLUME
-from forte_ray.inputs.files import Entry
-from forte_ray.inputs.formats import require_rows
+from forte_ray.images.formats import require_rows
 from forte_ray.inputs.mri.slicing import Volume, slices
-from forte_ray.inputs.spans import MAX_READERS, Row, Span, tables_of
+from forte_ray.inputs.readers.base import MAX_READERS, Row, RowReader, tables_of
+from forte_ray.inputs.readers.image_files import InputFile
 
 TYPES = {PATIENT: pa.string(), VOLUME: pa.string(), SLICE: pa.int64()}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Volumes(Span):
+class Volumes(RowReader):
     """Empty slices get no row, so the rows aren't known until ``survey`` has decoded each volume."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[InputFile]
     patient: str
     first: int = 0
     counts: Sequence[int] = ()  # of rows, for the volumes from ``first`` on
@@ -49,7 +49,7 @@ class Volumes(Span):
         types = self.entries[0].types
         return {**types, **{name: kind for name, kind in TYPES.items() if name not in self.entries[0].values}}
 
-    def split(self, rows: int) -> Iterator[Span]:
+    def split(self, rows: int) -> Iterator[RowReader]:
         readers = min(max(len(self) // rows, 1), MAX_READERS, len(self.counts))
         for start, stop in itertools.pairwise(len(self.counts) * i // readers for i in range(readers + 1)):
             yield replace(self, first=self.first + start, counts=self.counts[start:stop])
@@ -58,10 +58,10 @@ class Volumes(Span):
         volumes = itertools.islice(self.rows_by_volume(self.first), len(self.counts))
         return tables_of(itertools.chain.from_iterable(volumes), schema)
 
-    def row(self, entry: Entry, volume: str, name: str, error: str | None = None) -> Row:
+    def row(self, entry: InputFile, volume: str, name: str, error: str | None = None) -> Row:
         return {PATIENT: self.patient, VOLUME: volume} | entry.values | {ID: name, ERROR: error}
 
-    def slice_rows(self, volume: Volume, name: str, holders: Sequence[tuple[Entry, str]]) -> list[Row]:
+    def slice_rows(self, volume: Volume, name: str, holders: Sequence[tuple[InputFile, str]]) -> list[Row]:
         """``holders`` has, for each stored slice, its file and what the volume is called there."""
         rows = []
         with np.errstate(all="ignore"):

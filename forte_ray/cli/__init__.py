@@ -1,0 +1,5 @@
+"""Arguments in, text out."""
+
+from forte_ray.cli.running import main
+
+__all__ = ["main"]

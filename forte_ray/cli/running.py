@@ -1,0 +1,63 @@
+"""Arguments in, text out. Each command is the function of the same name in ``forte_ray``."""
+
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import forte_ray
+from forte_ray.cli.arguments import build_parser
+from forte_ray.errors import InputError, Note
+
+
+def _plain(text: object) -> str:
+    """File names are the user's text: they don't get to drive the terminal."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text)
+    )
+
+
+def _tell(text: str) -> None:
+    print(_plain(text).replace("\n", "\\n"), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    command, verbose = arguments.pop("command"), arguments.get("verbose", False)
+    fail_on_drift = arguments.pop("fail_on_drift", False)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    show_as_usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, Note):
+            _tell(f"Note: {message}")
+        elif verbose:
+            show_as_usual(message, category, *where)
+
+    try:
+        # Ray prints news of lost workers to standard output, which is for results.
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr if verbose else io.StringIO()):
+            warnings.showwarning = show  # type: ignore[assignment]
+            warnings.simplefilter("always", Note)
+            summary = getattr(forte_ray, command)(**arguments)
+    except InputError as error:
+        _tell(f"forte-ray: {error}")
+        return 2
+    except OSError as error:
+        if verbose:
+            raise
+        _tell(f"forte-ray: {' '.join([str(error).rstrip('.') + '.', *getattr(error, '__notes__', [])])}")
+        return 1
+    except KeyboardInterrupt:
+        _tell("forte-ray: interrupted. The same command goes on from the finished work.")
+        return 1
+    if summary is not None:
+        try:
+            print(_plain(summary), flush=True)
+        except BrokenPipeError:  # `head` has seen enough, and the flush at exit would fail too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 3 if fail_on_drift and summary.drift else 0

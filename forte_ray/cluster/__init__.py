@@ -1,0 +1,1 @@
+"""Starting Ray quietly, the resource plan, and index actors."""

@@ -1,0 +1,139 @@
+"""Which faults are worth another try, and for how long."""
+
+import errno
+import functools
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar
+
+import ray
+from ray import exceptions
+from ray.data._internal.execution.execution_callback import ExecutionCallback
+
+from forte_ray.errors import InputError, first_line, note
+from forte_ray.storage.paths import Outage, Unreachable
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+TASK_RETRIES = 3  # Ray Data's default is to retry a task that kills its process for ever
+PAUSES = (0, 2, 5, 15, 30, 60, 120, 300)  # seconds, before each try in a row that brings no progress
+_STALL_SECONDS = 15
+
+
+class MachineLost(Exception):
+    """The plan was made for a machine that is gone."""
+
+
+_TRANSIENT = (
+    Outage,
+    MachineLost,
+    exceptions.RayActorError,
+    exceptions.WorkerCrashedError,
+    exceptions.NodeDiedError,
+    exceptions.LocalRayletDiedError,
+    exceptions.TaskUnschedulableError,  # it was meant for a machine that has gone
+    exceptions.ObjectLostError,
+    exceptions.OutOfMemoryError,
+)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = getattr(error, "cause", None) or error.__cause__
+
+
+def own_cause(error: BaseException) -> BaseException:
+    """Bad input, failing storage or a lost process, without Ray's wrapping. Else the error itself."""
+    for cause in _causes(error):
+        if isinstance(cause, exceptions.OutOfDiskError):
+            return OSError(errno.ENOSPC, "No space left for Ray's temporary files")
+        if isinstance(cause, (InputError, OSError, *_TRANSIENT)) and not isinstance(
+            cause, exceptions.RayTaskError
+        ):
+            return cause
+    return error
+
+
+def retry(
+    action: Callable[[], Result],
+    progress: Callable[[], int] = int,
+    passing: Callable[[BaseException], bool] = lambda error: isinstance(error, _TRANSIENT),
+) -> Result:
+    """Call ``action`` again after each passing fault, until too many in a row have left ``progress`` as it was."""
+    pauses, reached = iter(PAUSES), progress()
+    while True:
+        try:
+            return action()
+        except Exception as error:
+            cause = own_cause(error)
+            if cause is error and not passing(cause):
+                raise
+        if not passing(cause):
+            raise cause
+        if progress() > reached:
+            pauses, reached = iter(PAUSES), progress()
+        if (pause := next(pauses, None)) is None:
+            raise OSError(
+                f"Gave up after {len(PAUSES) + 1} tries with no progress. {_told(cause)}."
+            ) from cause
+        note(f"{_told(cause)}. Going on from the finished work" + (f" in {pause} s." if pause else "."))
+        time.sleep(pause)
+
+
+def _told(fault: BaseException) -> str:
+    if isinstance(fault, Outage | MachineLost):
+        return first_line(fault)
+    if isinstance(fault, exceptions.OutOfMemoryError):
+        return "A machine ran out of memory"
+    return "A worker process died or was lost"
+
+
+def retry_storage(command: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Ride out storage that is busy before or after the work. If it can't be reached then, the address is blamed."""
+
+    def busy(error: BaseException) -> bool:
+        return isinstance(error, Outage) and not isinstance(error, Unreachable)
+
+    @functools.wraps(command)
+    def patiently(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return retry(functools.partial(command, *args, **options), passing=busy)
+        except Unreachable as error:
+            raise InputError(
+                f"Can't reach {first_line(error)}. Check the address and the network."
+            ) from error
+
+    return patiently
+
+
+def live_machines() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
+@dataclass
+class Watch:
+    """Ray waits for ever for actors that no longer fit. This ends a stage that has lost a machine and stalls."""
+
+    machines: Collection[str]
+    _quiet_since: float = field(default_factory=time.monotonic)
+
+    def moved(self) -> None:
+        self._quiet_since = time.monotonic()
+
+    def check(self) -> None:
+        if time.monotonic() > self._quiet_since + _STALL_SECONDS:
+            if not live_machines().issuperset(self.machines):
+                raise MachineLost("A machine has left the cluster")
+            self._quiet_since = time.monotonic() - _STALL_SECONDS + 2
+
+    def attach(self, context: ray.data.DataContext) -> None:
+        check = self.check
+
+        class Callback(ExecutionCallback):
+            def on_execution_step(self, executor: Any) -> None:
+                check()
+
+        context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Callback]

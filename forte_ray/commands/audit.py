@@ -1,0 +1,178 @@
+"""``forte-ray audit``."""
+
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any, Unpack
+
+from forte_ray.cluster.faults import retry_storage
+from forte_ray.cluster.index_actors import actor_index
+from forte_ray.cluster.options import Options, RunOptions, kept_columns
+from forte_ray.commands.embed import embeddings_of
+from forte_ray.commands.score import open_batch
+from forte_ray.commands.summaries import AuditSummary, require_some_success
+from forte_ray.commands.volumes import summarise_volumes, volume_summary
+from forte_ray.drift.auditing import COLUMNS, Findings, Settings, examine
+from forte_ray.drift.series import alone
+from forte_ray.drift.verdict import Verdict
+from forte_ray.encoders.files import fetch
+from forte_ray.errors import InputError, note
+from forte_ray.inputs.listing import Listing
+from forte_ray.inputs.opening import Sources
+from forte_ray.inputs.source import MissingColumn
+from forte_ray.monitoring import webhook as webhooks
+from forte_ray.monitoring.history import History
+from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.tables import BatchOnRay
+from forte_ray.report.exhibits import Exhibits
+from forte_ray.report.page import render, shown_suspects
+from forte_ray.report.thumbnails import Album, Pictures
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.model_folder import MANIFEST, ModelReader
+from forte_ray.storage.parts import WriteStats, write_part
+from forte_ray.storage.paths import Location, PathLike
+from forte_ray.storage.run_folder import RunFolder
+from forte_ray.typicality.scorer import Scorer
+
+
+@retry_storage
+def audit(
+    source: Sources | Sequence[Listing],
+    model: PathLike,
+    out: PathLike,
+    *,
+    confidence: float = 0.95,
+    tolerance: float = 0,
+    fdr: float = 0.1,
+    alpha: float = 0.05,
+    rule: str = "strict",
+    group_by: str | None = None,
+    by: str | None = None,
+    history: PathLike | None = None,
+    webhook: str | None = None,
+    thumbnails: bool = True,
+    images: PathLike | None = None,
+    reference_images: PathLike | None = None,
+    image_column: str | None = None,
+    image_root: PathLike | None = None,
+    keep_columns: str | Sequence[str] = (),
+    **run_options: Unpack[RunOptions],
+) -> AuditSummary:
+    """Find at least what share of ``source`` is unlike ``model``'s reference, and which images.
+
+    ``out`` gets ``scores/``, ``audit.json`` and ``report.html``.
+    """
+    options, reader = Options(**run_options), ModelReader.open(locate(model))
+    scorer = Scorer.load(reader)
+    settings = Settings(
+        confidence, tolerance, fdr, alpha, rule, group_by or scorer.provenance["group_by"], by
+    )
+    if webhook is not None:
+        webhooks.check_address(webhook)
+    kept = kept_columns(keep_columns, [*scorer.columns, *COLUMNS])
+    labels = kept_columns([name for name in (settings.group_by, by) if name], [])
+    batch = open_batch(scorer, source, image_column, image_root, list(dict.fromkeys([*labels, *kept])))
+    specs = scorer.image_encoders() if batch.holds_images else []
+    albums = None
+    if thumbnails:
+        albums = (
+            Album.of_batch(batch, images),
+            Album.of_reference(scorer.provenance["images"], reference_images),
+        )
+    kept_in = None if history is None else locate(history)
+    identity = {
+        "command": "audit",
+        "source": batch.identity(),
+        "model": reader.manifest["fingerprint"],
+        **asdict(settings),
+        "history": kept_in and kept_in.address,
+        "thumbnails": albums and [album.origin for album in albums],
+        "precision": options.precision,
+        "kept columns": kept,
+    }
+    folder = RunFolder(locate(out), identity)
+    if already_done(folder):
+        folder.counts()
+    else:
+        for spec in specs:
+            fetch(spec.checkpoint, spec.revision)
+        run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+        with _asking_for(None if group_by else settings.group_by):
+            run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
+    return _announce(folder.location, webhook)
+
+
+@contextmanager
+def _asking_for(models_groups: str | None) -> Iterator[None]:
+    try:
+        yield
+    except MissingColumn as error:
+        if error.column != models_groups:
+            raise
+        raise InputError(
+            f"{error} The model was fitted with groups, so the audit needs them too. Name their column with "
+            "--group-by, or give --group-by id if the rows are independent."
+        ) from None
+
+
+def _audit(
+    run: Run,
+    reader: ModelReader,
+    scorer: Scorer,
+    settings: Settings,
+    kept: Sequence[str],
+    history: Location | None,
+    albums: tuple[Album, Album] | None,
+) -> None:
+    rows, out, fingerprint = run.rows, run.folder.location, reader.manifest["fingerprint"]
+    grouping = rows.grouping(settings.group_by)
+    settings = replace(settings, group_by=grouping, by=settings.by or grouping)
+    if grouping and not scorer.provenance["group_by"]:
+        note(
+            "The model was fitted without groups. If its trusted images came in groups too, ordinary batches "
+            "will look like drift: fit it again with --group-by."
+        )
+    series = History(history, fingerprint, settings) if history else None
+    if series:
+        series.check()
+    plan = run.plan(shards=scorer.shards)
+    if series:
+        series.claim()
+    batch, write = BatchOnRay(run, embeddings_of(run)), functools.partial(write_part, folder=out / "scores")
+    with actor_index(scorer.shard_loaders(reader), plan) as index:
+        findings = examine(batch, scorer, index, settings, write, rows.carried(kept))
+        exhibits = Exhibits.gather(batch, findings, scorer, index)
+
+    about = {"source": str(run.source), "model": str(reader.location), "model_fingerprint": fingerprint}
+    verdicts = _judge(findings, settings, series, about | {"skipped": rows.skipped})
+    verdict, albums = verdicts[-1], albums and (albums[0].knowing(rows), albums[1])
+    (out / "audit.json").write(verdict.to_json())
+    pictures = Pictures.find(shown_suspects(verdict, exhibits), albums)
+    (out / "report.html").write(render(verdicts, findings, exhibits, pictures, scorer.calibration.scores))
+    receipt = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
+    require_some_success(run.folder, receipt, out / "scores")
+    if rows.of_slices:
+        summarise_volumes(out / "scores")
+    run.folder.finish(findings.totals.counts)
+
+
+def _judge(
+    findings: Findings, settings: Settings, series: History | None, about: dict[str, Any]
+) -> list[Verdict]:
+    about = about | {"created": datetime.now(UTC).isoformat(timespec="seconds")}
+    if series and findings.census.units:
+        return series.add(findings, **about)
+    return [Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)]
+
+
+def _announce(out: Location, webhook: str | None) -> AuditSummary:
+    """Everything is on disk by now, so nothing here can lose a result."""
+    content, report = json.loads((out / "audit.json").read()), str(out / "report.html")
+    volumes = volume_summary(out / "scores")
+    problem = webhooks.post(webhook, Verdict(**content), report) if webhook else None
+    if problem:
+        note(f"The webhook failed: {problem}. The audit is saved, and the same command will post it again.")
+    return AuditSummary(**content, out=str(out), report=report, volumes=volumes, webhook_error=problem)

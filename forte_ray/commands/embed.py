@@ -1,0 +1,94 @@
+"""``forte-ray embed``."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Unpack
+
+import pyarrow as pa
+
+from forte_ray.cluster.faults import retry_storage
+from forte_ray.cluster.options import Options, RunOptions, kept_columns
+from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, embedding_column
+from forte_ray.commands.summaries import EmbedSummary, require_some_success
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.errors import InputError
+from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.opening import Sources, open_source
+from forte_ray.inputs.readers.footers import encoder_record
+from forte_ray.inputs.rows import Rows
+from forte_ray.inputs.scanning import scan
+from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.stages import Stage
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import PathLike
+from forte_ray.storage.run_folder import RunFolder
+
+
+@retry_storage
+def embed(
+    source: Sources,
+    out: PathLike,
+    *,
+    encoders: str | Sequence[str] = "default",
+    image_column: str | None = None,
+    image_root: PathLike | None = None,
+    keep_columns: str | Sequence[str] = (),
+    **run_options: Unpack[RunOptions],
+) -> EmbedSummary:
+    """Write the embeddings of the images in ``source`` to the Parquet folder ``out``."""
+    options, chosen = Options(**run_options), parse_encoders(encoders)
+    kept = kept_columns(keep_columns, [PIXEL_HASH, *map(embedding_column, chosen)])
+    images = open_source(
+        source, prefer_images=True, image_column=image_column, image_root=image_root, kept=kept
+    )
+    if not images.holds_images:
+        raise InputError(f"{images} holds embeddings, not images. Give it to `fit` or `score` as it is.")
+    specs = describe_encoders(chosen)
+    identity = {
+        "command": "embed",
+        "source": images.identity(),
+        "encoders": [spec.identity() for spec in specs],
+        "precision": options.precision,
+        "kept columns": kept,
+    }
+    folder = RunFolder(locate(out), identity)
+    run = Run(folder, images, specs, options)
+
+    def work() -> None:
+        receipt = _embedding(run).write(folder.location)
+        require_some_success(folder, receipt, folder.location)
+        folder.finish(asdict(receipt) | {"skipped": run.rows.skipped})
+
+    if not already_done(folder):
+        run.carry_out(work)
+    counts = folder.counts()
+    del counts["flagged"]
+    embedded = counts["read"] - counts["failed"]
+    return EmbedSummary(out=str(folder.location), encoders=list(chosen), embedded=embedded, **counts)
+
+
+def describe_encoders(chosen: dict[str, str]) -> list[EncoderSpec]:
+    from forte_ray.encoders.checkpoints import describe  # seconds of imports that embeddings never need
+
+    return describe(chosen)
+
+
+def embeddings_of(run: Run) -> Rows:
+    """The source's rows as embeddings. Those of images are made first, and lie in the work folder."""
+    if not run.specs:
+        return run.rows
+    return scan(open_source(_embedding(run).store().address, kept=run.rows.kept))
+
+
+def _embedding(run: Run) -> Stage:
+    rows, vectors = run.rows, [embedding_column(spec.name) for spec in run.specs]
+    in_order = functools.partial(
+        _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, ERROR, *rows.kept, ROW])]
+    )
+    record = encoder_record(run.specs, run.source.origin, rows.of_slices)
+    return Stage(run, "Embedding", rows, in_order, plan=run.plan(run.specs), metadata=record, numbered=False)
+
+
+def _select(table: pa.Table, columns: list[str]) -> pa.Table:
+    return table.select(columns)

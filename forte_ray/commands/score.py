@@ -1,0 +1,146 @@
+"""``forte-ray score``."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Unpack
+
+from forte_ray.cluster.faults import retry_storage
+from forte_ray.cluster.index_actors import actor_index
+from forte_ray.cluster.options import Options, RunOptions, kept_columns
+from forte_ray.cluster.plan import default_shards
+from forte_ray.commands.embed import embeddings_of
+from forte_ray.commands.summaries import ScoreSummary, require_some_success
+from forte_ray.commands.volumes import summarise_volumes, volume_summary
+from forte_ray.encoders.files import fetch
+from forte_ray.errors import InputError, listed, note
+from forte_ray.index.sharded import LocalIndex, ShardedIndex
+from forte_ray.inputs.listing import Listing
+from forte_ray.inputs.opening import Sources, open_source
+from forte_ray.inputs.source import Source
+from forte_ray.inputs.vectors import MissingEmbeddings
+from forte_ray.pipeline.indexing import RowsOnRay
+from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.stages import Stage
+from forte_ray.pipeline.tables import BatchOnRay
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.model_folder import MANIFEST, ModelReader
+from forte_ray.storage.parts import WriteStats
+from forte_ray.storage.paths import PathLike
+from forte_ray.storage.run_folder import RunFolder
+from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
+
+# Embeddings within these are scored before a cluster would have started.
+_FEW_ROWS, _SMALL_MODEL_BYTES = 5000, 256 << 20
+
+
+@retry_storage
+def score(
+    source: Sources,
+    model: PathLike,
+    out: PathLike,
+    *,
+    alpha: float = 0.05,
+    two_sample: bool = False,
+    image_column: str | None = None,
+    image_root: PathLike | None = None,
+    keep_columns: str | Sequence[str] = (),
+    **run_options: Unpack[RunOptions],
+) -> ScoreSummary:
+    """Score each image or embedding in ``source`` against ``model``, into the Parquet folder ``out``."""
+    options, reader = Options(**run_options), ModelReader.open(locate(model))
+    scorer = Scorer.load(reader)
+    scorer.calibration.check_level(alpha)
+    if two_sample:
+        require_exact(scorer)
+    kept = kept_columns(keep_columns, scorer.columns)
+    batch = open_batch(scorer, source, image_column, image_root, kept)
+    specs = scorer.image_encoders() if batch.holds_images else []
+    identity = {
+        "command": "score",
+        "source": batch.identity(),
+        "model": reader.manifest["fingerprint"],
+        "alpha": alpha,
+        "two-sample form": two_sample,
+        "precision": options.precision,
+        "kept columns": kept,
+    }
+    folder = RunFolder(locate(out), identity)
+    run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+
+    def work() -> None:
+        rows = run.rows
+        receipt = (_score_together if two_sample else _score_each)(run, reader, scorer, alpha)
+        require_some_success(folder, receipt, folder.location)
+        if rows.of_slices:
+            summarise_volumes(folder.location)
+        folder.finish(asdict(receipt) | {"skipped": rows.skipped})
+
+    if not already_done(folder):
+        for spec in specs:
+            fetch(spec.checkpoint, spec.revision)
+        run.carry_out(work)
+    counts = folder.counts()
+    scored = counts["read"] - counts["failed"]
+    return ScoreSummary(
+        out=str(folder.location),
+        alpha=alpha,
+        scored=scored,
+        expected_by_chance=scored * scorer.calibration.chance_rate(alpha),
+        volumes=volume_summary(folder.location),
+        **counts,
+    )
+
+
+def _score_each(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
+    loaders, plan = scorer.shard_loaders(reader), None
+    small = (
+        run.rows.count <= _FEW_ROWS
+        and sum(file["bytes"] for file in reader.manifest["files"].values()) <= _SMALL_MODEL_BYTES
+    )
+    with ExitStack() as actors:
+        if small and not run.specs and run.do_without_cluster():
+            index: ShardedIndex = LocalIndex(load() for load in loaders)
+        else:
+            plan = run.plan(run.specs, scorer.shards)
+            index = actors.enter_context(actor_index(loaders, plan))
+        step = functools.partial(scorer.score, index=index, alpha=alpha, kept=run.rows.kept)
+        stage = Stage(run, "Scoring", run.rows, step, plan=plan if run.specs else None, numbered=False)
+        return stage.write(run.folder.location)
+
+
+def _score_together(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
+    shards = default_shards(run.rows.count, sum(scorer.space.widths.values()))
+    plan, embeddings = run.plan(shards=scorer.shards + shards), embeddings_of(run)
+    with ExitStack() as actors:
+        batch = RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))
+        pool = pool_with(batch, scorer, batch.hold(scorer.shard_loaders(reader)), shards)
+        arrays = BatchOnRay(run, embeddings).once(lambda: pool.refit(scorer), "Refitting")
+        step = functools.partial(pool.score, scorer=refitted(scorer, arrays), alpha=alpha, kept=run.rows.kept)
+        return Stage(run, "Scoring", embeddings, step, numbered=False).write(run.folder.location)
+
+
+def open_batch(
+    scorer: Scorer,
+    source: Sources | Sequence[Listing],
+    image_column: str | None,
+    image_root: PathLike | None,
+    kept: Sequence[str],
+) -> Source:
+    try:
+        encoders = list(scorer.space.widths)
+        batch = open_source(
+            source, encoders=encoders, image_column=image_column, image_root=image_root, kept=kept
+        )
+    except MissingEmbeddings as error:
+        raise InputError(f"The embeddings don't match the model. {error}") from None
+    if not batch.holds_images:
+        scorer.check_embeddings(batch.widths, batch.specs)
+        if unknown := [encoder for encoder in scorer.specs if encoder not in batch.specs]:
+            note(
+                f"These embeddings don't record how they were made ({listed(unknown)}). "
+                "The p-values hold only if the encoder and preprocessing were the model's."
+            )
+    return batch

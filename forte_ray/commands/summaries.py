@@ -1,0 +1,158 @@
+"""What each command returns. As text, it is what the command line prints."""
+
+from dataclasses import dataclass
+
+from forte_ray.drift.verdict import Verdict, percent
+from forte_ray.errors import InputError
+from forte_ray.storage.parts import WriteStats
+from forte_ray.storage.paths import Location
+from forte_ray.storage.run_folder import RunFolder
+
+Line = tuple[str, int | str, str]  # a label, a figure and a remark
+
+
+def _lines(*lines: Line | None) -> str:
+    return "\n".join(
+        f"{label:<12}{f'{figure:>9,}' if isinstance(figure, int) else figure}  {remark}".rstrip()
+        for label, figure, remark in filter(None, lines)
+    )
+
+
+def _failed(count: int, first: str | None, where: str) -> Line:
+    first = first and first.replace("\n", "\\n")
+    return "Failed", count, f"(see {where}; the first is {first})" if count else ""
+
+
+def _skipped(count: int) -> Line | None:
+    return ("Skipped", count, "(DICOM objects that hold no image)") if count else None
+
+
+def _volumes(file: str | None) -> Line | None:
+    return ("Volumes", file, "") if file else None
+
+
+def require_some_success(folder: RunFolder, rows: WriteStats, written_to: Location) -> None:
+    """The rows stay, for their reasons. The folder stays unfinished, so a rerun tries them all again."""
+    if rows.failed == rows.read:
+        folder.clear_work()
+        raise InputError(
+            f"All {rows.read:,} row(s) failed. The first is {rows.first_failure}. "
+            f"The `error` column in {written_to} has the rest."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSummary:
+    out: str
+    encoders: list[str]
+    read: int
+    embedded: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Rows read", self.read, ""),
+            ("Embedded", self.embedded, f"(by {', '.join(self.encoders)})"),
+            _failed(self.failed, self.first_failure, "the `error` column"),
+            _skipped(self.skipped),
+            ("Embeddings", self.out, ""),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSummary:
+    out: str
+    encoders: list[str]
+    detector: str
+    shards: int
+    read: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+    copies: int
+    reference: int
+    anchors: int
+    calibration: int
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Rows read", self.read, ""),
+            _failed(self.failed, self.first_failure, "failed.json"),
+            _skipped(self.skipped),
+            ("Copies", self.copies, "(each image counts once)" if self.copies else ""),
+            ("Reference", self.reference, f"({', '.join(self.encoders)}; {self.shards} shard(s))"),
+            ("Anchors", self.anchors, f"({self.detector} detector)"),
+            ("Calibration", self.calibration, f"(p-values go down to {1 / (self.calibration + 1):.2g})"),
+            ("Model", self.out, ""),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSummary:
+    out: str
+    alpha: float
+    read: int
+    scored: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+    flagged: int
+    expected_by_chance: float  # flags, if every scored row were ordinary
+    volumes: str | None  # the file with a row for each volume
+
+    def __str__(self) -> str:
+        chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"
+        return _lines(
+            ("Rows read", self.read, ""),
+            ("Scored", self.scored, ""),
+            _failed(self.failed, self.first_failure, "the `error` column"),
+            _skipped(self.skipped),
+            ("Flagged", self.flagged, chance),
+            ("Scores", self.out, ""),
+            _volumes(self.volumes),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSummary(Verdict):
+    """The keys of ``audit.json``, and where things went."""
+
+    out: str
+    report: str
+    volumes: str | None
+    webhook_error: str | None
+
+    def __str__(self) -> str:
+        bounds = (
+            f"{kind.replace('_', ' ')} {percent(b)}" for kind, b in self.bounds.items() if b is not None
+        )
+        learned = (
+            f"by distance, and {self.learned_discoveries:,} by the classifier, "
+            if self.learned_discoveries
+            else ""
+        )
+        lines: list[Line | None] = [
+            ("Rows read", self.read, ""),
+            ("Scored", self.scored, f"({self.copies:,} are copies, and count once)" if self.copies else ""),
+            _failed(self.failed, self.first_failure, "the report"),
+            _skipped(self.skipped),
+            ("Discoveries", self.discoveries, f"({learned}at a false discovery rate of {self.fdr:g})"),
+            ("Bounds", ", ".join(bounds), ""),
+        ]
+        if self.breakdown and (
+            moved := [r for r in self.breakdown["rows"] if r["novel_fraction_lower_bound"]]
+        ):
+            named = (
+                f"{row['value']!r} at least {percent(row['novel_fraction_lower_bound'])}" for row in moved[:3]
+            )
+            lines.append(("Most novel", f"by {self.breakdown['column']}: {', '.join(named)}", ""))
+        if self.history:
+            lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
+        lines += [
+            ("Drift", "yes" if self.drift else "no alarm", ""),
+            _volumes(self.volumes),
+            ("Report", self.report, ""),
+        ]
+        return f"{self.verdict}\n{self.explanation}".rstrip() + f"\n\n{_lines(*lines)}"

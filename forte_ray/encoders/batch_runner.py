@@ -1,0 +1,51 @@
+"""Forward passes, shared out between a CPU's threads.
+
+Threads that each run a pass of their own never wait for each other. Threads that share one meet after every
+operation, so all of them stall whenever another process takes a core.
+"""
+
+import math
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from forte_ray.encoders.hugging_face import Encoder
+
+
+class BatchRunner:
+    def __init__(self, encoders: Sequence[Encoder], batch_size: int) -> None:
+        self._encoders, self._batch_size = encoders, batch_size
+        self._threads = torch.get_num_threads() if encoders[0].device.type == "cpu" else 1
+        self._workers = ThreadPoolExecutor(self._threads)
+        started = threading.Barrier(self._threads)
+
+        def keep_to_one_core(_: int) -> None:
+            torch.get_num_threads()  # a thread takes the process's setting when it first asks
+            torch.set_num_threads(1)
+            started.wait()
+
+        if self._threads > 1:
+            list(self._workers.map(keep_to_one_core, range(self._threads)))
+            torch.set_num_threads(self._threads)  # for threads that start later
+
+    def __call__(self, images: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """A matrix for each encoder, from the same images in that encoder's geometry."""
+        pairs, count = list(zip(self._encoders, images, strict=True)), len(images[0])
+        if not 1 < self._threads <= count * len(pairs):
+            return [encoder(own, self._batch_size) for encoder, own in pairs]
+        step = min(self._batch_size, math.ceil(count / self._threads))
+        jobs = [
+            [
+                self._workers.submit(encoder, own[start : start + step], step)
+                for start in range(0, count, step)
+            ]
+            for encoder, own in pairs
+        ]
+        try:
+            return [np.vstack([job.result() for job in own]) for own in jobs]
+        finally:
+            for job in (job for own in jobs for job in own):
+                job.cancel()

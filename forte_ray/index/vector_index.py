@@ -1,0 +1,65 @@
+"""One encoder's vectors on one side of a shard, searched in whichever way is fastest."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import faiss
+import numpy as np
+
+from forte_ray.index.cells import Cells
+from forte_ray.index.flat import Balls, Neighbours
+from forte_ray.index.hits import Hits, Points, Queries
+
+Method = TypeVar("Method")
+
+# Tiles pay once a search has this many queries and multiplications: torch takes seconds to import.
+_TILED_QUERIES, _TILED_WORK = 64, 1 << 32
+_SELECTION_WORK = 64  # what FAISS spends on a pair beside its product, in multiplications
+
+
+class VectorIndex:
+    def __init__(self, vectors: np.ndarray, rows: np.ndarray, ids: np.ndarray, gpu: bool = False) -> None:
+        self._gpu, self._faiss_gpu = gpu, gpu and faiss.get_num_gpus() > 0
+        self.flat = Neighbours(Points(vectors, rows, ids), self._faiss_gpu)
+        self.points = self.flat.points
+        self.cells: Cells | None = None
+        self._built: dict[object, Any] = {}
+        self._building = threading.Lock()
+
+    def set_radii(self, radii: np.ndarray) -> None:
+        self.points, self._built = self.points._replace(radii=radii), {}
+
+    def search(
+        self, vectors: np.ndarray, k: int, radii: np.ndarray | None = None, own_rows: np.ndarray | None = None
+    ) -> Hits:
+        n = len(vectors)
+        queries = Queries(
+            vectors, np.zeros(n) if radii is None else radii, np.full(n, -1) if own_rows is None else own_rows
+        )
+        if not self.cells:
+            return self._exact(queries, k)
+        hits = self.cells.search(self.points, queries, k)
+        short = np.flatnonzero(np.isinf(hits.values[:, -1]))  # their cells were nearly empty
+        hits.put(short, self._exact(queries.select(short), k))
+        return hits
+
+    def _exact(self, queries: Queries, k: int) -> Hits:
+        n, (size, width) = len(queries.vectors), self.points.vectors.shape
+        if not n or not size:
+            return Hits.none(n, k)
+        if n >= _TILED_QUERIES and n * size * (width + _SELECTION_WORK) >= _TILED_WORK:
+            from forte_ray.index.tiles import Tiles
+
+            return self._method(Tiles, self._gpu).search(queries, k)
+        hits = self.flat.search(queries, k)
+        if self.points.radii is None:
+            return hits
+        return hits._replace(holding=self._method(Balls, self._faiss_gpu).holding(queries))
+
+    def _method(self, make: Callable[[Points, bool], Method], gpu: bool) -> Method:
+        """Each has a copy of the vectors, so it is made only when a search needs it."""
+        with self._building:
+            if make not in self._built:
+                self._built[make] = make(self.points, gpu)
+            return self._built[make]

@@ -1,0 +1,147 @@
+"""What a Parquet file holds, told from its footer and the types of its columns."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from forte_ray.columns import EMBEDDING_PREFIX, ID, embedding_column
+from forte_ray.errors import InputError, Unreadable
+from forte_ray.inputs.access import parsing
+from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.origin import Origin
+from forte_ray.storage.paths import File
+
+_RECORD_KEY = b"forte_ray"
+_RECORD_VERSION = 1
+
+
+def encoder_record(
+    specs: Sequence[EncoderSpec], images: Origin | None, slices: bool = False
+) -> dict[bytes, bytes]:
+    """Schema metadata that says how embeddings were made. Each file carries it, so it survives a move."""
+    record = {
+        "format_version": _RECORD_VERSION,
+        "encoders": [spec.to_json() for spec in specs],
+        "images": images,
+        "slices": slices,
+    }
+    return {_RECORD_KEY: json.dumps(record).encode()}
+
+
+@contextmanager
+def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
+    """Reads page by page, so that a huge row group is never in memory whole."""
+    with parsing(file, "the Parquet file is damaged") as stream:
+        yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
+
+
+def _is_image(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(
+        kind
+    ):  # Hugging Face's struct<bytes, path>. Bytes that are all null may have no type.
+        return any(f.name == "bytes" and (_is_binary(f.type) or pa.types.is_null(f.type)) for f in kind)
+    return _is_binary(kind)
+
+
+def _is_vector(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)  # a tensor extension is a list underneath
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+
+
+def as_vectors(column: pa.Array) -> pa.Array:
+    """Any column that holds embeddings, as lists of float32."""
+    return getattr(column, "storage", column).cast(pa.list_(pa.float32()), safe=False)
+
+
+def _may_be_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    return chunk.statistics is None or chunk.statistics.null_count != 0
+
+
+@dataclass(frozen=True)
+class Footer:
+    file: File
+    schema: pa.Schema
+    groups: dict[int, range]  # the rows in each row group
+    linking: dict[str, list[int]]  # for each struct<bytes, path>, the row groups where some bytes may be null
+
+    @classmethod
+    def read(cls, file: File) -> Self:
+        with open_parquet(file) as parquet:
+            groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
+            leaves = [parquet.schema.column(i).path for i in range(len(parquet.schema))]
+            linking = {
+                leaf.removesuffix(".bytes"): [
+                    n for n, group in enumerate(groups) if _may_be_null(group.column(i))
+                ]
+                for i, leaf in enumerate(leaves)
+                if leaf.endswith(".bytes") and leaf.removesuffix("bytes") + "path" in leaves
+            }
+            edges = itertools.pairwise(itertools.accumulate((group.num_rows for group in groups), initial=0))
+            return cls(file, parquet.schema_arrow, dict(enumerate(itertools.starmap(range, edges))), linking)
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.groups.values()))
+
+    def linked_paths(self, column: str) -> list[str]:
+        """The paths that rows of this image column may be read from."""
+        if not self.linking.get(column):
+            return []
+        with suppress(Unreadable), open_parquet(self.file) as parquet:
+            cells = parquet.read_row_groups(self.linking[column], [f"{column}.path"], use_threads=False)
+            return pc.struct_field(cells[column], "path").drop_null().to_pylist()
+        return []
+
+    @property
+    def image_columns(self) -> list[str]:
+        return [field.name for field in self.schema if _is_image(field.type) and field.name != ID]
+
+    @property
+    def encoders(self) -> list[str]:
+        vectors = (field.name for field in self.schema if _is_vector(field.type))
+        return [name.removeprefix(EMBEDDING_PREFIX) for name in vectors if name.startswith(EMBEDDING_PREFIX)]
+
+    @property
+    def _record(self) -> dict[str, Any]:
+        record = json.loads((self.schema.metadata or {}).get(_RECORD_KEY) or "{}")
+        if record and record["format_version"] != _RECORD_VERSION:
+            raise InputError(f"{self.file.location} was written by a later release. Upgrade forte-ray.")
+        return record
+
+    @property
+    def specs(self) -> dict[str, EncoderSpec]:
+        return {entry["name"]: EncoderSpec.from_json(entry) for entry in self._record.get("encoders", [])}
+
+    @property
+    def made_from(self) -> Origin | None:
+        return self._record.get("images")
+
+    @property
+    def of_slices(self) -> bool:
+        return self._record.get("slices", False)
+
+    def width(self, encoder: str) -> int | None:
+        """The length of most of this encoder's first embeddings, or None if the file has none."""
+        if spec := self.specs.get(encoder):
+            return spec.width
+        name = embedding_column(encoder)
+        if size := getattr(self.schema.field(name).type, "list_size", None):
+            return size
+        with suppress(Unreadable), open_parquet(self.file) as parquet:
+            for batch in parquet.iter_batches(256, columns=[name], use_threads=False):
+                if lengths := Counter(filter(None, pc.list_value_length(as_vectors(batch[0])).to_pylist())):
+                    return lengths.most_common(1)[0][0]
+        return None

@@ -1,0 +1,123 @@
+"""Parquet files, with images or with embeddings."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.columns import ERROR, ID, IMAGE
+from forte_ray.errors import Unreadable
+from forte_ray.images.formats import require_size
+from forte_ray.inputs.access import look_up, read_file
+from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, MAX_READERS, RowReader, conformed, text_array
+from forte_ray.inputs.readers.footers import as_vectors, open_parquet
+from forte_ray.inputs.readers.path_lists import resolve
+from forte_ray.storage.paths import File, Location
+
+_EMBEDDINGS_AT_ONCE = 1024
+_DOWNLOAD = ("status", "error_message")  # img2dataset's account of a row
+
+
+@dataclass(frozen=True)
+class ParquetRows(RowReader):
+    file: File
+    schema: pa.Schema
+    groups: Mapping[int, range]  # for each of its row groups, the positions in the file of that group's rows
+    rows: range  # those of them that are its own
+    image_column: str | None
+    vector_columns: Sequence[str]
+    root: Location  # where relative paths start
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def columns(self) -> Mapping[str, pa.DataType]:
+        return dict(zip(self.schema.names, self.schema.types, strict=True))
+
+    def split(self, rows: int) -> Iterator[RowReader]:
+        """Small row groups are joined, and a large one is shared."""
+        groups, start = {}, self.rows.start
+        for number, group in self.groups.items():
+            groups[number] = group
+            size = group.stop - start
+            if size >= rows or (size and group.stop == self.rows.stop):
+                readers = min(max(size // rows, 1), MAX_READERS)
+                for own in itertools.pairwise(start + size * i // readers for i in range(readers + 1)):
+                    yield replace(self, groups=groups, rows=range(*own))
+                groups, start = {}, group.stop
+
+    def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        """After a damaged page, the rest of its row group is lost."""
+        images = [self.image_column] if self.image_column and IMAGE in schema.names else []
+        wanted = [*images, *(_DOWNLOAD if images else []), *schema.names]
+        columns = [name for name in dict.fromkeys(wanted) if name in self.schema.names]
+        size = IMAGES_AT_ONCE if images else _EMBEDDINGS_AT_ONCE
+        done, batches = self.rows.start, self._batches(columns, size)
+        for stop, batch in batches:
+            own = range(done, min(stop, self.rows.stop))
+            if own and isinstance(batch, str):
+                for start in range(0, len(own), _EMBEDDINGS_AT_ONCE):
+                    lost = own[start : start + _EMBEDDINGS_AT_ONCE]
+                    yield conformed({ID: self._positions(lost), ERROR: pa.repeat(batch, len(lost))}, schema)
+            elif own:
+                yield self._table(batch[own.start - (stop - len(batch)) :][: len(own)], own, schema)
+            done += len(own)
+            if done == self.rows.stop:
+                return
+
+    def _batches(self, columns: list[str], size: int) -> Iterator[tuple[int, pa.RecordBatch | str]]:
+        """Each batch, or the reason that there is none, with the position in the file after its last row."""
+        groups = [(number, group) for number, group in self.groups.items() if group.stop > self.rows.start]
+        while groups:
+            try:
+                with open_parquet(self.file) as parquet:
+                    while groups:
+                        number, group = groups[0]
+                        stop = group.start
+                        for batch in parquet.iter_batches(size, [number], columns, use_threads=False):
+                            stop += len(batch)
+                            yield stop, batch
+                        if stop != group.stop:
+                            raise ValueError("a row group has fewer rows than its footer says")
+                        del groups[0]
+            except Unreadable as error:
+                yield groups.pop(0)[1].stop, str(error)
+
+    def _positions(self, rows: range) -> pa.Array:
+        file = str(self.file.location)
+        return pa.array([f"{file}#{row}" for row in rows], pa.string())
+
+    def _table(self, batch: pa.RecordBatch, rows: range, schema: pa.Schema) -> pa.Table:
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        nothing = pa.nulls(len(rows), pa.string())
+        ids, errors = text_array(columns.get(ID, nothing)), text_array(columns.pop(ERROR, nothing))
+        columns[ID] = pc.coalesce(ids, self._positions(rows)) if ids.null_count else ids
+        if IMAGE in schema.names:
+            columns[IMAGE], columns[ERROR] = self._images(batch)
+        for name in set(self.vector_columns) & set(columns):
+            columns[name] = as_vectors(columns[name])
+            # Why `embed` left a row without embeddings.
+            columns[ERROR] = pc.if_else(columns[name].is_null(), errors, columns.get(ERROR, nothing))
+        return conformed(columns, schema)
+
+    def _images(self, batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
+        images, errors = [], []
+        downloads = batch.select([name for name in _DOWNLOAD if name in batch.schema.names])
+        for row, cell in enumerate(batch[self.image_column].to_pylist()):
+            data, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+            try:
+                if data is None and path:
+                    data = read_file(look_up([resolve(path, self.root)])[0])
+                elif data is None and downloads.num_columns == len(_DOWNLOAD):
+                    status, message = (column[row].as_py() for column in downloads.columns)
+                    raise Unreadable(f"the crawler has no image for this row: {status}, {message}")
+                require_size(len(data or b""))
+                error = None
+            except Unreadable as cause:
+                data, error = None, str(cause)
+            images.append(data)
+            errors.append(error)
+        return pa.array(images, pa.large_binary()), pa.array(errors, pa.string())

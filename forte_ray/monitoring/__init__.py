@@ -1,0 +1,1 @@
+"""A series of audits: history, arrivals and webhooks."""

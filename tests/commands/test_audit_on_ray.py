@@ -1,0 +1,164 @@
+"""The audit command, on a real Ray cluster."""
+
+import json
+import threading
+from dataclasses import asdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import ray
+from in_process import ABOUT
+from in_process import audit as audit_in_process
+from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from tasks import joined, rows_of
+
+import forte_ray
+from forte_ray import InputError, Model, Note
+from forte_ray.cli import main
+from forte_ray.cluster.embedded import embedded_cluster
+from forte_ray.drift import units
+from forte_ray.monitoring import webhook
+from forte_ray.pipeline import tables
+from forte_ray.storage.addresses import locate
+
+pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=False):
+        yield
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    Model.fit(embeddings(900), shards=2).save(work / "model")
+    write_embeddings(work / "novel.parquet", embeddings(30, 1, novel=True))
+    return work
+
+
+def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_TASK_ROWS", 1500)  # three partitions
+    rows = np.arange(4400) % 4000
+    batch = rows_of(joined(embeddings(3700, 1), embeddings(300, 2, novel=True)), rows)
+    batch["b"][[5, 3000]] = np.nan
+    columns = {"patient": rows // 2, "site": rows // 1000}
+    source = write_embeddings(tmp_path / "batch.parquet", batch, 500, id=np.arange(4400), **columns)
+    options = {"group_by": "patient", "by": "site", "fdr": 0.2, "confidence": 0.99, "tolerance": 0.01}
+    with pytest.warns(Note, match="fitted without groups"):
+        summary = forte_ray.audit(source, work / "model", tmp_path / "out", keep_columns="site", **options)
+
+    expected, scores, *_ = audit_in_process(Model.load(work / "model"), batch, columns, **options)
+    written = json.loads((tmp_path / "out/audit.json").read_text())
+    assert written | ABOUT == asdict(expected)
+    assert written.items() <= asdict(summary).items()
+    assert (summary.drift, summary.scored, summary.failed, summary.copies) == (True, 4398, 2, 399)
+    assert pq.read_table(tmp_path / "out/scores").equals(scores.append_column("site", [columns["site"]]))
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        *("scores", "audit.json", "report.html", "_run.json", "_SUCCESS")
+    }
+    assert "by site: '3' at least" in str(summary)
+
+
+def test_what_reaches_the_driver_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
+    received, get, gather = [], ray.get, tables.Stage.gather
+
+    def watch(call):
+        def watched(*args, **options):
+            result = call(*args, **options)
+            received[-1] += len(ray.cloudpickle.dumps(result))
+            return result
+
+        return watched
+
+    monkeypatch.setattr(tables, "ray", type("Watched", (), {**vars(ray), "get": watch(get)}))
+    monkeypatch.setattr(tables.Stage, "gather", watch(gather))
+    for size in (units.SAMPLE_ROWS, 3 * units.SAMPLE_ROWS):
+        received.append(0)
+        source = write_embeddings(
+            tmp_path / f"{size}.parquet", embeddings(size, size), 8192, id=np.arange(size)
+        )
+        forte_ray.audit(source, work / "model", tmp_path / str(size), by="id")
+    assert 0 < received[1] < 1.1 * received[0]
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(self.server.statuses.pop(0))
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setattr(webhook, "_RETRY", webhook._RETRY.new(backoff_factor=0))
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}/SECRET"
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_failed_post_loses_nothing_and_a_rerun_posts_again(work, tmp_path, receiver, capfd):
+    command = ["audit", work / "novel.parquet", "--model", work / "model", "--out", tmp_path / "out"]
+    command = list(map(str, [*command, "--history", tmp_path / "history", "--webhook"]))
+    receiver.statuses = [500, 500, 500, 302, 503, 204]
+    assert main([*command, receiver.url]) == 0
+    before = contents(tmp_path)
+    assert main([*command, receiver.url, "--fail-on-drift"]) == 3
+    assert main([*command, "http://127.0.0.1:9/SECRET"]) == 0
+    printed = capfd.readouterr()
+    for failure in ("it answered 500", "it answered 302", "no answer"):
+        assert f"The webhook failed: {failure}" in printed.err
+    assert "SECRET" not in printed.out + printed.err + str(before)
+
+    assert main([*command, receiver.url]) == 0
+    assert "webhook" not in capfd.readouterr().err
+    assert contents(tmp_path) == before
+    written, posted = json.loads((tmp_path / "out/audit.json").read_text()), receiver.posts[-1]
+    del written["breakdown"], written["failures"]
+    assert posted == written | {"text": written["verdict"], "report": str(tmp_path / "out/report.html")}
+    assert (posted["drift"], posted["history"]["number"]) == (True, 1)
+    assert main([*command[:-1], "--tolerance", "0.5"]) == 2
+
+
+def test_a_batch_that_all_failed_is_no_audit_of_the_history(work, tmp_path):
+    source = write_embeddings(tmp_path / "bad.parquet", {k: v * np.nan for k, v in embeddings(3).items()})
+    with pytest.raises(InputError, match=r"All 3 row.*NaN"):
+        forte_ray.audit(source, work / "model", tmp_path / "out", history=tmp_path / "history")
+    assert len(pq.read_table(tmp_path / "out/scores")) == 3
+    assert not (tmp_path / "history/audits").exists()
+
+
+def test_images_on_s3_with_the_models_groups(checkpoints, bucket, tmp_path):
+    for patient in range(30):
+        write_pictures(tmp_path / f"trusted/{patient}", [2 * patient, 2 * patient + 1])
+    forte_ray.fit(tmp_path / "trusted", f"{bucket}/model", encoders=checkpoints("resnet"), group_by="folder")
+    for seed in range(100, 124):
+        locate(f"{bucket}/new/{seed // 2}/<b>{seed}.png").write(encoded(picture(seed, novel=True)))
+    locate(f"{bucket}/new/empty.png").write(b"")
+
+    summary = forte_ray.audit(
+        f"{bucket}/new", f"{bucket}/model", f"{bucket}/out", history=f"{bucket}/history"
+    )
+    assert (summary.drift, summary.group_by, summary.units, summary.calibration_units) == (
+        True,
+        "folder",
+        12,
+        10,
+    )
+    assert summary.failures == [
+        {"cause": "the file is empty", "count": 1, "examples": [f"{bucket}/new/empty.png"]}
+    ]
+    page = locate(summary.report).read().decode()
+    assert page.count("<img ") == 24 * 4
+    assert "<b>1" not in page.partition("<main>")[2]
+    assert not list(locate(f"{bucket}/out/_work").files())
+    assert locate(f"{bucket}/history/audits/000001.json").file()

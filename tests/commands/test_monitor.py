@@ -1,0 +1,96 @@
+"""Each arrival is audited once. The audits themselves are tested elsewhere, so most here only note their rows."""
+
+import json
+
+import pytest
+from samples import embeddings, write_embeddings
+from sources import put, read
+
+import forte_ray
+from forte_ray import InputError, Model
+from forte_ray.cli import main
+from forte_ray.cluster.embedded import embedded_cluster
+from forte_ray.commands import monitor as module
+from forte_ray.monitoring.arrivals import Claim
+from forte_ray.storage.addresses import locate
+
+pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    Model.fit(embeddings(300)).save(folder := tmp_path_factory.mktemp("model"))
+    return folder
+
+
+@pytest.fixture
+def check(root, model, monkeypatch):
+    """Runs the monitor, with its history inside the watched place. Returns the files of each audit."""
+
+    def audit(batch, *_, **__):
+        return [name.rpartition("/")[2] for name in read(batch)["id"].to_pylist()]
+
+    monkeypatch.setattr(module, "audit", audit)
+    return lambda source=root: forte_ray.monitor(source, model, f"{root}/history").audits
+
+
+def test_only_what_is_new(root, check):
+    assert check() == []
+    put(root, "b.png", "day/c.png")
+    assert check() == [["b.png", "c.png"]]
+    assert check() == []
+    put(root, "notes.log")
+    assert check() == []
+    put(root, "a.png")
+    locate(f"{root}/b.png").write(b"another picture")
+    assert check() == [["a.png", "b.png"]]
+    put(root, "more/d.png")
+    assert check([f"{root}/day", f"{root}/more", f"{root}/none"]) == [["d.png"]]
+    assert check() == []
+
+
+def test_a_batch_that_was_cut_off_keeps_its_files(root, check, monkeypatch):
+    put(root, "a.png", "b.png")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(module, "audit", lambda *_, **__: 1 / 0)
+        check()
+    put(root, "c.png")
+    locate(f"{root}/b.png").remove()
+    assert check() == [["a.png"], ["c.png"]]
+    assert check() == []
+
+
+def test_a_bad_file_blocks_nothing(root, check):
+    put(root, "a.parquet")
+    with pytest.raises(InputError, match="damaged"):
+        check()
+    put(root, "b.png")
+    assert check() == [["a.parquet", "b.png"]]
+
+
+def test_a_monitor_cut_off_after_its_audit_counts_it_once(model, tmp_path, monkeypatch, capsys):
+    command = [
+        "monitor",
+        tmp_path / "new",
+        "--model",
+        model,
+        "--history",
+        tmp_path / "history",
+        "--fail-on-drift",
+    ]
+    command = list(map(str, command))
+    write_embeddings(tmp_path / "new/1.parquet", embeddings(30, 1))
+    with embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=False):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(Claim, "close", lambda _: 1 / 0)
+            main(command)
+        write_embeddings(tmp_path / "new/0.parquet", embeddings(40, 2, novel=True))
+        assert main(command) == 3
+    monkeypatch.setattr("ray.init", None)
+    assert main(command) == 0
+    assert capsys.readouterr().out.endswith("so nothing was done.\n")
+    audits = [
+        json.loads(path.read_text())["audit"] for path in sorted((tmp_path / "history/audits").iterdir())
+    ]
+    assert [(audit["scored"], audit["drift"]) for audit in audits] == [(30, False), (40, True)]
+    assert len(list(tmp_path.glob("history/reports/*/report.html"))) == 2

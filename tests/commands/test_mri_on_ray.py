@@ -1,0 +1,59 @@
+"""Scans through every command, as a hospital would run them."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from pydicom import uid
+from samples import contents
+from scans import PERSON, dicom_object, phantom, save_dicom, save_nifti, save_series
+
+import forte_ray
+from forte_ray import Model
+from forte_ray.cluster.embedded import embedded_cluster
+
+pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+
+
+def test_from_scans_to_a_report(checkpoints, tmp_path, capfd):
+    for patient in range(30):
+        save_nifti(tmp_path / f"trusted/sub-{patient}/t1.nii.gz", phantom(patient))
+    for patient in range(6):
+        stripes = 2000 * (np.arange(20)[:, None] % 2) * (patient == 5)
+        voxels = np.uint16(phantom(100 + patient) + stripes)
+        save_series(tmp_path / f"new/{patient}", voxels, PatientID=f"{PERSON['PatientID']}-{patient}")
+    save_dicom(tmp_path / "new/findings", dicom_object(uid.BasicTextSRStorage))
+    (cut := tmp_path / "new/0/IM0001").write_bytes(cut.read_bytes()[:-99])
+
+    out, encoder = tmp_path / "out", checkpoints("resnet")
+    with embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=True):
+        forte_ray.fit(tmp_path / "trusted", out / "model", encoders=encoder)
+        embedded = forte_ray.embed(tmp_path / "new", out / "embeddings", encoders=encoder)
+        scored = forte_ray.score(out / "embeddings", out / "model", out / "scores")
+        audited = forte_ray.audit(tmp_path / "new", out / "model", out / "audit", history=out / "history")
+    assert (embedded.read, embedded.failed, embedded.skipped, audited.skipped) == (36, 1, 1, 1)
+    assert (audited.group_by, audited.units, audited.calibration_units) == ("patient", 6, 10)
+
+    slices, volumes = pq.read_table(out / "scores").to_pylist(), pq.read_table(scored.volumes).to_pylist()
+    assert len(volumes) == len(pq.read_table(audited.volumes)) == 6
+    assert (volumes[0]["volume"], volumes[0]["flagged"]) == (f"{tmp_path}/new/5/IM0000", 6)
+    for volume in volumes:
+        own = [row for row in slices if row["volume"] == volume["volume"]]
+        scores = {row["id"]: row["score"] for row in own if not row["error"]}
+        assert volume == {
+            "volume": own[0]["volume"],
+            "patient": own[0]["patient"],
+            "scored": len(scores),
+            "failed": len(own) - len(scores),
+            "flagged": sum(bool(row["is_outlier"]) for row in own),
+            "mean_score": pytest.approx(np.mean([*scores.values()])),
+            "max_score": max(scores.values()),
+            "most_atypical": max(scores, key=scores.get),
+        }
+    in_process = Model.load(out / "model").score(sorted((tmp_path / "new/5").iterdir()))
+    assert in_process["id"].to_pylist() == [row["id"] for row in slices[-6:]]
+
+    assert (out / "audit/report.html").read_text().count("<img ") == 24 * 4
+    texts = [*capfd.readouterr(), str(embedded), str(scored), str(audited)]
+    for path, data in contents(out).items():
+        texts.append(str(pq.read_table(path).to_pylist() if path.suffix == ".parquet" else data))
+    assert [secret for secret in ("Testcase", *PERSON.values()) if secret in "".join(texts)] == []

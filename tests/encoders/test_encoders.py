@@ -1,0 +1,268 @@
+import io
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from fetch_checkpoints import REAL_ENCODERS
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from safetensors.torch import load_file, save_file
+from samples import picture
+from sklearn.datasets import load_sample_image
+from tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
+
+from forte_ray import InputError
+from forte_ray.encoders import hugging_face as network
+from forte_ray.encoders import shortcuts
+from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
+from forte_ray.encoders.checkpoints import describe
+from forte_ray.encoders.embedding import Embedder, to_pixels
+from forte_ray.encoders.files import fetch
+from forte_ray.images import shaping
+from forte_ray.images.decoding import decode
+from forte_ray.images.geometry import Geometry
+from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.memory import image_rows
+
+
+@pytest.fixture(scope="module")
+def photos():
+    china, flower = (Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg"))
+    return [china, flower.crop((200, 0, 431, 427)), china.resize((32, 32))]
+
+
+@pytest.fixture
+def pillows_resizing(monkeypatch):
+    monkeypatch.setattr(Geometry, "apply", Geometry.by_pillow)
+
+
+def embed(specs, images, gpu=False, precision="float32"):
+    table = Embedder(specs, gpu=gpu, precision=precision)(to_pixels(*next(image_rows(images)), specs))
+    return np.stack(table[f"embedding_{specs[0].name}"].to_pylist())
+
+
+def relative_error(found, expected):
+    assert found.shape == expected.shape
+    return (np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_an_architecture_matches_the_plain_call(name, checkpoints, photos, pillows_resizing):
+    model_class, _, _, call = ARCHITECTURES[name]()
+    specs = describe(parse_encoders(checkpoints(name)))
+    assert (
+        relative_error(embed(specs, photos), plain_call(model_class, call, checkpoints(name), photos)) < 1e-4
+    )
+    assert (specs[0].preprocessing is None) == (name == "siglip2")
+    assert EncoderSpec.from_json(json.loads(json.dumps(specs[0].to_json()))) == specs[0]
+
+
+@pytest.mark.parametrize("name", REAL_ENCODERS)
+def test_a_real_encoder_matches_the_plain_call(name, photos, request):
+    try:
+        folder, _ = fetch(CHECKPOINTS[name])
+    except InputError:
+        pytest.skip(f"{name} is not in the model cache: run `make checkpoints`")
+    plain = (hf.SiglipVisionModel, pooler) if name == "siglip" else (hf.Dinov2Model, class_token)
+    expected, specs = plain_call(*plain, folder, photos), describe(parse_encoders(name))
+    assert specs[0].preprocessing
+    assert relative_error(embed(specs, photos, precision="auto"), expected) < 0.06
+    request.getfixturevalue("pillows_resizing")
+    assert relative_error(embed(specs, photos), expected) < 1e-4
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ["dinov2", "clip", "siglip2"])
+@pytest.mark.parametrize("precision", ["auto", "float16", "float32"])
+def test_on_a_gpu(name, precision, checkpoints, photos):
+    specs = describe(parse_encoders(checkpoints(name)))
+    assert relative_error(embed(specs, photos, gpu=True, precision=precision), embed(specs, photos)) < 0.05
+
+
+def test_half_precision_only_where_it_is_fast(monkeypatch):
+    for features, expected in [({"avx2": True}, torch.float32), ({"amx_bf16": True}, torch.bfloat16)]:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda features=features: features)
+        assert network.fastest_precision(torch.device("cpu")) == expected
+    for major, expected in [(6, torch.float32), (7, torch.float16), (9, torch.bfloat16)]:
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, major=major: (major, 0))
+        assert network.fastest_precision(torch.device("cuda")) == expected
+
+
+def test_each_image_is_decoded_once_and_equal_geometries_share_pixels(checkpoints, monkeypatch):
+    specs = describe(parse_encoders([checkpoints(name) for name in ("vit_msn", "dinov2", "vit_mae")]))
+    decoded = []
+    monkeypatch.setattr(shaping, "decode", lambda image, edge: decoded.append(image) or image)
+    table = to_pixels(*next(image_rows([picture(0), picture(1, size=(1, 30_000))])), specs)
+    assert len(decoded) == 2
+
+    def pixel_columns():
+        return sum(name.startswith("__pixels") for name in table.column_names)
+
+    assert pixel_columns() == 2
+    for position, left in enumerate([2, 1, 0]):
+        table = Embedder([specs[position]], specs[position + 1 :])(table)
+        assert pixel_columns() == left
+    assert table["error"].null_count == 2
+
+
+def test_a_very_thin_image_is_cut_from_its_centre():
+    image, geometry = picture(0, size=(20, 2000)), Geometry(36, None, (32, 32), Image.Resampling.BICUBIC)
+    expected = np.asarray(image.resize((36, 3600), Image.Resampling.BICUBIC), int)[1784:1816, 2:34]
+    assert np.abs(geometry.apply(image) - expected).max() <= 2
+
+
+@given(st.integers(1, 700), st.integers(1, 700), st.sampled_from(list(Image.Resampling)), st.booleans())
+def test_fast_resizing_is_within_rounding_of_pillows(photos, width, height, resample, stretch):
+    geometry = (
+        Geometry(None, (50, 70), (48, 64), resample) if stretch else Geometry(73, None, (64, 64), resample)
+    )
+    image = photos[0].resize((width, height))
+    gaps = np.abs(geometry.apply(image).astype(int) - geometry.by_pillow(image))
+    assert gaps.max() <= 8  # Pillow takes tall images in the other order, and so clips elsewhere
+    assert gaps.mean() < 0.35
+
+
+def test_a_large_jpeg_is_decoded_small_and_looks_the_same(photos):
+    geometry, exif = Geometry(256, None, (224, 224), Image.Resampling.BICUBIC), Image.Exif()
+    exif[0x0112] = 6
+    photos[0].resize((3001, 2203)).save(file := io.BytesIO(), "JPEG", exif=exif)
+    assert decode(file.getvalue(), 512).size == (551, 751)
+    _, (found,) = shaping.shaped(file.getvalue(), [geometry])
+    assert (
+        np.abs(found.astype(int) - geometry.by_pillow(ImageOps.exif_transpose(Image.open(file)))).mean() < 3
+    )
+    assert shaping.shaped(file.getvalue(), [geometry, None])[1][1].shape == (3001, 2203, 3)
+
+
+@pytest.mark.parametrize("name", ["dinov2", "clip", "vit_msn", "vit_classifier"])
+def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, photos):
+    (spec,) = describe(parse_encoders(checkpoints(name)))
+    encoder, tokens = network.Encoder(spec, False, "float32"), []
+    for path, module in encoder._network.named_modules():
+        if path.endswith(".mlp"):
+            module.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
+    encoder([spec.geometry.apply(photos[0])], 1)
+    assert tokens == [17, 1]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_tuning_for_a_cpu_changes_only_the_rounding(name, checkpoints, photos):
+    (spec,) = describe(parse_encoders(checkpoints(name)))
+    images = [spec.geometry.apply(photo) if spec.geometry else np.asarray(photo) for photo in photos]
+    encoder = network.Encoder(spec, False, "float32")
+    expected = encoder(images, 2)
+    shortcuts.tune_for_cpu(encoder._network)
+    assert relative_error(encoder(images, 2), expected) < 1e-5
+
+
+@pytest.mark.parametrize("tokens", [50, 400])
+def test_attention_in_half_precision_is_not_thrown_by_keys_far_from_zero(tokens):
+    query, key, value = torch.randn(3, 2, 4, tokens, 16, generator=torch.Generator().manual_seed(0))
+    inputs = [part.bfloat16() for part in (query, key + 30, value)]
+    expected = torch.nn.functional.scaled_dot_product_attention(*(part.double() for part in inputs))
+    found, _ = shortcuts.attention(None, *inputs, None, scaling=0.25, is_causal=False)
+    assert (found.transpose(1, 2) - expected).norm() < 0.01 * expected.norm()
+
+
+def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    specs = describe(parse_encoders([checkpoints("dinov2"), checkpoints("clip")]))
+    images = [picture(seed) for seed in range(7)]
+    torch.set_num_threads(1)
+    expected = np.vstack([embed(specs, [image]) for image in images])
+    torch.set_num_threads(3)
+    assert relative_error(embed(specs, images), expected) < 1e-5
+    with ThreadPoolExecutor() as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+
+
+def test_names():
+    assert list(parse_encoders("default")) == ["dinov2_base", "siglip"]
+    assert list(parse_encoders("paper, fast,clip")) == ["clip", "vit_msn", "dinov2_base", "dinov2_small"]
+    assert parse_encoders(["google/siglip-base-patch16-224", "org/my-net.v2", "/x/y/", "ours=/z"]) == {
+        "siglip": "google/siglip-base-patch16-224",
+        "my_net_v2": "org/my-net.v2",
+        "y": "/x/y/",
+        "ours": "/z",
+    }
+    with pytest.raises(InputError, match="Both a/net and b/net would be called net"):
+        parse_encoders("a/net,b/net")
+    with pytest.raises(InputError, match="No encoder"):
+        parse_encoders(" ,")
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ("dinov3", "There is no encoder called dinov3.*dinov2_base"),
+        ("nobody/nothing", "Can't get the checkpoint nobody/nothing: .*give its folder"),
+        ("/no/such/folder", "Can't get the checkpoint /no/such/folder"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_had(item, message):
+    with pytest.raises(InputError, match=message):
+        describe(parse_encoders(item))
+
+
+@pytest.fixture
+def copy(checkpoints, tmp_path):
+    return Path(shutil.copytree(checkpoints("dinov2"), tmp_path / "copy"))
+
+
+def test_missing_weights_are_not_made_up(copy):
+    weights = load_file(copy / "model.safetensors")
+    del weights["embeddings.cls_token"]
+    save_file(weights, copy / "model.safetensors")
+    with pytest.raises(InputError, match=r"no weights for embeddings\.cls_token"):
+        describe({"net": str(copy)})
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "preprocessor_config.json", "config.json"])
+def test_a_damaged_checkpoint(copy, name):
+    (copy / name).write_bytes(b"{")
+    with pytest.raises(InputError, match="Can't use the checkpoint"):
+        describe({"net": str(copy)})
+
+
+def test_a_folder_may_move_but_not_change(copy, checkpoints):
+    (spec,), (original,) = describe({"net": str(copy)}), describe({"net": checkpoints("dinov2")})
+    assert spec.difference(original) is None
+    config = copy / "preprocessor_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"image_mean": [0, 0, 0]}))
+    with pytest.raises(InputError, match="has changed since it was recorded"):
+        Embedder([spec])
+
+
+def test_a_hub_checkpoint_with_only_older_weights(
+    pillows_resizing, copy, checkpoints, photos, tmp_path, monkeypatch
+):
+    """As the paper's CLIP is published."""
+    torch.save(load_file(copy / "model.safetensors"), copy / "pytorch_model.bin")
+    (copy / "model.safetensors").unlink()
+    snapshot, online = tmp_path / "0123abc", []
+    snapshot.mkdir()
+
+    def snapshot_download(checkpoint, *, allow_patterns, local_files_only, **_):
+        online.append(not local_files_only)
+        for path in (path for pattern in allow_patterns for path in copy.glob(pattern)):
+            shutil.copy(path, snapshot)
+        return str(snapshot)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    specs = describe(parse_encoders("org/net"))
+    assert specs[0].revision == "0123abc"
+    online.clear()
+    expected = plain_call(hf.Dinov2Model, class_token, checkpoints("dinov2"), photos)
+    assert relative_error(embed(specs, photos), expected) < 1e-4
+    assert online == [False]  # a known revision comes from the cache
+    assert describe(parse_encoders("org/net@0123abc")) == specs
+    assert online == [False, False]
