@@ -17,7 +17,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 from timing import hardware, seconds
 
-from forte_ray.encoders.checkpoints import describe
+from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.embedding import Embedder, default_batch_size, to_pixels
 from forte_ray.hardware import device_for, fastest_precision
 from forte_ray.inputs.encoder_spec import EncoderSpec

@@ -10,29 +10,46 @@ from forte_ray.errors import InputError, Note
 
 if TYPE_CHECKING:
     from forte_ray.commands.audit import audit
-    from forte_ray.commands.compare import compare
-    from forte_ray.commands.demo import demo
+    from forte_ray.commands.compare import Comparison, compare
+    from forte_ray.commands.demo import DemoSummary, demo
     from forte_ray.commands.embed import embed
-    from forte_ray.commands.evaluate import evaluate
+    from forte_ray.commands.evaluate import Evaluation, evaluate
     from forte_ray.commands.fit import fit
-    from forte_ray.commands.monitor import monitor
+    from forte_ray.commands.monitor import MonitorSummary, monitor
     from forte_ray.commands.score import score
     from forte_ray.commands.serve import serve
+    from forte_ray.commands.summaries import AuditSummary, EmbedSummary, FitSummary, ScoreSummary
     from forte_ray.drift.bounds import novel_fraction_bound
+    from forte_ray.encoders.base import Encoder
+    from forte_ray.images.geometry import Geometry
+    from forte_ray.inputs.encoder_spec import EncoderSpec
     from forte_ray.model import Model
+    from forte_ray.pipeline.datasets import embed_dataset, score_dataset
     from forte_ray.serving.application import application
     from forte_ray.serving.guards import proxy_middleware
     from forte_ray.typicality.statistics import prdc
 
 __all__ = [
+    "AuditSummary",
+    "Comparison",
+    "DemoSummary",
+    "EmbedSummary",
+    "Encoder",
+    "EncoderSpec",
+    "Evaluation",
+    "FitSummary",
+    "Geometry",
     "InputError",
     "Model",
+    "MonitorSummary",
     "Note",
+    "ScoreSummary",
     "application",
     "audit",
     "compare",
     "demo",
     "embed",
+    "embed_dataset",
     "evaluate",
     "fit",
     "monitor",
@@ -40,6 +57,7 @@ __all__ = [
     "prdc",
     "proxy_middleware",
     "score",
+    "score_dataset",
     "serve",
 ]
 
@@ -59,6 +77,19 @@ _HOMES = {
     "serve": "commands.serve",
     "application": "serving.application",
     "proxy_middleware": "serving.guards",
+    "EmbedSummary": "commands.summaries",
+    "FitSummary": "commands.summaries",
+    "ScoreSummary": "commands.summaries",
+    "AuditSummary": "commands.summaries",
+    "MonitorSummary": "commands.monitor",
+    "DemoSummary": "commands.demo",
+    "Evaluation": "commands.evaluate",
+    "Comparison": "commands.compare",
+    "embed_dataset": "pipeline.datasets",
+    "score_dataset": "pipeline.datasets",
+    "Encoder": "encoders.base",
+    "EncoderSpec": "inputs.encoder_spec",
+    "Geometry": "images.geometry",
 }
 
 

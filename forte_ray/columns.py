@@ -3,6 +3,8 @@
 A row that fails keeps travelling, with its reason in ``ERROR``, so every row comes out once.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +21,7 @@ PATIENT, VOLUME, SLICE = SLICE_COLUMNS = "patient", "volume", "slice"  # these t
 ROW = "__row"  # position in the source, from 0
 IMAGE = "__image"  # the file's bytes
 PIXELS_PREFIX = "__pixels_"
+KEY = "__key"  # the same in any run that reads this row from an unchanged file
 KNOWN = "__known"  # the row is one of the trusted images, up to rounding
 
 
@@ -40,6 +43,31 @@ def with_errors(table: pa.Table, errors: list[str | None] | np.ndarray) -> pa.Ta
 def spread(values: pa.Array, present: np.ndarray) -> pa.Array:
     """Lay ``values`` over the rows where ``present`` is true, with nulls between."""
     return values.take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+
+def regrouped(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows in tables of this many, and then the rest. An empty input keeps its schema."""
+    held, given = list[pa.Table](), False
+    for table in tables:
+        held.append(table)
+        while sum(map(len, held)) >= rows:
+            joined, given = pa.concat_tables(held), True
+            held = [joined[rows:]]
+            yield joined[:rows]
+    if held and (not given or any(map(len, held))):
+        yield pa.concat_tables(held)
+
+
+def serialize(table: pa.Table, compression: str | None = None) -> pa.Buffer:
+    stream = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(stream, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return stream.getvalue()
+
+
+def deserialize(data: pa.Buffer | bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
 
 
 def list_array(matrix: np.ndarray) -> pa.Array:

@@ -29,6 +29,14 @@ class SourceChanged(InputError):
         return f"{self.args[0]} changed while it was being read. Run the command again once it is complete."
 
 
+class FolderInUse(InputError):
+    """Another command is writing to the output folder."""
+
+
+class MachineFault(OSError):
+    """A machine can't do its share of the work, and would fail again."""
+
+
 class Unreadable(Exception):
     """One image or file can't be used. The message is its row's ``error``."""
 

@@ -1,14 +1,71 @@
-"""What a device computes fast."""
+"""What this machine's devices can do. torch takes seconds to import, so that waits until a device is used."""
 
-import torch
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from forte_ray.errors import InputError, MachineFault, first_line
+
+if TYPE_CHECKING:
+    import torch
+
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL and AMD
 
 
-def device_for(gpu: bool) -> torch.device:
-    return torch.device("cuda" if gpu and torch.cuda.is_available() else "cpu")
+def gpu_memory() -> int:
+    """The bytes of this process's GPU. Raises ``MachineFault``, with the cause, if torch can't use one."""
+    import torch
+
+    try:
+        return torch.cuda.get_device_properties().total_memory
+    except (AssertionError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise MachineFault(
+            f"On {socket.gethostname()}, torch can't use a GPU: {cause}. Install a CUDA build of torch and a "
+            "driver that suits it, or keep to CPUs with --gpus-per-actor 0."
+        ) from None
 
 
-def fastest_precision(device: torch.device) -> torch.dtype:
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Name the machine in what goes wrong, and keep that from passing for a fault that is worth another try."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"On {socket.gethostname()}: {error}") from None
+    except (RuntimeError, MemoryError, ImportError) as error:
+        full = isinstance(error, MemoryError) or "out of memory" in str(error)
+        cure = "Give each actor more with --gpus-per-actor, or end what else runs there." if full else ""
+        raise MachineFault(
+            f"On {socket.gethostname()}, {what} can't be loaded: {first_line(error)}. "
+            + (cure or "Check what is installed there.")
+        ) from None
+
+
+def has_gpu() -> bool:
+    if not any(map(os.path.exists, _GPU_DRIVERS)):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def device_for(gpu: bool) -> "torch.device":
+    """Work that is meant for a GPU fails without one. It never moves to the CPU."""
+    import torch
+
+    if not gpu:
+        return torch.device("cpu")
+    gpu_memory()
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def fastest_precision(device: "torch.device") -> "torch.dtype":
     """Half precision only where the hardware has instructions for it: emulated, it is slower."""
+    import torch
+
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32

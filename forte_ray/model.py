@@ -1,33 +1,73 @@
 """Fitting and scoring in one process, with no cluster."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS
-from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS, regrouped
+from forte_ray.encoders.catalogue import PRECISIONS, parse_encoders
 from forte_ray.encoders.embedding import Embedder, to_pixels
-from forte_ray.errors import InputError
-from forte_ray.index.sharded import LocalIndex, ShardMaker
+from forte_ray.encoders.kinds import describe
+from forte_ray.errors import InputError, MachineFault, require_choice, require_count
+from forte_ray.hardware import gpu_memory, has_gpu
+from forte_ray.index.sharded import LocalIndex
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.memory import ImageLike, embedding_rows, image_rows
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import PathLike, accessing
 from forte_ray.storage.run_folder import holds_other_work, visible_files
-from forte_ray.typicality.fitting import FitConfig, Fitted, Tables, fit_rows
+from forte_ray.typicality.fitting import FitConfig, Fitted, fit_rows
+from forte_ray.typicality.in_memory import RowsInMemory, batches
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
 
 Data = Mapping[str, ArrayLike] | Sequence[ImageLike]
 
-_BATCH_ROWS = 4096
 _GROUP = "groups"
+
+
+@dataclass(frozen=True)
+class _Compute:
+    """Where and how a model's encoders and searches run."""
+
+    gpu: bool
+    card: int | None
+    precision: str
+    batch_size: int | None
+
+    @classmethod
+    def checked(cls, device: object, precision: str, batch_size: int | None) -> Self:
+        require_choice("precision", precision, PRECISIONS)
+        require_count("batch size", batch_size)
+        if not (match := re.fullmatch(r"auto|cpu|(cuda)(?::(\d+))?", str(device))):
+            raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+        gpu = bool(match[1]) or (device == "auto" and has_gpu())
+        compute = cls(gpu, int(match[2]) if match[2] else None, precision, batch_size)
+        try:
+            if gpu:
+                gpu_memory()
+                with compute.selected():
+                    gpu_memory()
+        except (MachineFault, RuntimeError) as error:
+            raise InputError(f"Can't use the device {device}. {str(error).partition('. ')[0]}.") from None
+        return compute
+
+    def selected(self) -> AbstractContextManager[Any]:
+        if self.card is None:
+            return nullcontext()
+        import torch
+
+        return torch.cuda.device(self.card)
+
+    def embedder(self, specs: Sequence[EncoderSpec]) -> Embedder:
+        return Embedder(specs, gpu=self.gpu, precision=self.precision, batch_size=self.batch_size)
 
 
 class Model:
@@ -38,9 +78,9 @@ class Model:
     DICOM and NIfTI files give a row for each slice.
     """
 
-    def __init__(self, fitted: Fitted, embedder: Embedder | None = None) -> None:
+    def __init__(self, fitted: Fitted, compute: _Compute, embedder: Embedder | None = None) -> None:
         self._scorer, self._index, self._failures = fitted
-        self._embedder = embedder
+        self._compute, self._embedder = compute, embedder
 
     @classmethod
     def fit(
@@ -55,68 +95,121 @@ class Model:
         ids: Sequence[Any] | None = None,
         seed: int = 0,
         index: str = "exact",
+        device: str = "auto",
+        precision: str = "auto",
+        batch_size: int | None = None,
     ) -> Self:
         """Fit on rows that you trust.
 
-        Args:
-            data: Embeddings or images.
-            encoders: What embeds ``data``, if it is images.
-            detector: ``margin``, ``gmm``, ``kde`` or ``ocsvm``.
-            k: Which neighbour sets a radius.
-            shards: How many parts the index is kept in. An exact one's results don't depend on it.
-            groups: A label for each row. Rows that share one stay on one side of the split. By default,
-                slices are grouped by patient.
-            ids: What ``nearest_id`` calls each row. By default its path, or else its position.
-            seed: Decides the split.
-            index: ``exact``, or ``approximate``, which is faster on a large reference.
+        Parameters
+        ----------
+        data : mapping of str to array of shape (n, d), or sequence of images
+            Embeddings or images.
+        encoders : str or sequence of str, default="default"
+            What embeds ``data``, if it is images.
+        detector : {"margin", "gmm", "kde", "ocsvm"}, default="margin"
+            What turns the statistics into a score.
+        k : int, default=5
+            Which neighbour sets a radius.
+        shards : int, default=1
+            How many parts the index is kept in. An exact one's results don't depend on it.
+        groups : sequence of length n, optional
+            Rows that share a label stay in one split. By default, slices are grouped by patient.
+        ids : sequence of length n, optional
+            What ``nearest_id`` calls each row. By default its path, or else its position.
+        seed : int, default=0
+            Decides the split.
+        index : {"exact", "approximate"}, default="exact"
+            The approximate one is faster on a large reference.
+        device, precision, batch_size
+            As for ``Model.load``.
+
+        Returns
+        -------
+        Model
+            The fitted model.
+
+        Raises
+        ------
+        InputError
+            If an argument or the device can't be used, or there are fewer than 3k + 2 distinct rows.
         """
         config = FitConfig(detector, k, shards, None if groups is None else _GROUP, seed, index)
-        embedder, specs = None, list[EncoderSpec]()
-        if isinstance(data, Mapping):
-            table, widths = embedding_rows(data)
-        else:
-            from forte_ray.encoders.checkpoints import describe
-
-            batches = image_rows(data)
-            specs = describe(parse_encoders(encoders))
-            embedder = Embedder(specs)
-            table, widths = _embed(batches, embedder), {spec.name: spec.width for spec in specs}
-        table = _with_ids(table, ids)
-        if groups is not None:
-            table = table.append_column(_GROUP, _text_column("groups", groups, len(table)))
-        elif PATIENT in table.column_names:
-            config = replace(config, group_by=PATIENT)
-        by_name = {spec.name: spec for spec in specs}
-        return cls(fit_rows(_RowsInMemory(table), widths, by_name, config), embedder)
+        compute, embedder, specs = _Compute.checked(device, precision, batch_size), None, list[EncoderSpec]()
+        with compute.selected():
+            if isinstance(data, Mapping):
+                table, widths = embedding_rows(data)
+            else:
+                images, specs = image_rows(data), describe(parse_encoders(encoders))
+                embedder = compute.embedder(specs)
+                table, widths = _embed(images, embedder), {spec.name: spec.width for spec in specs}
+            table = _with_ids(table, ids)
+            if groups is not None:
+                table = table.append_column(_GROUP, _text_column("groups", groups, len(table)))
+            elif PATIENT in table.column_names:
+                config = replace(config, group_by=PATIENT)
+            by_name = {spec.name: spec for spec in specs}
+            return cls(fit_rows(RowsInMemory(table, compute.gpu), widths, by_name, config), compute, embedder)
 
     def score(
         self, data: Data, *, alpha: float = 0.05, ids: Sequence[Any] | None = None, two_sample: bool = False
     ) -> pa.Table:
-        """A row for each input, in order, with the columns of ``forte-ray score``.
+        """Give each row a score and a p-value.
 
-        A higher ``score`` and a lower ``p_value`` are more atypical. A row that can't be scored has
-        nulls and an ``error``. With ``two_sample``, radii come from all of ``data``, as in the paper.
+        Parameters
+        ----------
+        data : mapping of str to array of shape (n, d), or sequence of images
+            Embeddings or images.
+        alpha : float, default=0.05
+            The share of ordinary images that may be flagged.
+        ids : sequence of length n, optional
+            For the ``id`` column. By default a row's path, or else its position.
+        two_sample : bool, default=False
+            Take radii from all of ``data``, as the paper does.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each input, in order, with the columns of ``forte-ray score``. A higher ``score`` and a
+            lower ``p_value`` are more atypical. A row that can't be scored has nulls and an ``error``.
+
+        Raises
+        ------
+        InputError
+            If an argument can't be used, or ``data`` doesn't match the model's encoders.
         """
         self._scorer.calibration.check_level(alpha)
         if two_sample:
             require_exact(self._scorer)
-        if isinstance(data, Mapping):
-            table, widths = embedding_rows(data)
-            self._scorer.check_embeddings(widths, {})
-        else:
-            batches = image_rows(data)
-            self._embedder = self._embedder or Embedder(self._scorer.image_encoders())
-            table = _embed(batches, self._embedder)
-        kept = [name for name in SLICE_COLUMNS if name in table.column_names]
-        step = functools.partial(self._scorer.score, index=self._index)
-        if two_sample:
-            pool = pool_with(_RowsInMemory(table), self._scorer, self._index, shards=1)
-            step = functools.partial(pool.score, scorer=refitted(self._scorer, pool.refit(self._scorer)))
-        scored = (step(batch, alpha=alpha, kept=kept) for batch in _batches(_with_ids(table, ids)))
-        return pa.concat_tables(scored).drop_columns(ROW)
+        with self._compute.selected():
+            if isinstance(data, Mapping):
+                table, widths = embedding_rows(data)
+                self._scorer.check_embeddings(widths, {})
+            else:
+                images = image_rows(data)
+                self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
+                table = _embed(images, self._embedder)
+            kept = [name for name in SLICE_COLUMNS if name in table.column_names]
+            step = functools.partial(self._scorer.score, index=self._index)
+            if two_sample:
+                pool = pool_with(RowsInMemory(table, self._compute.gpu), self._scorer, self._index, shards=1)
+                step = functools.partial(pool.score, scorer=refitted(self._scorer, pool.refit(self._scorer)))
+            scored = (step(batch, alpha=alpha, kept=kept) for batch in batches(_with_ids(table, ids)))
+            return pa.concat_tables(scored).drop_columns(ROW)
 
     def save(self, path: PathLike) -> None:
-        """Write the model to a new or empty folder, on local disk or S3."""
+        """Write the model as the folder that the commands take.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A new or empty folder, on local disk or S3.
+
+        Raises
+        ------
+        InputError
+            If the folder holds other files, or can't be written to.
+        """
         location = locate(path)
         with accessing(location):
             if any(visible_files(location)):
@@ -124,40 +217,41 @@ class Model:
             self._scorer.save(location, self._index, self._failures)
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Read what ``save`` or ``forte-ray fit`` wrote, checking every file."""
-        reader = ModelReader.open(locate(path))
+    def load(
+        cls, path: PathLike, *, device: str = "auto", precision: str = "auto", batch_size: int | None = None
+    ) -> Self:
+        """Read what ``save`` or ``forte-ray fit`` wrote, checking every file.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The model's folder, on local disk or S3.
+        device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+            Where the encoders and the search run. ``auto`` takes a GPU if torch can use one.
+        precision : {"auto", "float32", "bfloat16", "float16"}, default="auto"
+            Of the encoders. ``auto`` takes the device's fastest.
+        batch_size : int, optional
+            Images in each forward pass. By default 4 on a CPU, and 128 on a GPU.
+
+        Returns
+        -------
+        Model
+            The model, with its whole index in memory.
+
+        Raises
+        ------
+        InputError
+            If the folder is not a model or is damaged, or the device can't be used.
+        """
+        compute, reader = _Compute.checked(device, precision, batch_size), ModelReader.open(locate(path))
         scorer = Scorer.load(reader)
-        index = LocalIndex(load() for load in scorer.shard_loaders(reader))
-        return cls(Fitted(scorer, index, reader.read_json("failed.json")))
+        index = LocalIndex(load(gpu=compute.gpu) for load in scorer.shard_loaders(reader))
+        return cls(Fitted(scorer, index, reader.read_json("failed.json")), compute)
 
 
-@dataclass(frozen=True)
-class _RowsInMemory:
-    table: pa.Table
-
-    def gather(self, step: Callable[[pa.Table], pa.Table], rows: np.ndarray | None, label: str) -> pa.Table:
-        return pa.concat_tables(map(step, _batches(self.table, rows)))
-
-    def reader(self, rows: np.ndarray) -> Tables:
-        return functools.partial(_batches, self.table, rows)
-
-    def hold(self, makers: list[ShardMaker]) -> LocalIndex:
-        return LocalIndex(make() for make in makers)
-
-
-def _batches(table: pa.Table, rows: np.ndarray | None = None) -> Iterator[pa.Table]:
-    """At least one batch, so that an empty input has a schema."""
-    for start in range(0, max(1, len(table)), _BATCH_ROWS):
-        batch = table.slice(start, _BATCH_ROWS)
-        if rows is None:
-            yield batch
-        elif len(wanted := rows[slice(*np.searchsorted(rows, [start, start + _BATCH_ROWS]))]):
-            yield batch.take(wanted - start)
-
-
-def _embed(batches: Iterator[tuple[pa.Table, list[Any]]], embedder: Embedder) -> pa.Table:
-    return pa.concat_tables(embedder(to_pixels(table, images, embedder.specs)) for table, images in batches)
+def _embed(images: Iterator[tuple[pa.Table, list[Any]]], embedder: Embedder) -> pa.Table:
+    pixels = (to_pixels(table, own, embedder.specs) for table, own in images)
+    return pa.concat_tables(map(embedder, regrouped(pixels, embedder.full_batch)))
 
 
 def _text_column(name: str, values: Sequence[Any], rows: int) -> pa.Array:

@@ -1,28 +1,21 @@
-"""Reach a cluster, and find out what it has to offer."""
+"""Reach a cluster."""
 
 import logging
 import os
 import socket
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import ray
 import ray.data
-from ray._private.state import available_resources_per_node
 from ray.exceptions import RayError
 
 from forte_ray.cluster.embedded import embedded_cluster, environment
 from forte_ray.cluster.options import Options
-from forte_ray.cluster.plan import Hardware, Node
-from forte_ray.errors import InputError, first_line, note
-from forte_ray.storage.paths import Location, Outage
+from forte_ray.errors import InputError, first_line
 
 _CONNECT_SECONDS = 15
-_REPLACEMENT_SECONDS = 600
-_WINDING_DOWN_SECONDS = 20
-_SETTLING_SECONDS = 3  # for the actors of the last job to hand their resources back
 
 
 @contextmanager
@@ -89,73 +82,3 @@ def _without_ray_data_logs() -> Iterator[None]:
     finally:
         for handler in consoles:
             handler.removeFilter(drop)
-
-
-def _run_on(node: str, function: Callable[..., Any], *args: Any, gpus: float = 0) -> ray.ObjectRef:
-    placed = ray.remote(function).options(num_cpus=0, num_gpus=gpus, label_selector={"ray.io/node-id": node})
-    return placed.remote(*args)
-
-
-def _gpu_support() -> tuple[bool, bool]:
-    import faiss
-    import torch
-
-    return torch.cuda.is_available(), faiss.get_num_gpus() > 0
-
-
-def _wait(seconds: float, done: Callable[[], object]) -> None:
-    deadline = time.monotonic() + seconds
-    while not done() and time.monotonic() < deadline:
-        time.sleep(0.1)
-
-
-def _all_free() -> bool:
-    free, total = ray.available_resources(), ray.cluster_resources()
-    return all(free.get(kind) == total.get(kind) for kind in ("CPU", "GPU"))
-
-
-def await_workers() -> None:
-    """After a fault: for lost workers to be replaced if none is left, and for the last try's tasks to end."""
-    _wait(_REPLACEMENT_SECONDS, lambda: ray.available_resources().get("CPU"))
-    _wait(_WINDING_DOWN_SECONDS, _all_free)
-
-
-def survey() -> Hardware:
-    """What is free now. GPU support is asked of a machine with a GPU: the driver's may have none."""
-    _wait(_SETTLING_SECONDS, _all_free)
-    nodes = {
-        node: Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-        for node, resources in available_resources_per_node().items()
-    }
-    with_gpus = [name for name, node in nodes.items() if node.gpus]
-    if not with_gpus:
-        return Hardware(list(nodes.values()))
-    torch_gpu, faiss_gpu = ray.get(_run_on(with_gpus[0], _gpu_support, gpus=1))
-    if not torch_gpu:
-        note("The cluster has GPUs, but its torch can't use them, so encoders run on CPUs.")
-    return Hardware(list(nodes.values()), torch_gpu, faiss_gpu)
-
-
-def _first_unseen(files: Sequence[Location]) -> str | None:
-    for file in files:
-        try:
-            if not file.file():
-                return f"{file} is not there"
-        except Outage:
-            raise
-        except OSError as error:
-            return f"{file}: {first_line(error)}"
-    return None
-
-
-def require_shared(files: Sequence[Location]) -> None:
-    """Refuse paths that only the driver can see, before results are scattered over other machines' disks."""
-    here = ray.get_runtime_context().get_node_id()
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    problems = ray.get([_run_on(node["NodeID"], _first_unseen, files) for node in nodes])
-    for node, problem in zip(nodes, problems, strict=True):
-        if problem:
-            raise InputError(
-                f"The cluster's machine {node['NodeManagerAddress']} can't see what the driver sees: {problem}. "
-                "Use a disk that all of them mount, or S3 with credentials on every machine."
-            )

@@ -18,9 +18,8 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from forte_ray.cluster import internals
 from forte_ray.errors import note
 
 _QUIET = {
@@ -63,23 +62,11 @@ def embedded_cluster(keep_logs: bool, **init: Any) -> Iterator[None]:
             note(f"Ray's logs are kept in {scratch}.")
         else:
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        # Ray read these when it was imported, which may have been before this module.
-        for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
-            stack.callback(setattr, ray_constants, constant, getattr(ray_constants, constant))
-            setattr(ray_constants, constant, False)
-        tokens = AuthenticationTokenLoader.instance()
-        stack.callback(tokens.reset_cache)
         stack.enter_context(environment({**_QUIET, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
-        tokens.reset_cache()
+        stack.enter_context(internals.rereading_environment())
         stack.callback(_stop, scratch)
         with environment(_private_home(scratch)):
-            ray.init(
-                "local",
-                include_dashboard=False,
-                runtime_env={"env_vars": workers},
-                _temp_dir=str(scratch),
-                **init,
-            )
+            internals.start_local(str(scratch), runtime_env={"env_vars": workers}, **init)
         yield
 
 

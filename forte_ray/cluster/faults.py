@@ -5,28 +5,42 @@ import functools
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import ray
 from ray import exceptions
-from ray.data._internal.execution.execution_callback import ExecutionCallback
+from ray.data.exceptions import ExecutionTimeoutError
 
+from forte_ray.cluster import internals
 from forte_ray.errors import InputError, first_line, note
+from forte_ray.inputs.readers.base import WiderColumns
 from forte_ray.storage.paths import Outage, Unreachable
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-TASK_RETRIES = 3  # Ray Data's default is to retry a task that kills its process for ever
+TASK_RETRIES = 3
 PAUSES = (0, 2, 5, 15, 30, 60, 120, 300)  # seconds, before each try in a row that brings no progress
-_STALL_SECONDS = 15
+STALL_SECONDS = 15
 
 
 class MachineLost(Exception):
     """The plan was made for a machine that is gone."""
 
 
+class KeepsDying(Exception):
+    """A task has lost its process too often."""
+
+
+def limit_attempts() -> None:
+    """Ray Data tries a task that kills its process for ever. This ends that, from within the task."""
+    if internals.earlier_attempts() > TASK_RETRIES:
+        raise KeepsDying(f"A task's process died {TASK_RETRIES + 1} times in a row.")
+
+
 _TRANSIENT = (
+    KeepsDying,
+    ExecutionTimeoutError,
     Outage,
     MachineLost,
     exceptions.RayActorError,
@@ -50,7 +64,7 @@ def own_cause(error: BaseException) -> BaseException:
     for cause in _causes(error):
         if isinstance(cause, exceptions.OutOfDiskError):
             return OSError(errno.ENOSPC, "No space left for Ray's temporary files")
-        if isinstance(cause, (InputError, OSError, *_TRANSIENT)) and not isinstance(
+        if isinstance(cause, (InputError, OSError, WiderColumns, *_TRANSIENT)) and not isinstance(
             cause, exceptions.RayTaskError
         ):
             return cause
@@ -86,6 +100,8 @@ def retry(
 def _told(fault: BaseException) -> str:
     if isinstance(fault, Outage | MachineLost):
         return first_line(fault)
+    if isinstance(fault, ExecutionTimeoutError):
+        return "The work has stalled"
     if isinstance(fault, exceptions.OutOfMemoryError):
         return "A machine ran out of memory"
     return "A worker process died or was lost"
@@ -124,16 +140,7 @@ class Watch:
         self._quiet_since = time.monotonic()
 
     def check(self) -> None:
-        if time.monotonic() > self._quiet_since + _STALL_SECONDS:
+        if time.monotonic() > self._quiet_since + STALL_SECONDS:
             if not live_machines().issuperset(self.machines):
                 raise MachineLost("A machine has left the cluster")
-            self._quiet_since = time.monotonic() - _STALL_SECONDS + 2
-
-    def attach(self, context: ray.data.DataContext) -> None:
-        check = self.check
-
-        class Callback(ExecutionCallback):
-            def on_execution_step(self, executor: Any) -> None:
-                check()
-
-        context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Callback]
+            self._quiet_since = time.monotonic() - STALL_SECONDS + 2

@@ -1,51 +1,105 @@
-"""Shards held by actors."""
+"""An index held by actors: its shards are shared out between holders, and the holders are replicated."""
 
+import random
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import ray
 
-from forte_ray.cluster.plan import Plan
-from forte_ray.index.sharded import ShardedIndex, ShardMaker
+from forte_ray.cluster.faults import STALL_SECONDS, TASK_RETRIES, MachineLost, live_machines
+from forte_ray.cluster.plan import IndexPlan
+from forte_ray.hardware import loading
+from forte_ray.index.sharded import LocalIndex, ShardedIndex, ShardMaker
 
 
-class _ShardActor:
-    def hold(self, make: ShardMaker, gpu: bool) -> None:
-        """Not the constructor, whose errors would reach the driver only as a dead actor."""
-        self._shard = make(gpu=gpu)
+class HeldIndex(LocalIndex):
+    """Shards that several threads ask. On a GPU they take turns, so that it holds one search's tiles."""
 
-    def call(self, method: Callable[..., Any], *args: Any) -> Any:
-        return method(self._shard, *args)
+    def __init__(self, makers: Sequence[ShardMaker], gpu: bool) -> None:
+        with loading("the index"):
+            super().__init__(make(gpu=gpu) for make in makers)
+        self._turn = threading.Lock() if gpu else nullcontext()
+
+    def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        with self._turn:
+            return super().call(method, *args)
+
+
+class IndexHolder:
+    """Its shards are made at the first call. So errors reach the caller, and a restarted actor catches up."""
+
+    def __init__(self, makers: Sequence[ShardMaker], gpu: bool) -> None:
+        self._makers, self._gpu, self._updated = makers, gpu, 0
+        self._index: HeldIndex | None = None
+        self._preparing = threading.Lock()
+
+    def prepare(self, updates: Sequence[ray.ObjectRef]) -> None:
+        with self._preparing:
+            self._index = self._index or HeldIndex(self._makers, self._gpu)
+            for update in updates[self._updated :]:
+                self._index.call(*ray.get(update))
+                self._updated += 1
+
+    def call(self, updates: Sequence[ray.ObjectRef], method: Callable[..., Any], *args: Any) -> list[Any]:
+        self.prepare(updates)
+        assert self._index
+        return self._index.call(method, *args)
 
 
 class ActorIndex(ShardedIndex):
-    """A handle that any task may carry."""
+    """A handle that any task may carry. Each call goes to one replica."""
 
-    def __init__(self, actors: Sequence[Any]) -> None:
-        self._actors = actors
+    def __init__(self, makers: Sequence[ShardMaker], plan: IndexPlan) -> None:
+        holder = ray.remote(IndexHolder).options(
+            num_cpus=0,
+            num_gpus=plan.gpus,
+            max_concurrency=plan.threads,  # each search has one thread
+            scheduling_strategy="SPREAD",
+            max_restarts=-1,
+            max_task_retries=TASK_RETRIES,
+        )
+        cuts = [len(makers) * number // plan.holders for number in range(plan.holders + 1)]
+        self._replicas: list[list[Any]] = [
+            [holder.remote(makers[cuts[n] : cuts[n + 1]], plan.gpus > 0) for n in range(plan.holders)]
+            for _ in range(plan.replicas)
+        ]
+        self._updates: list[ray.ObjectRef] = []
+        self._machines = live_machines()
+
+    @property
+    def actors(self) -> list[Any]:
+        return [actor for replica in self._replicas for actor in replica]
+
+    def prepare(self) -> None:
+        self._get([actor.prepare.remote(self._updates) for actor in self.actors])
+
+    def update(self, method: Callable[..., Any], *args: Any) -> None:
+        self._updates.append(ray.put((method, *args)))
+        self.prepare()
 
     def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
-        if len(self._actors) > 1:
-            args = tuple(map(ray.put, args))  # one copy of the queries for all shards
-        return ray.get([actor.call.remote(method, *args) for actor in self._actors])
+        holders = random.SystemRandom().choice(self._replicas)
+        if len(holders) > 1:
+            args = tuple(map(ray.put, args))  # one copy of the queries for all holders
+        answers = self._get([actor.call.remote(self._updates, method, *args) for actor in holders])
+        return [answer for own in answers for answer in own]
+
+    def _get(self, calls: list[ray.ObjectRef]) -> list[Any]:
+        """An actor that has lost its machine may never find another."""
+        while ray.wait(calls, num_returns=len(calls), timeout=STALL_SECONDS)[1]:
+            if not live_machines() >= self._machines:
+                raise MachineLost("A machine has left the cluster")
+        return ray.get(calls)
 
 
 @contextmanager
-def actor_index(makers: Sequence[ShardMaker], plan: Plan) -> Iterator[ActorIndex]:
-    """Build or load all shards at once, each in its own actor."""
-    shard = ray.remote(_ShardActor).options(
-        num_cpus=0,
-        num_gpus=plan.shard_gpus,
-        # Each search has one thread, and several run at once. FAISS's GPU indexes aren't thread-safe.
-        max_concurrency=1 if plan.shard_gpus else plan.shard_threads,
-        scheduling_strategy="SPREAD",
-    )
-    actors: list[Any] = [shard.remote() for _ in makers]
+def actor_index(makers: Sequence[ShardMaker], plan: IndexPlan) -> Iterator[ActorIndex]:
+    index = ActorIndex(makers, plan)
     try:
-        gpu = plan.shard_gpus > 0
-        ray.get([actor.hold.remote(make, gpu) for actor, make in zip(actors, makers, strict=True)])
-        yield ActorIndex(actors)
+        index.prepare()
+        yield index
     finally:
-        for actor in actors:
+        for actor in index.actors:
             ray.kill(actor)

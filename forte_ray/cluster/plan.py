@@ -1,22 +1,24 @@
-"""Fit encoder and shard actors into a cluster, or say why they don't fit.
+"""Fit encoder and index actors into a cluster, or say why they don't fit.
 
 Ray waits for ever for an actor that it can't place, and for a task when actors hold every CPU.
 So the sums are done here first.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from forte_ray.cluster.options import Options
 from forte_ray.encoders.embedding import default_batch_size
-from forte_ray.errors import InputError
+from forte_ray.encoders.kinds import costs_of
+from forte_ray.errors import InputError, note
+from forte_ray.inputs.encoder_spec import EncoderSpec
 
 SHARD_BYTES = 512 << 20  # of vectors in one shard, unless the user sets the count
 _MAX_THREADS = 4  # beyond this, more actors beat more threads
-_MIN_GPU_SHARE = 0.01
-_SHARDS_PER_GPU = 8  # each takes about a gigabyte of it, with its CUDA context
 _DECODERS_PER_GPU = 12  # cores: see docs/sizing.md
+_INDEX_SHARE = 0.5  # of the memory of a GPU or a machine
+_SLOTS_PER_POOL = 4  # with fewer, pools can't be sized closely to their costs
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,14 @@ class Node:
 
     cpus: int
     gpus: int = 0
+    memory: float = math.inf
 
 
 @dataclass(frozen=True)
 class Hardware:
     nodes: Sequence[Node]
-    torch_gpu: bool = False  # whether the installed builds can use the GPUs
-    faiss_gpu: bool = False
+    gpu_memory: int = 0  # of the smallest GPU. 0 if none can be used
+    autoscaling: bool = False
 
     @property
     def cpus(self) -> int:
@@ -39,7 +42,7 @@ class Hardware:
 
     @property
     def gpus(self) -> int:
-        return sum(node.gpus for node in self.nodes)
+        return sum(node.gpus for node in self.nodes) if self.gpu_memory else 0
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,27 @@ class Pool:
     gpus: float
     threads: int
     batch_size: int
+    grows: bool = False  # beyond `actors`, as machines join
+
+
+@dataclass(frozen=True)
+class IndexPlan:
+    """Actors that hold an index. They reserve no CPU: the task that asks them waits meanwhile."""
+
+    holders: int  # together they hold one copy
+    replicas: int
+    gpus: float  # of each
+    threads: int
+
+    def __str__(self) -> str:
+        where = f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} CPU thread(s)"
+        return f"the index in {self.replicas} replica(s) of {self.holders} actor(s) with {where} each"
 
 
 @dataclass(frozen=True)
 class Plan:
     pools: Sequence[Pool]
-    shard_gpus: float  # for each shard actor. They reserve no CPU: the task that asks them waits meanwhile.
-    shard_threads: int
+    index: IndexPlan | None  # None if each actor of the last pool holds a copy
     decoders: int  # CPUs left for the tasks that read and decode
     decoders_wanted: int  # to keep the encoders' GPUs busy
 
@@ -66,6 +83,7 @@ class Plan:
             + (f"{pool.gpus:g} GPU each" if pool.gpus else f"{pool.threads} CPU thread(s) each")
             for pool in self.pools
         ]
+        parts += [str(self.index)] if self.index else []
         if self.decoders < self.decoders_wanted:
             parts.append(
                 f"{self.decoders} CPU(s) decode, and the GPUs may idle with fewer than {self.decoders_wanted}"
@@ -78,54 +96,78 @@ def default_shards(rows: int, width: int) -> int:
     return max(1, math.ceil(rows * width * 4 / SHARD_BYTES))
 
 
-def make_plan(hardware: Hardware, encoders: Sequence[str], shards: int, options: Options) -> Plan:
-    """A plan for these encoders and shards running at the same time."""
+def require_cpu(hardware: Hardware) -> None:
     if hardware.cpus < 1:
         raise InputError(
             "The cluster has no free CPU to read the source with. Wait for its other jobs, or add a worker."
         )
-    share = options.gpus_per_actor
-    on_gpu = hardware.torch_gpu and share != 0 and bool(encoders)
-    tiled = hardware.torch_gpu and share is None and shards <= _SHARDS_PER_GPU * hardware.gpus
-    gpu_shards = shards if tiled or (hardware.faiss_gpu and share != 0) else 0
-    if share and encoders and not on_gpu:
+
+
+def plan_index(hardware: Hardware, size: int, shards: int, gpus: int, share: float = 1) -> IndexPlan:
+    """As many copies of an index of ``size`` bytes as fit on a share of each of some GPUs, or else on CPUs."""
+    if gpus:
+        least = max(1, math.ceil(size / (hardware.gpu_memory * share * _INDEX_SHARE)))
+        holders = math.ceil(shards / (shards // least)) if least <= shards else math.inf
+        if holders <= gpus:
+            return IndexPlan(int(holders), gpus // int(holders), share, 1)
+        note(
+            f"The index, of {size / 2**30:.1f} GiB in {shards} shard(s), doesn't fit on the GPUs that are free "
+            "for it, so it is searched on CPUs, which is far slower. Add GPUs, or fit with more --shards."
+        )
+    nodes = [node for node in hardware.nodes if node.cpus]
+    slots = sum(max(1, node.cpus // _MAX_THREADS) for node in nodes)
+    holders = min(shards, slots)
+    room = sum(node.memory for node in nodes) * _INDEX_SHARE / max(size, 1)
+    replicas = max(1, int(min(slots // holders, room)))
+    threads = min(max(node.cpus for node in nodes), math.ceil(hardware.cpus / (holders * replicas)))
+    return IndexPlan(holders, replicas, 0, threads)
+
+
+def make_plan(
+    hardware: Hardware, specs: Sequence[EncoderSpec], options: Options, index_bytes: int = 0, shards: int = 1
+) -> Plan:
+    """For these encoders, and an index that is searched as they run."""
+    require_cpu(hardware)
+    share, index = options.gpus_per_actor, None
+    gpus = hardware.gpus if share != 0 else 0
+    if share and not gpus:
         raise InputError(
             f"--gpus-per-actor is {share:g}, but the cluster has no free GPU that torch can use. "
             "Add one, or leave the option out."
         )
-
-    if on_gpu or gpu_shards:
-        # Every GPU actor takes the same share, so that Ray's packing leaves no unusable gaps.
-        gpu_encoders = 0 if not on_gpu else 1 if options.encoder_plan == "shared" else len(encoders)
-        share = share or _round_down(1 / (gpu_encoders + math.ceil(gpu_shards / hardware.gpus)))
-        per_gpu = math.floor(1 / max(share, _MIN_GPU_SHARE) + 1e-9)
-        if share < _MIN_GPU_SHARE or per_gpu * hardware.gpus < gpu_shards + on_gpu:
-            raise InputError(
-                f"{hardware.gpus} GPU(s) can't hold {gpu_shards} shard(s) and {int(on_gpu)} encoder actor(s) at "
-                f"{share:g} GPU each. Lower --gpus-per-actor, add GPUs, or fit with fewer --shards."
-            )
-    if on_gpu:
-        assert share
+    if gpus:
+        pooled = options.encoder_plan == "pools"
+        share = share or (_round_down(1 / math.ceil(len(specs) / gpus)) if pooled else 1)
+        per_gpu, nodes = math.floor(1 / share + 1e-9), [node for node in hardware.nodes if node.gpus]
+        room = min(hardware.gpu_memory * share, *(node.memory / (node.gpus * per_gpu) for node in nodes))
+        if index_bytes > room * _INDEX_SHARE:
+            index = plan_index(hardware, index_bytes, shards, gpus - 1)
+            if index.gpus:
+                index = replace(index, replicas=max(1, gpus // 2 // index.holders))
+                gpus -= index.holders * index.replicas
+            elif gpus == 1:
+                note("The index doesn't fit on the GPU beside the encoders, so it is searched on CPUs.")
         # An actor mostly waits for its GPU, so decoders come first.
-        roomy = all(
-            node.cpus >= (per_gpu + _DECODERS_PER_GPU) * node.gpus for node in hardware.nodes if node.gpus
-        )
-        slots = per_gpu * hardware.gpus - gpu_shards
-        actor = Pool((), 1, int(roomy), share, 1, options.batch_size or default_batch_size(gpu=True))
+        roomy = all(node.cpus >= (per_gpu + _DECODERS_PER_GPU) * node.gpus for node in nodes)
+        slots, batch_size = per_gpu * gpus, options.batch_size or default_batch_size(gpu=True)
+        # A pool that grew could take the GPU of an index actor that is starting again.
+        actor = Pool((), 1, int(roomy), share, 1, batch_size, grows=not (index and index.gpus))
     else:
-        slots, threads = _cpu_slots(hardware, len(encoders), options.encoder_plan)
+        slots, threads = _cpu_slots(hardware, len(specs), options.encoder_plan)
+        pooled = options.encoder_plan == "pools" or (
+            options.encoder_plan == "auto" and slots >= _SLOTS_PER_POOL * len(specs)
+        )
+        room = min(n.memory / (n.cpus // threads) for n in hardware.nodes if n.cpus >= threads)
+        if index_bytes > room * _INDEX_SHARE:
+            index = plan_index(hardware, index_bytes, shards, 0)
         # Reserving one CPU fewer than it uses leaves room for the tasks that feed an actor.
-        actor = Pool((), 1, threads - 1, 0, threads, options.batch_size or default_batch_size(gpu=False))
+        batch_size = options.batch_size or default_batch_size(gpu=False)
+        actor = Pool((), 1, threads - 1, 0, threads, batch_size, grows=hardware.autoscaling and threads > 1)
 
-    largest = max(node.cpus for node in hardware.nodes)
-    pools = _pools(encoders, slots, actor, options.encoder_plan)
-    return Plan(
-        pools,
-        shard_gpus=(share or 0) if gpu_shards else 0,
-        shard_threads=min(largest, math.ceil(hardware.cpus / max(shards, 1))),
-        decoders=hardware.cpus - sum(pool.cpus * pool.actors for pool in pools),
-        decoders_wanted=_DECODERS_PER_GPU * hardware.gpus if on_gpu else 0,
-    )
+    shared = replace(actor, encoders=tuple(spec.name for spec in specs), actors=slots)
+    pools = _by_cost(costs_of(specs), slots, actor) if pooled and len(specs) > 1 else [shared]
+    decoders = hardware.cpus - sum(pool.cpus * pool.actors for pool in pools)
+    return Plan(pools, index, decoders, decoders_wanted=_DECODERS_PER_GPU * gpus)
 
 
 def _round_down(share: float) -> float:
@@ -135,25 +177,19 @@ def _round_down(share: float) -> float:
 def _cpu_slots(hardware: Hardware, encoders: int, encoder_plan: str) -> tuple[int, int]:
     """How many actors to run, and the threads of each, to keep the most cores busy."""
     layouts = [(sum(node.cpus // t for node in hardware.nodes), t) for t in range(_MAX_THREADS, 0, -1)]
-    threaded = [(slots, threads) for slots, threads in layouts if slots and threads > 1]
-    if encoder_plan != "shared":
-        # A pool of single threads is only for those who insist: the slowest encoder would set the pace.
-        choices = layouts if encoder_plan == "pools" else threaded
-        if enough := [(slots, threads) for slots, threads in choices if slots >= encoders > 0]:
-            return max(enough, key=lambda layout: layout[0] // encoders * layout[1])
-        if encoder_plan == "pools":
-            return layouts[-1]
+    least = encoders if encoder_plan == "pools" else 1
+    threaded = [(slots, threads) for slots, threads in layouts if slots >= least and threads > 1]
     return max(threaded, key=lambda layout: layout[0] * layout[1], default=layouts[-1])
 
 
-def _pools(encoders: Sequence[str], slots: int, actor: Pool, encoder_plan: str) -> list[Pool]:
-    if not encoders:
-        return []
-    if encoder_plan == "pools" and slots < len(encoders):
+def _by_cost(costs: Mapping[str, float], slots: int, actor: Pool) -> list[Pool]:
+    """Each further actor goes to the pool that is slowest without it."""
+    if slots < len(costs):
         raise InputError(
-            f"A pool for each of {len(encoders)} encoders can't be scheduled: the cluster has room for "
+            f"A pool for each of {len(costs)} encoders can't be scheduled: the cluster has room for "
             f"{slots} actor(s). Leave out --encoder-plan, so that they share, or add resources."
         )
-    shared = encoder_plan == "shared" or slots < len(encoders)
-    groups = [tuple(encoders)] if shared else [(encoder,) for encoder in encoders]
-    return [replace(actor, encoders=group, actors=slots // len(groups)) for group in groups]
+    actors = dict.fromkeys(costs, 1)
+    for _ in range(slots - len(costs)):
+        actors[max(costs, key=lambda name: costs[name] / actors[name])] += 1
+    return [replace(actor, encoders=(name,), actors=count) for name, count in actors.items()]

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import Any, Unpack
 
 from forte_ray.cluster.faults import retry_storage
-from forte_ray.cluster.index_actors import actor_index
 from forte_ray.cluster.options import Options, RunOptions, kept_columns
 from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.score import open_batch
@@ -18,14 +17,13 @@ from forte_ray.commands.volumes import summarise_volumes, volume_summary
 from forte_ray.drift.auditing import COLUMNS, Findings, Settings, examine
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict
-from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, note
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources
 from forte_ray.inputs.source import MissingColumn
 from forte_ray.monitoring import webhook as webhooks
 from forte_ray.monitoring.history import History
-from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.tables import BatchOnRay
 from forte_ray.report.exhibits import Exhibits
 from forte_ray.report.page import render, shown_suspects
@@ -34,7 +32,7 @@ from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.parts import WriteStats, write_part
 from forte_ray.storage.paths import Location, PathLike
-from forte_ray.storage.run_folder import RunFolder
+from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 from forte_ray.typicality.scorer import Scorer
 
 
@@ -64,6 +62,60 @@ def audit(
     """Find at least what share of ``source`` is unlike ``model``'s reference, and which images.
 
     ``out`` gets ``scores/``, ``audit.json`` and ``report.html``.
+
+    Parameters
+    ----------
+    source : str, path or list of them
+        Files, folders or patterns, local or on S3.
+    model : str or path
+        The folder that ``fit`` wrote.
+    out : str or path
+        A new or empty folder, or one that holds this same run.
+    confidence : float, default=0.95
+        With which the bound holds.
+    tolerance : float, default=0
+        The novel share above which a batch has drifted.
+    fdr : float, default=0.1
+        The share of named images that may be ordinary, on average.
+    alpha : float, default=0.05
+        The share of ordinary images that may be flagged.
+    rule : str, default="strict"
+        How images are named. See docs/audits.md.
+    group_by : str, optional
+        The column whose rows depend on each other, such as a patient.
+    by : str, optional
+        A column to break the result down by.
+    history : str or path, optional
+        The folder of a series of audits that this one joins.
+    webhook : str, optional
+        An address that the verdict is posted to.
+    thumbnails : bool, default=True
+        Whether the report shows images.
+    images : str or path, optional
+        Where the batch's images are, if the source holds embeddings.
+    reference_images : str or path, optional
+        Where the trusted images are, if they have moved.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    keep_columns : str or list of str, optional
+        The source's columns to carry to the output.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    AuditSummary
+        The keys of ``audit.json``, and where the report is.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
     options, reader = Options(**run_options), ModelReader.open(locate(model))
     scorer = Scorer.load(reader)
@@ -74,6 +126,7 @@ def audit(
         webhooks.check_address(webhook)
     kept = kept_columns(keep_columns, [*scorer.columns, *COLUMNS])
     labels = kept_columns([name for name in (settings.group_by, by) if name], [])
+    refuse_if_claimed(locate(out))
     batch = open_batch(scorer, source, image_column, image_root, list(dict.fromkeys([*labels, *kept])))
     specs = scorer.image_encoders() if batch.holds_images else []
     albums = None
@@ -94,14 +147,10 @@ def audit(
         "kept columns": kept,
     }
     folder = RunFolder(locate(out), identity)
-    if already_done(folder):
-        folder.counts()
-    else:
-        for spec in specs:
-            fetch(spec.checkpoint, spec.revision)
-        run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
-        with _asking_for(None if group_by else settings.group_by):
-            run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
+    run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+    with _asking_for(None if group_by else settings.group_by):
+        run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
+    folder.counts()
     return _announce(folder.location, webhook)
 
 
@@ -138,22 +187,23 @@ def _audit(
     series = History(history, fingerprint, settings) if history else None
     if series:
         series.check()
-    plan = run.plan(shards=scorer.shards)
+    run.session.start()
     if series:
         series.claim()
     batch, write = BatchOnRay(run, embeddings_of(run)), functools.partial(write_part, folder=out / "scores")
-    with actor_index(scorer.shard_loaders(reader), plan) as index:
+    with run.session.index(scorer.shard_loaders(reader), scorer.index_bytes, batch.rows.count) as index:
         findings = examine(batch, scorer, index, settings, write, rows.carried(kept))
         exhibits = Exhibits.gather(batch, findings, scorer, index)
 
     about = {"source": str(run.source), "model": str(reader.location), "model_fingerprint": fingerprint}
+    out.require_claim()  # before the history is written to
     verdicts = _judge(findings, settings, series, about | {"skipped": rows.skipped})
     verdict, albums = verdicts[-1], albums and (albums[0].knowing(rows), albums[1])
     (out / "audit.json").write(verdict.to_json())
     pictures = Pictures.find(shown_suspects(verdict, exhibits), albums)
     (out / "report.html").write(render(verdicts, findings, exhibits, pictures, scorer.calibration.scores))
-    receipt = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
-    require_some_success(run.folder, receipt, out / "scores")
+    stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
+    require_some_success(run.folder, stats, out / "scores")
     if rows.of_slices:
         summarise_volumes(out / "scores")
     run.folder.finish(findings.totals.counts)

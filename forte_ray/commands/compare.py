@@ -55,24 +55,63 @@ def compare(
     image_root: PathLike | None = None,
     **run_options: Unpack[RunOptions],
 ) -> Comparison:
-    """Distances and tests between the real set ``a`` and the set ``b``, on at most ``max_rows`` of each."""
+    """Distances and tests between the real set ``a`` and the set ``b``, on at most ``max_rows`` of each.
+
+    Parameters
+    ----------
+    a : str or path
+        The real set: images or embeddings.
+    b : str or path
+        The other set.
+    out : str or path, optional
+        The folder for the results and the embeddings.
+    k : int, default=5
+        The neighbour whose distance is a radius.
+    seed : int, default=0
+        Of every random choice.
+    encoders : str or list of str, optional
+        Names, presets or checkpoints. By default, all embeddings, or the default encoders.
+    max_rows : int, default=10000
+        The most rows that are drawn from each set.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    Comparison
+        The keys of ``comparison.json``.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
+    """
     require_count("k", k)
     require_count("seed", seed, least=0)
     sets = Sets(locate(out), encoders, image_column, image_root, max_rows, run_options)
-    sets.require_own([_JSON])
-    one, other = samples = sets.samples([a, b], [None, None])
-    for sample in samples:
-        if len(sample) <= max(k, 3):
-            raise InputError(
-                f"{sample.name} has {len(sample)} distinct image(s), and needs more than {max(k, 3)}."
+    with sets.claiming([_JSON]) as folder:
+        one, other = samples = sets.samples([a, b], [None, None])
+        for sample in samples:
+            if len(sample) <= max(k, 3):
+                raise InputError(
+                    f"{sample.name} has {len(sample)} distinct image(s), and needs more than {max(k, 3)}."
+                )
+        if any(len(np.unique(sample.groups)) < len(sample) for sample in samples):
+            note(
+                "Slices of one patient depend on each other, so these p-values are too small. `audit` allows for that."
             )
-    if any(len(np.unique(sample.groups)) < len(sample) for sample in samples):
-        note(
-            "Slices of one patient depend on each other, so these p-values are too small. `audit` allows for that."
+        measures = {
+            name: all_measures(one.vectors[name], other.vectors[name], k, seed) for name in one.vectors
+        }
+        comparison = Comparison(
+            out=str(sets.out), k=k, seed=seed, sets=[s.about() for s in samples], measures=measures
         )
-    measures = {name: all_measures(one.vectors[name], other.vectors[name], k, seed) for name in one.vectors}
-    comparison = Comparison(
-        out=str(sets.out), k=k, seed=seed, sets=[s.about() for s in samples], measures=measures
-    )
-    (sets.out / _JSON).write(json.dumps(asdict(comparison), indent=1).encode())
+        (folder / _JSON).write(json.dumps(asdict(comparison), indent=1).encode())
     return comparison

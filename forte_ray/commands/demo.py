@@ -47,7 +47,28 @@ class DemoSummary:
 
 
 def demo(out: PathLike = "forte-ray-demo", **run_options: Unpack[RunOptions]) -> DemoSummary:
-    """Fit on three digits, then score and audit a batch that has the other seven mixed in."""
+    """Fit on three digits, then score and audit a batch that has the other seven mixed in.
+
+    Parameters
+    ----------
+    out : str or path, default="forte-ray-demo"
+        The folder for the images and all results.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    DemoSummary
+        The scores, the audit, and how well they match the truth.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
+    """
     from sklearn.metrics import roc_auc_score
 
     folder, options = locate(out), Options(**run_options)

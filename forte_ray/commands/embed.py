@@ -12,17 +12,17 @@ from forte_ray.cluster.options import Options, RunOptions, kept_columns
 from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, embedding_column
 from forte_ray.commands.summaries import EmbedSummary, require_some_success
 from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.kinds import describe
 from forte_ray.errors import InputError
-from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.readers.footers import encoder_record
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import scan
-from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.stages import Stage
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import PathLike
-from forte_ray.storage.run_folder import RunFolder
+from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 
 
 @retry_storage
@@ -36,15 +36,47 @@ def embed(
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> EmbedSummary:
-    """Write the embeddings of the images in ``source`` to the Parquet folder ``out``."""
+    """Write the embeddings of the images in ``source`` to the Parquet folder ``out``.
+
+    Parameters
+    ----------
+    source : str, path or list of them
+        Files, folders or patterns, local or on S3.
+    out : str or path
+        A new or empty folder, or one that holds this same run.
+    encoders : str or list of str, default="default"
+        Names, presets or checkpoints.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    keep_columns : str or list of str, optional
+        The source's columns to carry to the output.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    EmbedSummary
+        How many rows were read, embedded and failed.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
+    """
     options, chosen = Options(**run_options), parse_encoders(encoders)
     kept = kept_columns(keep_columns, [PIXEL_HASH, *map(embedding_column, chosen)])
+    refuse_if_claimed(locate(out))
     images = open_source(
         source, prefer_images=True, image_column=image_column, image_root=image_root, kept=kept
     )
     if not images.holds_images:
         raise InputError(f"{images} holds embeddings, not images. Give it to `fit` or `score` as it is.")
-    specs = describe_encoders(chosen)
+    specs = describe(chosen)
     identity = {
         "command": "embed",
         "source": images.identity(),
@@ -56,22 +88,15 @@ def embed(
     run = Run(folder, images, specs, options)
 
     def work() -> None:
-        receipt = _embedding(run).write(folder.location)
-        require_some_success(folder, receipt, folder.location)
-        folder.finish(asdict(receipt) | {"skipped": run.rows.skipped})
+        stats = _embedding(run).write(folder.location)
+        require_some_success(folder, stats, folder.location)
+        folder.finish(asdict(stats) | {"skipped": run.rows.skipped})
 
-    if not already_done(folder):
-        run.carry_out(work)
+    run.carry_out(work)
     counts = folder.counts()
     del counts["flagged"]
     embedded = counts["read"] - counts["failed"]
     return EmbedSummary(out=str(folder.location), encoders=list(chosen), embedded=embedded, **counts)
-
-
-def describe_encoders(chosen: dict[str, str]) -> list[EncoderSpec]:
-    from forte_ray.encoders.checkpoints import describe  # seconds of imports that embeddings never need
-
-    return describe(chosen)
 
 
 def embeddings_of(run: Run) -> Rows:
@@ -87,7 +112,8 @@ def _embedding(run: Run) -> Stage:
         _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, ERROR, *rows.kept, ROW])]
     )
     record = encoder_record(run.specs, run.source.origin, rows.of_slices)
-    return Stage(run, "Embedding", rows, in_order, plan=run.plan(run.specs), metadata=record, numbered=False)
+    plan = run.session.plan(run.specs)
+    return Stage(run, "Embedding", rows, in_order, plan=plan, metadata=record, numbered=False, alone=True)
 
 
 def _select(table: pa.Table, columns: list[str]) -> pa.Table:

@@ -84,7 +84,52 @@ def evaluate(
     image_root: PathLike | None = None,
     **run_options: Unpack[RunOptions],
 ) -> Evaluation:
-    """Measure how well each detector and baseline tells each ``novel`` set from ``ordinary`` images."""
+    """Measure how well each detector and baseline tells each ``novel`` set from ``ordinary`` images.
+
+    Parameters
+    ----------
+    ordinary : str or path
+        Images or embeddings that should not be flagged.
+    novel : str, path or list of them
+        Each is a set that should be flagged.
+    out : str or path, optional
+        The folder for the results and the embeddings.
+    reference : str or path, optional
+        The trusted set. By default it is split from ``ordinary``.
+    protocol : {"per-image", "paper"}, default="per-image"
+        How rows are scored.
+    novel_share : float, optional
+        Of each batch, in the paper's protocol.
+    seeds : int, default=10
+        How many times the trial is repeated.
+    k : int, default=5
+        The neighbour whose distance is a radius.
+    encoders : str or list of str, optional
+        Names, presets or checkpoints. By default, all embeddings, or the default encoders.
+    group_by : str, optional
+        The column whose rows depend on each other, such as a patient.
+    max_rows : int, default=10000
+        The most rows that are drawn from each set.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    Evaluation
+        The keys of ``evaluation.json``.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
+    """
     require_choice("protocol", protocol, PROTOCOLS)
     require_count("seeds", seeds)
     require_count("k", k)
@@ -94,29 +139,29 @@ def evaluate(
     if not others:
         raise InputError("No novel set is given. Give at least one.")
     sets = Sets(locate(out), encoders, image_column, image_root, max_rows, run_options)
-    sets.require_own([_JSON, _ROC, _PRDC])
-    paths = [*([] if reference is None else [reference]), ordinary, *others]
-    samples = sets.samples(paths, [group_by, *[None] * (len(paths) - 1)])  # only the first is ever split
+    with sets.claiming([_JSON, _ROC, _PRDC]) as folder:
+        paths = [*([] if reference is None else [reference]), ordinary, *others]
+        samples = sets.samples(paths, [group_by, *[None] * (len(paths) - 1)])  # only the first is ever split
 
-    names, trusted = list(samples[0].vectors), None if reference is None else samples[0]
-    experiment = Experiment(
-        samples[-len(others) - 1], samples[-len(others) :], trusted, subsets_of(names), k, novel_share
-    )
-    trials = []
-    with progress_bar("Evaluating", seeds, "seeds", Options(**run_options)) as bar:
-        for seed in range(seeds):
-            trials.append(PROTOCOLS[protocol](experiment, seed))
-            bar.update()
-    evaluation = Evaluation(
-        out=str(sets.out),
-        protocol=protocol,
-        seeds=seeds,
-        k=k,
-        novel_share=novel_share,
-        sets=[sample.about() for sample in samples],
-        results=tabulate(trials),
-    )
-    (sets.out / _ROC).write(roc_plot(trials[0], names))
-    (sets.out / _PRDC).write(prdc_plot(trials[0], names))
-    (sets.out / _JSON).write(json.dumps(asdict(evaluation), indent=1).encode())
+        names, trusted = list(samples[0].vectors), None if reference is None else samples[0]
+        experiment = Experiment(
+            samples[-len(others) - 1], samples[-len(others) :], trusted, subsets_of(names), k, novel_share
+        )
+        trials = []
+        with progress_bar("Evaluating", seeds, "seeds", Options(**run_options)) as bar:
+            for seed in range(seeds):
+                trials.append(PROTOCOLS[protocol](experiment, seed))
+                bar.update()
+        evaluation = Evaluation(
+            out=str(sets.out),
+            protocol=protocol,
+            seeds=seeds,
+            k=k,
+            novel_share=novel_share,
+            sets=[sample.about() for sample in samples],
+            results=tabulate(trials),
+        )
+        (folder / _ROC).write(roc_plot(trials[0], names))
+        (folder / _PRDC).write(prdc_plot(trials[0], names))
+        (folder / _JSON).write(json.dumps(asdict(evaluation), indent=1).encode())
     return evaluation

@@ -7,20 +7,20 @@ from dataclasses import asdict, replace
 from typing import Unpack
 
 from forte_ray.cluster.faults import retry_storage
-from forte_ray.cluster.index_actors import actor_index
 from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.cluster.plan import default_shards
 from forte_ray.columns import ERROR, ID
-from forte_ray.commands.embed import describe_encoders, embeddings_of
+from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.summaries import FitSummary
 from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.kinds import describe
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.pipeline.indexing import RowsOnRay
-from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.runs import Run
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.paths import Location, PathLike
-from forte_ray.storage.run_folder import RunFolder
+from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 from forte_ray.typicality.fitting import FitConfig, fit_rows
 from forte_ray.typicality.splits import require_enough
 
@@ -44,9 +44,50 @@ def fit(
     """Fit a model on the trusted images or embeddings in ``source``, and write it to the folder ``out``.
 
     Without ``encoders``, images go through the default ones, and of embeddings every column is used.
+
+    Parameters
+    ----------
+    source : str, path or list of them
+        Files, folders or patterns, local or on S3.
+    out : str or path
+        A new or empty folder, or one that holds this same run.
+    encoders : str or list of str, optional
+        Names, presets or checkpoints.
+    detector : str, default="margin"
+        What turns the statistics into a score. See docs/method.md.
+    k : int, default=5
+        The neighbour whose distance is a radius.
+    shards : int, optional
+        How many parts the index has. By default, one for each 512 MiB.
+    group_by : str, optional
+        The column whose rows depend on each other, such as a patient.
+    seed : int, default=0
+        Of every random choice.
+    index : {"exact", "approximate"}, default="exact"
+        The kind of search.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    FitSummary
+        How many rows were read, failed, and went to each split.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
     options, config = Options(**run_options), FitConfig(detector, k, shards, group_by, seed, index)
     chosen = parse_encoders("default" if encoders is None else encoders)
+    refuse_if_claimed(locate(out))
     trusted = open_source(
         source,
         encoders=None if encoders is None else list(chosen),
@@ -54,7 +95,7 @@ def fit(
         image_root=image_root,
         kept=[group_by] if group_by else [],
     )
-    specs = describe_encoders(chosen) if trusted.holds_images else []
+    specs = describe(chosen) if trusted.holds_images else []
     identity = {
         "command": "fit",
         "source": trusted.identity(),
@@ -63,28 +104,27 @@ def fit(
         **asdict(config),
     }
     folder = RunFolder(locate(out), identity)
-    if not already_done(folder, MANIFEST):
-        run = Run(folder, trusted, specs, options)
-        run.carry_out(functools.partial(_fit, run, config))
-        folder.clear_work()
+    run = Run(folder, trusted, specs, options)
+    run.carry_out(functools.partial(_fit, run, config), MANIFEST)
     return _summary(folder.location)
 
 
 def _fit(run: Run, config: FitConfig) -> None:
     rows, widths = run.rows, run.source.widths or {spec.name: spec.width for spec in run.specs}
-    require_enough(rows.count, config.k)
-    shards = config.shards or default_shards(rows.count, sum(widths.values()))
-    config = replace(config, shards=shards, group_by=rows.grouping(config.group_by))
-    plan = run.plan(shards=shards)  # encoders are gone by the time that shards come
+    if rows.counted:
+        require_enough(rows.count, config.k)
     embeddings = embeddings_of(run)
+    shards = config.shards or default_shards(embeddings.count, sum(widths.values()))
+    config = replace(config, shards=shards, group_by=rows.grouping(config.group_by))
     with ExitStack() as actors:
-        trusted = RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))
+        trusted = RowsOnRay(run, embeddings, actors)
         scorer, index, failures = fit_rows(
             trusted, widths, embeddings.source.specs, config, str(run.source), run.source.origin
         )
         replace(scorer, rows=scorer.rows | {"skipped": rows.skipped}).save(
             run.folder.location, index, failures
         )
+    run.folder.clear_work()
 
 
 def _summary(location: Location) -> FitSummary:

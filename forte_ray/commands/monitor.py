@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 from forte_ray.cluster.faults import retry_storage
+from forte_ray.cluster.options import RunOptions
 from forte_ray.commands.audit import audit
 from forte_ray.commands.summaries import AuditSummary
-from forte_ray.errors import EmptySource, InputError, note
+from forte_ray.errors import EmptySource, FolderInUse, InputError, note
+from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
 from forte_ray.inputs.opening import Sources, addresses
 from forte_ray.monitoring.arrivals import Arrivals, Claim, key_of_file
@@ -32,11 +34,82 @@ class MonitorSummary:
 
 @retry_storage
 def monitor(
-    source: Sources, model: PathLike, history: PathLike, *, out: PathLike | None = None, **options: Any
+    source: Sources,
+    model: PathLike,
+    history: PathLike,
+    *,
+    out: PathLike | None = None,
+    confidence: float = 0.95,
+    tolerance: float = 0,
+    fdr: float = 0.1,
+    alpha: float = 0.05,
+    rule: str = "strict",
+    group_by: str | None = None,
+    by: str | None = None,
+    webhook: str | None = None,
+    thumbnails: bool = True,
+    images: PathLike | None = None,
+    reference_images: PathLike | None = None,
+    image_column: str | None = None,
+    image_root: PathLike | None = None,
+    keep_columns: str | Sequence[str] = (),
+    **run_options: Unpack[RunOptions],
 ) -> MonitorSummary:
-    """Audit the files in ``source`` that no earlier call with this ``history`` has. ``options`` are ``audit``'s.
+    """Audit the files in ``source`` that no earlier call with this ``history`` has.
 
-    Each audit gets a folder of its own in ``out``, which by default is ``reports`` in the history.
+    Parameters
+    ----------
+    source : str, path or list of them
+        Files, folders or patterns, local or on S3.
+    model : str or path
+        The folder that ``fit`` wrote.
+    history : str or path
+        The folder that holds a series of audits.
+    out : str or path, optional
+        Each audit gets a folder of its own here. By default, ``reports`` in the history.
+    confidence : float, default=0.95
+        With which the bound holds.
+    tolerance : float, default=0
+        The novel share above which a batch has drifted.
+    fdr : float, default=0.1
+        The share of named images that may be ordinary, on average.
+    alpha : float, default=0.05
+        The share of ordinary images that may be flagged.
+    rule : str, default="strict"
+        How images are named. See docs/audits.md.
+    group_by : str, optional
+        The column whose rows depend on each other, such as a patient.
+    by : str, optional
+        A column to break the result down by.
+    webhook : str, optional
+        An address that the verdict is posted to.
+    thumbnails : bool, default=True
+        Whether the report shows images.
+    images : str or path, optional
+        Where the batch's images are, if the source holds embeddings.
+    reference_images : str or path, optional
+        Where the trusted images are, if they have moved.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    keep_columns : str or list of str, optional
+        The source's columns to carry to the output.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    MonitorSummary
+        The audits that were made: none, if nothing has arrived.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
     ModelReader.open(locate(model))  # a wrong path shouldn't go unseen until something arrives
     kept_in = locate(history)
@@ -49,8 +122,28 @@ def monitor(
         name = digest([key_of_file(file) for listing in batch for file in listing.files])[:8]
         try:
             summary = audit(
-                batch, model, (reports / f"{claim.name}-{name}").address, history=history, **options
+                batch,
+                model,
+                (reports / f"{claim.name}-{name}").address,
+                history=history,
+                confidence=confidence,
+                tolerance=tolerance,
+                fdr=fdr,
+                alpha=alpha,
+                rule=rule,
+                group_by=group_by,
+                by=by,
+                webhook=webhook,
+                thumbnails=thumbnails,
+                images=images,
+                reference_images=reference_images,
+                image_column=image_column,
+                image_root=image_root,
+                keep_columns=keep_columns,
+                **run_options,
             )
+        except FolderInUse:  # another monitor is at these files
+            raise
         except InputError as error:
             if audits_in(kept_in) == claim.audits_before:
                 claim.file.remove()  # its files join the next batch, so one bad file blocks nothing
@@ -81,4 +174,4 @@ def _listed(place: Location, own: Sequence[Location]) -> Listing:
     with suppress(EmptySource), accessing(place):
         return list_files(place).only(lambda file: not file.location.address.startswith(inside))
     note(f"There are no files at {place} yet.")
-    return Listing(place, [], set())
+    return Listing(place, Files.of(place, []), set())

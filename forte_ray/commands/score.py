@@ -13,22 +13,21 @@ from forte_ray.cluster.plan import default_shards
 from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.summaries import ScoreSummary, require_some_success
 from forte_ray.commands.volumes import summarise_volumes, volume_summary
-from forte_ray.encoders.files import fetch
 from forte_ray.errors import InputError, listed, note
-from forte_ray.index.sharded import LocalIndex, ShardedIndex
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.source import Source
 from forte_ray.inputs.vectors import MissingEmbeddings
 from forte_ray.pipeline.indexing import RowsOnRay
-from forte_ray.pipeline.runs import Run, already_done
+from forte_ray.pipeline.runs import Run
+from forte_ray.pipeline.searching import Search, Step
 from forte_ray.pipeline.stages import Stage
 from forte_ray.pipeline.tables import BatchOnRay
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.parts import WriteStats
 from forte_ray.storage.paths import PathLike
-from forte_ray.storage.run_folder import RunFolder
+from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
 
@@ -49,13 +48,49 @@ def score(
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> ScoreSummary:
-    """Score each image or embedding in ``source`` against ``model``, into the Parquet folder ``out``."""
+    """Score each image or embedding in ``source`` against ``model``, into the Parquet folder ``out``.
+
+    Parameters
+    ----------
+    source : str, path or list of them
+        Files, folders or patterns, local or on S3.
+    model : str or path
+        The folder that ``fit`` wrote.
+    out : str or path
+        A new or empty folder, or one that holds this same run.
+    alpha : float, default=0.05
+        The share of ordinary images that may be flagged.
+    two_sample : bool, default=False
+        Take each radius from the batch, as the paper does.
+    image_column : str, optional
+        The column, or the suffix in a tar, that holds the images or their paths.
+    image_root : str or path, optional
+        Where a list's relative paths start. By default, at the list.
+    keep_columns : str or list of str, optional
+        The source's columns to carry to the output.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    ScoreSummary
+        How many rows were read, failed and flagged.
+
+    Raises
+    ------
+    InputError
+        If the input or an option can't be used, or another command is writing to the output.
+    OSError
+        If storage or the cluster keeps failing. The same call goes on from the finished work.
+    """
     options, reader = Options(**run_options), ModelReader.open(locate(model))
     scorer = Scorer.load(reader)
     scorer.calibration.check_level(alpha)
     if two_sample:
         require_exact(scorer)
     kept = kept_columns(keep_columns, scorer.columns)
+    refuse_if_claimed(locate(out))
     batch = open_batch(scorer, source, image_column, image_root, kept)
     specs = scorer.image_encoders() if batch.holds_images else []
     identity = {
@@ -72,16 +107,13 @@ def score(
 
     def work() -> None:
         rows = run.rows
-        receipt = (_score_together if two_sample else _score_each)(run, reader, scorer, alpha)
-        require_some_success(folder, receipt, folder.location)
+        stats = (_score_together if two_sample else _score_each)(run, reader, scorer, alpha)
+        require_some_success(folder, stats, folder.location)
         if rows.of_slices:
             summarise_volumes(folder.location)
-        folder.finish(asdict(receipt) | {"skipped": rows.skipped})
+        folder.finish(asdict(stats) | {"skipped": rows.skipped})
 
-    if not already_done(folder):
-        for spec in specs:
-            fetch(spec.checkpoint, spec.revision)
-        run.carry_out(work)
+    run.carry_out(work)
     counts = folder.counts()
     scored = counts["read"] - counts["failed"]
     return ScoreSummary(
@@ -95,28 +127,30 @@ def score(
 
 
 def _score_each(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
-    loaders, plan = scorer.shard_loaders(reader), None
-    small = (
-        run.rows.count <= _FEW_ROWS
-        and sum(file["bytes"] for file in reader.manifest["files"].values()) <= _SMALL_MODEL_BYTES
-    )
+    loaders, rows, session = scorer.shard_loaders(reader), run.rows, run.session
+    scoring = functools.partial(scorer.score, alpha=alpha, kept=rows.kept)
+    size = sum(file["bytes"] for file in reader.manifest["files"].values())
+    plan = session.plan(run.specs, scorer.index_bytes, scorer.shards) if run.specs else None
     with ExitStack() as actors:
-        if small and not run.specs and run.do_without_cluster():
-            index: ShardedIndex = LocalIndex(load() for load in loaders)
-        else:
-            plan = run.plan(run.specs, scorer.shards)
-            index = actors.enter_context(actor_index(loaders, plan))
-        step = functools.partial(scorer.score, index=index, alpha=alpha, kept=run.rows.kept)
-        stage = Stage(run, "Scoring", run.rows, step, plan=plan if run.specs else None, numbered=False)
-        return stage.write(run.folder.location)
+        step: Step | Search = Search(scoring, loaders)
+        if plan and plan.index:
+            step = functools.partial(scoring, index=actors.enter_context(actor_index(loaders, plan.index)))
+        elif not (
+            plan or (rows.count <= _FEW_ROWS and size <= _SMALL_MODEL_BYTES and session.do_without_cluster())
+        ):
+            index = actors.enter_context(session.index(loaders, scorer.index_bytes, rows.count))
+            step = functools.partial(scoring, index=index)
+        return Stage(run, "Scoring", rows, step, plan=plan, numbered=False, alone=True).write(
+            run.folder.location
+        )
 
 
 def _score_together(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
-    shards = default_shards(run.rows.count, sum(scorer.space.widths.values()))
-    plan, embeddings = run.plan(shards=scorer.shards + shards), embeddings_of(run)
+    embeddings = embeddings_of(run)
+    shards = default_shards(embeddings.count, sum(scorer.space.widths.values()))
     with ExitStack() as actors:
-        batch = RowsOnRay(run, embeddings, lambda makers: actors.enter_context(actor_index(makers, plan)))
-        pool = pool_with(batch, scorer, batch.hold(scorer.shard_loaders(reader)), shards)
+        batch = RowsOnRay(run, embeddings, actors, share=0.5)  # there are two indexes
+        pool = pool_with(batch, scorer, batch.hold(scorer.shard_loaders(reader), scorer.index_bytes), shards)
         arrays = BatchOnRay(run, embeddings).once(lambda: pool.refit(scorer), "Refitting")
         step = functools.partial(pool.score, scorer=refitted(scorer, arrays), alpha=alpha, kept=run.rows.kept)
         return Stage(run, "Scoring", embeddings, step, numbered=False).write(run.folder.location)

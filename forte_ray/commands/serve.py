@@ -18,10 +18,11 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.cluster.connection import cluster, require_shared, survey
+from forte_ray.cluster.connection import cluster
 from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.cluster.plan import Hardware, make_plan
-from forte_ray.encoders.files import fetch
+from forte_ray.cluster.survey import require_shared, survey
+from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.errors import InputError, first_line, note
 from forte_ray.serving.application import application
 from forte_ray.serving.guards import BODY_VARIABLE, TOKEN_VARIABLE, token_digest
@@ -33,6 +34,7 @@ from forte_ray.storage.paths import PathLike
 from forte_ray.typicality.scorer import Scorer
 
 NAME = "forte-ray"
+_SHARD_SHARE = 0.25
 
 
 def serve(
@@ -51,7 +53,48 @@ def serve(
     max_requests: int | None = None,
     **run_options: Unpack[RunOptions],
 ) -> None:
-    """Score images over HTTP, until Ctrl-C or SIGTERM. docs/serving.md describes the options."""
+    """Score images over HTTP, until Ctrl-C or SIGTERM. docs/serving.md describes the options.
+
+    Parameters
+    ----------
+    model : str or path
+        The folder that ``fit`` wrote.
+    host : str, default="127.0.0.1"
+        The address to listen on.
+    port : int, default=8000
+        The port to listen on.
+    alpha : float, default=0.05
+        The share of ordinary images that may be flagged.
+    allow_no_token : bool, default=False
+        Listen beyond loopback although no token is set.
+    replicas : int, optional
+        Of each deployment.
+    log : str or path, optional
+        A folder for the scores of all traffic.
+    log_seconds : float, optional
+        The longest that a score waits to be logged.
+    max_body_mb : int, optional
+        The largest request.
+    max_files : int, optional
+        The most files in a request.
+    max_pixels : int, optional
+        The largest image.
+    max_requests : int, optional
+        The most requests at once in each gateway.
+    **run_options
+        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
+        ``verbose``. docs/commands.md describes them.
+
+    Returns
+    -------
+    None
+        Once it has been told to stop.
+
+    Raises
+    ------
+    InputError
+        If the model, an option or the address can't be used.
+    """
     options = Options(**run_options)
     given = {
         "model": os.fspath(model),
@@ -76,12 +119,12 @@ def serve(
     reader = follow(locate(model))
     scorer = Scorer.load(reader)
     scorer.calibration.check_level(alpha)
-    for spec in scorer.specs.values():
-        fetch(spec.checkpoint, spec.revision)
+    require_checkpoints(scorer.specs.values())
 
     with cluster(options), _ended_by_sigterm(), _serve_instance(host, port, settings, options):
         require_shared([reader.location / MANIFEST])
-        gateway = _deploy(application(arguments | _layout(survey(), scorer, replicas, options)))
+        hardware = survey(options.gpus_per_actor != 0)
+        gateway = _deploy(application(arguments | _layout(hardware, scorer, replicas, options)))
         with suppress(KeyboardInterrupt):
             _report(gateway, f"http://{f'[{host}]' if ':' in host else host}:{port}")
 
@@ -105,14 +148,17 @@ def _require_free(host: str, port: int) -> None:
 
 def _layout(hardware: Hardware, scorer: Scorer, replicas: int | None, options: Options) -> dict[str, Any]:
     """The batch job's plan. A number of replicas that the user gives shares out what that plan would use."""
-    pools = make_plan(hardware, list(scorer.specs) or ["none"], 0, options).pools
-    pool = pools[0]
-    share = min(1, pool.actors / (replicas or pool.actors))
-    return {
+    pools = make_plan(hardware, list(scorer.specs.values()), options).pools
+    pool = min(pools, key=lambda pool: pool.actors)
+    count, gpus, searching = replicas or pool.actors, pool.gpus, dict[str, Any]()
+    share, fits = min(1, pool.actors / count), scorer.index_bytes < hardware.gpu_memory * _SHARD_SHARE / 2
+    if gpus == share == 1 and fits and not options.gpus_per_actor:  # a copy of the index beside the encoders
+        gpus, searching = 1 - _SHARD_SHARE, {"shards": 1, "gpus_per_shard": _SHARD_SHARE}
+    return searching | {
         "encoder_pools": len(pools),
-        "encoder_replicas": replicas or pool.actors,
+        "encoder_replicas": count,
         "threads": max(1, int(pool.threads * share)),
-        "gpus_per_actor": int(pool.gpus * share * 10_000) / 10_000,
+        "gpus_per_actor": int(gpus * share * 10_000) / 10_000,
         "batch_size": pool.batch_size,
     }
 
@@ -149,7 +195,7 @@ def _deploy(app: ray_serve.Application) -> DeploymentHandle:
     except RuntimeError:
         deployments = ray_serve.status().applications[NAME].deployments.values()
         tracebacks = "\n".join(deployment.message for deployment in deployments)  # all that Serve passes on
-        if causes := re.findall(r"InputError: (.*)", tracebacks):
+        if causes := re.findall(r"(?:InputError|MachineFault): (.*)", tracebacks):
             raise InputError(causes[-1]) from None
         raise RuntimeError(f"The server can't start. {tracebacks}") from None
 

@@ -1,8 +1,8 @@
 """Several sets as samples of the same embeddings, for ``evaluate`` and ``compare``."""
 
 import warnings
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from forte_ray.cluster.connection import cluster
@@ -14,6 +14,7 @@ from forte_ray.evaluation.samples import Sample
 from forte_ray.inputs.opening import open_source
 from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.source import Source
+from forte_ray.storage.claim import claimed
 from forte_ray.storage.model_folder import digest
 from forte_ray.storage.paths import Location, PathLike, accessing
 from forte_ray.storage.run_folder import holds_other_work, visible_files
@@ -30,13 +31,17 @@ class Sets:
     max_rows: int
     run_options: RunOptions
 
-    def require_own(self, results: Collection[str]) -> None:
+    @contextmanager
+    def claiming(self, results: Collection[str]) -> Iterator[Location]:
+        """``out``, which may hold nothing but embeddings and these results, for this command alone."""
         with accessing(self.out):
             if any(
                 name not in results and not name.startswith("embeddings/")
                 for name, _ in visible_files(self.out)
             ):
                 raise holds_other_work(self.out)
+        with claimed(self.out) as out:
+            yield out
 
     def samples(self, paths: Sequence[PathLike], groups: Sequence[str | None]) -> list[Sample]:
         """``groups`` has, for each path, the column that its rows are grouped by."""

@@ -10,32 +10,36 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import torch
 
-from forte_ray.encoders.hugging_face import Encoder
+from forte_ray.encoders.base import Encoder
 
 
 class BatchRunner:
-    def __init__(self, encoders: Sequence[Encoder], batch_size: int) -> None:
-        self._encoders, self._batch_size = encoders, batch_size
-        self._threads = torch.get_num_threads() if encoders[0].device.type == "cpu" else 1
+    """Calls from several threads take turns, so that a device holds one batch's activations."""
+
+    def __init__(self, encoders: Sequence[Encoder], batch_size: int, threads: int | None) -> None:
+        self._encoders, self._batch_size, self._turn = encoders, batch_size, threading.Lock()
+        self._threads = self._set_threads(threads)
         self._workers = ThreadPoolExecutor(self._threads)
         started = threading.Barrier(self._threads)
 
         def keep_to_one_core(_: int) -> None:
-            torch.get_num_threads()  # a thread takes the process's setting when it first asks
-            torch.set_num_threads(1)
+            self._set_threads(1)
             started.wait()
 
         if self._threads > 1:
             list(self._workers.map(keep_to_one_core, range(self._threads)))
-            torch.set_num_threads(self._threads)  # for threads that start later
+            self._set_threads(self._threads)  # for threads that start later
+
+    def _set_threads(self, count: int | None) -> int:
+        return max(encoder.threads(count) for encoder in self._encoders)
 
     def __call__(self, images: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
         """A matrix for each encoder, from the same images in that encoder's geometry."""
         pairs, count = list(zip(self._encoders, images, strict=True)), len(images[0])
         if not 1 < self._threads <= count * len(pairs):
-            return [encoder(own, self._batch_size) for encoder, own in pairs]
+            with self._turn:
+                return [encoder(own, self._batch_size) for encoder, own in pairs]
         step = min(self._batch_size, math.ceil(count / self._threads))
         jobs = [
             [

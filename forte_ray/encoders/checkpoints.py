@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from forte_ray.encoders.files import fetch, resolve
-from forte_ray.encoders.hugging_face import forward, load_network, load_processor
+from forte_ray.encoders.network import forward, load_network, load_processor
 from forte_ray.errors import InputError, first_line
 from forte_ray.images.geometry import Geometry
 from forte_ray.inputs.encoder_spec import EncoderSpec, Preprocessing
@@ -17,22 +17,18 @@ from forte_ray.inputs.encoder_spec import EncoderSpec, Preprocessing
 _PROBE_SHAPES = [(301, 457), (97, 64)]
 
 
-def describe(encoders: Mapping[str, str]) -> list[EncoderSpec]:
-    """Fetch each checkpoint and embed one image with it, so that trouble shows before any work starts."""
-    checkpoints = {name: resolve(checkpoint) for name, checkpoint in encoders.items()}
-    fetched = {name: fetch(*checkpoint) for name, checkpoint in checkpoints.items()}
-    specs = []
-    for name, (folder, revision) in fetched.items():
-        checkpoint, _ = checkpoints[name]
-        try:
-            specs.append(EncoderSpec(name, checkpoint, revision, *_try_out(folder)))
-        except Exception as error:  # each architecture fails in its own way
-            cause = first_line(error).partition(". ")[0]
-            raise InputError(
-                f"Can't use the checkpoint {checkpoint}: {cause}. "
-                "Give a Transformers vision checkpoint with its image processor."
-            ) from error
-    return specs
+def describe_checkpoint(name: str, checkpoint: str) -> EncoderSpec:
+    """Fetch it, and embed one image with it."""
+    checkpoint, revision = resolve(checkpoint)
+    folder, revision = fetch(checkpoint, revision)
+    try:
+        return EncoderSpec(name, checkpoint, revision, *_try_out(folder))
+    except Exception as error:  # each architecture fails in its own way
+        cause = first_line(error).partition(". ")[0]
+        raise InputError(
+            f"Can't use the checkpoint {checkpoint}: {cause}. "
+            "Give a Transformers vision checkpoint with its image processor."
+        ) from error
 
 
 @torch.inference_mode()

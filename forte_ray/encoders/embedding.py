@@ -15,6 +15,8 @@ from forte_ray.columns import (
     usable,
     with_errors,
 )
+from forte_ray.encoders.batch_runner import BatchRunner
+from forte_ray.encoders.kinds import kind_of
 from forte_ray.errors import Unreadable
 from forte_ray.images.isolation import isolated
 from forte_ray.images.shaping import shaped
@@ -43,6 +45,8 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
         if not good:
             continue
         try:
+            if isinstance(data, Unreadable):
+                raise data
             arguments = data, list(geometries.values())
             hashes[i], arrays = (
                 isolated(shaped, *arguments) if isinstance(data, bytes) else shaped(*arguments)
@@ -66,24 +70,21 @@ class Embedder:
         specs: Sequence[EncoderSpec],
         later: Sequence[EncoderSpec] = (),
         *,
-        gpu: bool = True,
+        gpu: bool = False,
         precision: str = "auto",
         batch_size: int | None = None,
+        threads: int | None = None,
     ) -> None:
-        # torch is slow to import, and decoders don't need it.
-        from forte_ray.encoders.batch_runner import BatchRunner
-        from forte_ray.encoders.hugging_face import Encoder
-
-        self.specs, encoders = specs, [Encoder(spec, gpu, precision) for spec in specs]
-        self._passes = BatchRunner(
-            encoders, batch_size or default_batch_size(encoders[0].device.type == "cuda")
-        )
+        self.specs, batch_size = specs, batch_size or default_batch_size(gpu)
+        encoders = [kind_of(spec.checkpoint)(spec, gpu, precision) for spec in specs]
+        self._run = BatchRunner(encoders, batch_size, threads)
+        self.full_batch = batch_size * encoders[0].threads()  # the fewest rows that keep the device busy
         self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))
 
     def __call__(self, table: pa.Table) -> pa.Table:
         good = usable(table)
         images = [list(map(_as_array, table[_pixel_column(spec)].filter(good))) for spec in self.specs]
-        for spec, matrix in zip(self.specs, self._passes(images), strict=True):
+        for spec, matrix in zip(self.specs, self._run(images), strict=True):
             name = embedding_column(spec.name)
             errors = np.full(len(table), None, object)
             errors[np.flatnonzero(good)[~np.isfinite(matrix).all(axis=1)]] = f"{name} holds NaN or infinity"

@@ -86,6 +86,10 @@ def _weights(folder: Path) -> list[Path]:
     return next((found for patterns in _WEIGHTS if (found := _matching(folder, patterns))), [])
 
 
+def weight_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in _weights(folder))
+
+
 def _checksum(paths: list[Path]) -> str:
     whole = hashlib.sha256()
     for path in paths:

@@ -11,8 +11,10 @@ from forte_ray.errors import InputError
 from forte_ray.evaluation.baselines import BASELINES, baseline_scores
 from forte_ray.evaluation.samples import Sample, rows_of, stacked, unit_length
 from forte_ray.index.shard import Split, Vectors
-from forte_ray.model import Model
+from forte_ray.inputs.memory import embedding_rows
 from forte_ray.typicality.detectors import DETECTORS, Detector
+from forte_ray.typicality.fitting import FitConfig, fit_rows
+from forte_ray.typicality.in_memory import RowsInMemory
 from forte_ray.typicality.statistics import prdc
 
 ON_COUNTS = [name for name, kind in DETECTORS.items() if not kind.on_margins]
@@ -95,11 +97,11 @@ class Experiment:
             stacked(held_out, *(novel.vectors for novel in self.novel)),
             list[tuple[str, Subset, np.ndarray]](),
         )
+        table, widths = embedding_rows(trusted)
+        grouped = RowsInMemory(table.append_column("group", [source.groups[chosen]]))
         for names in (["margin"], ON_COUNTS):
-            model = Model.fit(
-                trusted, detector=names[0], k=self.k, groups=source.groups[chosen].tolist(), seed=seed
-            )
-            scorer, index = model._scorer, model._index
+            config = FitConfig(names[0], self.k, 1, "group", seed, "exact")
+            scorer, index, _ = fit_rows(grouped, widths, {}, config)
             members = index.members()
             anchors = members.rows[members.sides == Split.ANCHORS]
             queries = {e: unit_length(m) if scorer.space.unit_length else m for e, m in rows.items()}

@@ -18,6 +18,10 @@ class ShardedIndex(ABC):
     def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         """Call a method of ``Shard`` on every shard."""
 
+    def update(self, method: Callable[..., Any], *args: Any) -> None:
+        """``call``, for a method that changes a shard. It reaches every copy, and any that is made later."""
+        self.call(method, *args)
+
     def search(
         self,
         side: Split,

@@ -79,6 +79,7 @@ class Tiles:
         self._tiles = [self._rounded(points.vectors[self.order[block]], True) for block in self._blocks]
         self._error = max(tile.errors.max().item() for tile in self._tiles)
         self._share = max((tile.errors / tile.lengths).max().item() for tile in self._tiles)
+        self._stream = torch.cuda.Stream(self.device) if gpu else None
         self._radii = None
         if points.radii is not None:
             padded = np.pad(points.radii[self.order], (0, -len(self.order) % _GROUP))
@@ -124,6 +125,13 @@ class Tiles:
 
     @torch.inference_mode()
     def search(self, queries: Queries, k: int) -> Hits:
+        if self.device.type == "cpu":
+            return self._search(queries, k)
+        # On the default stream, each wait for a result would also wait for an encoder's queued passes.
+        with torch.cuda.stream(self._stream):
+            return self._search(queries, k)
+
+    def _search(self, queries: Queries, k: int) -> Hits:
         if self._radii is None and np.array_equal(queries.vectors, self.points.vectors):
             return self._search_own(queries, k)
         hits, places = Hits.none(len(queries.vectors), k), np.arange(len(queries.vectors))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import faiss
@@ -16,6 +17,7 @@ Method = TypeVar("Method")
 # Tiles pay once a search has this many queries and multiplications: torch takes seconds to import.
 _TILED_QUERIES, _TILED_WORK = 64, 1 << 32
 _SELECTION_WORK = 64  # what FAISS spends on a pair beside its product, in multiplications
+_FAISS_GPU = threading.Lock()  # its GPU indexes aren't thread-safe
 
 
 class VectorIndex:
@@ -48,14 +50,16 @@ class VectorIndex:
         n, (size, width) = len(queries.vectors), self.points.vectors.shape
         if not n or not size:
             return Hits.none(n, k)
-        if n >= _TILED_QUERIES and n * size * (width + _SELECTION_WORK) >= _TILED_WORK:
+        large = n >= _TILED_QUERIES and n * size * (width + _SELECTION_WORK) >= _TILED_WORK
+        if large or (self._gpu and not self._faiss_gpu):  # on a GPU, a search of any size stays there
             from forte_ray.index.tiles import Tiles
 
             return self._method(Tiles, self._gpu).search(queries, k)
-        hits = self.flat.search(queries, k)
-        if self.points.radii is None:
-            return hits
-        return hits._replace(holding=self._method(Balls, self._faiss_gpu).holding(queries))
+        with _FAISS_GPU if self._faiss_gpu else nullcontext():
+            hits = self.flat.search(queries, k)
+            if self.points.radii is None:
+                return hits
+            return hits._replace(holding=self._method(Balls, self._faiss_gpu).holding(queries))
 
     def _method(self, make: Callable[[Points, bool], Method], gpu: bool) -> Method:
         """Each has a copy of the vectors, so it is made only when a search needs it."""

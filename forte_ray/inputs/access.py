@@ -6,6 +6,7 @@ Trouble with the storage is always raised: it would otherwise turn millions of g
 import errno
 import gzip
 import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from forte_ray.images.formats import GZIP, MAX_IMAGE_BYTES, require_size
 from forte_ray.storage.paths import Denied, File, LocalPath, Location
 
 _NOT_THERE = f"the file can't be read: {os.strerror(errno.ENOENT)}"
+_LISTED_FROM = 8  # files in one folder, which are then listed together
 
 
 def look_up(locations: Sequence[Location]) -> list[File]:
@@ -30,14 +32,23 @@ def look_up(locations: Sequence[Location]) -> list[File]:
                 return File(location, 0, "")
             raise
 
-    def some(start: int) -> list[File]:
-        return list(map(one, locations[start : start + step]))
+    def some(group: list[Location]) -> list[File]:
+        found = None
+        if len(group) >= _LISTED_FROM:
+            found = group[0].parent.among(sorted(location.address for location in group))
+        if found is None:
+            return list(map(one, group))
+        return [found.get(location.address) or File(location, 0, "") for location in group]
 
-    step = len(locations) // 1024 + 1
     if len(locations) <= 1:
-        return some(0)
+        return list(map(one, locations))
+    ordered, groups = sorted(set(locations), key=lambda location: location.address), []
+    for _, run in itertools.groupby(ordered, lambda location: location.address.rpartition("/")[0]):
+        while group := list(itertools.islice(run, 1000)):
+            groups.append(group)
     with ThreadPoolExecutor(32) as pool:  # hides S3's latency
-        return [file for files in pool.map(some, range(0, len(locations), step)) for file in files]
+        files = {file.location: file for found in pool.map(some, groups) for file in found}
+    return [files[location] for location in locations]
 
 
 def read_file(
@@ -86,27 +97,36 @@ class _Stream(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        part = range(self._position, min(self._position + len(buffer), self._file.size))
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self._file.size if size < 0 else min(self._position + size, self._file.size)
+        part = range(self._position, stop)
         try:
             data = self._file.location.read(part) if part else b""
         except OSError as error:
             self.trouble = error
             raise
-        buffer[: len(data)] = data
         self._position += len(data)
-        return len(data)
+        return data
 
 
 @contextmanager
-def parsing(file: File, fault: str) -> Iterator[IO[bytes]]:
-    """A seekable stream. What a parser raises becomes ``Unreadable``, unless the storage was to blame."""
+def parsing(file: File, fault: str, whole: bool = False, buffered: bool = True) -> Iterator[IO[bytes]]:
+    """A seekable stream. What a parser raises becomes ``Unreadable``, unless the storage was to blame.
+
+    A file that will be read ``whole`` comes from S3 in larger steps.
+    """
     if not file.stamp:
         raise Unreadable(_NOT_THERE)
     if file.location.file() != file:
         raise SourceChanged(file.location)
     raw = _Stream(file)
     try:
-        yield io.BufferedReader(raw, 1 << (16 if isinstance(file.location, LocalPath) else 20))
+        step = 8 << 20 if whole and not isinstance(file.location, LocalPath) else 1 << 16
+        yield io.BufferedReader(raw, step) if buffered else cast(IO[bytes], raw)
     except Exception as error:  # parsers raise many kinds, and wrap the storage's in their own
         if isinstance(raw.trouble, PermissionError) and not isinstance(raw.trouble, Denied):
             raise Unreadable(f"the file can't be read: {raw.trouble.strerror}") from None

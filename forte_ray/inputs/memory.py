@@ -18,7 +18,7 @@ from forte_ray.inputs.mri.patients import patient_secret
 from forte_ray.inputs.mri.volumes import TYPES, Volumes
 from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, RowReader, tables_of
 from forte_ray.inputs.readers.image_files import InputFile
-from forte_ray.inputs.scanning import spans_of
+from forte_ray.inputs.scanning import readers_of
 from forte_ray.inputs.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import PathLike
@@ -68,9 +68,9 @@ def image_rows(images: Sequence[ImageLike]) -> Iterator[tuple[pa.Table, list[Any
         InputFile(next(files)) if isinstance(image, str | os.PathLike) else _Given(str(place), image)
         for place, image in enumerate(images)
     ]
-    spans, _ = spans_of(Source(locations=[], files=[], items=items, secret=patient_secret()))
-    of_slices = any(isinstance(span, Volumes) for span in spans)
-    return _batches(spans, pa.schema({ID: pa.string(), ERROR: pa.string(), **(TYPES if of_slices else {})}))
+    readers, _ = readers_of(Source(locations=[], files=[], items=items, secret=patient_secret()))
+    of_slices = any(isinstance(reader, Volumes) for reader in readers)
+    return _batches(readers, pa.schema({ID: pa.string(), ERROR: pa.string(), **(TYPES if of_slices else {})}))
 
 
 @dataclass(frozen=True)
@@ -80,22 +80,27 @@ class _Given(RowReader):
     name: str
     image: Any
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return 1
+
+    def units(self) -> list[tuple[int, int]]:
+        return [(int(self.name), 1)]
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return tables_of([{ID: self.name}], schema)
 
 
-def _batches(spans: Sequence[RowReader], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
+def _batches(readers: Sequence[RowReader], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
     with_images = schema.append(pa.field(IMAGE, pa.large_binary()))
     rows = (
-        row | {IMAGE: span.image} if isinstance(span, _Given) else row
-        for span in spans
-        for table in span.read(with_images)
+        row | {IMAGE: reader.image} if isinstance(reader, _Given) else row
+        for reader in readers
+        for table in reader.read(with_images)
         for row in table.to_pylist()
     )
-    for start in range(0, max(1, sum(map(len, spans))), IMAGES_AT_ONCE):
-        batch = list(itertools.islice(rows, IMAGES_AT_ONCE))
+    for start in itertools.count(0, IMAGES_AT_ONCE):
+        if not (batch := list(itertools.islice(rows, IMAGES_AT_ONCE))) and start:
+            return
         table = pa.Table.from_pylist(batch, schema).append_column(ROW, [start + np.arange(len(batch))])
         yield table, [row[IMAGE] for row in batch]

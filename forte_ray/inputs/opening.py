@@ -1,9 +1,10 @@
 """Decide what a source holds, and refuse it if it lacks what the command needs."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import pyarrow as pa
@@ -12,14 +13,15 @@ from forte_ray.columns import FOLDER, ID, embedding_column
 from forte_ray.errors import EmptySource, InputError, Unreadable, listed, note
 from forte_ray.images.formats import PARQUET_SUFFIXES
 from forte_ray.inputs.access import look_up
+from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
 from forte_ray.inputs.mri.patients import patient_secret
 from forte_ray.inputs.readers import path_lists
-from forte_ray.inputs.readers.base import Failure
+from forte_ray.inputs.readers.base import Failure, key_of, version_of
 from forte_ray.inputs.readers.footers import Footer, open_parquet
-from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.image_files import ImageFiles, InputFile
 from forte_ray.inputs.readers.parquet import ParquetRows
-from forte_ray.inputs.readers.tars import Tar
+from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn, Source
 from forte_ray.inputs.vectors import common_embeddings
@@ -68,29 +70,29 @@ def open_source(
             wanted = ()
     widths, specs = common_embeddings(data, wanted)
 
-    reader = _Reader(image_column, None if image_root is None else locate(image_root), kept, wanted, data)
+    opener = _Opener(image_column, None if image_root is None else locate(image_root), kept, wanted, data)
     for contents in found:
         # A monitor's listings hold only what is new, and there may be nothing new at some of its addresses.
         with accessing(contents.location), suppress(*[EmptySource] * bool(listings)):
-            reader.add(contents)
-    if not reader.items:
+            opener.add(contents)
+    if not opener.items:
         raise _empty(found[0])
     opened = Source(
         locations=locations,
-        files=list(reader.files),
-        items=reader.items,
+        files=opener.files,
+        items=opener.items,
         kept=kept,
         image_column=image_column,
-        image_root=reader.image_root,
+        image_root=opener.image_root,
         secret="" if wanted else patient_secret(),
         widths=widths,
         specs=specs,
         made_from=data[0].made_from if wanted else None,
         of_slices=bool(wanted) and any(footer.of_slices for footer in data),
     )
-    if reader.left_out:
+    if opener.left_out:
         note(
-            f"Left out {len(reader.left_out):,} file(s) that hold no image, such as {reader.left_out[0].location}."
+            f"Left out {len(opener.left_out):,} file(s) that hold no image, such as {opener.left_out[0].location}."
         )
     if summaries := sum(contents.crawl_summaries for contents in found):
         note(
@@ -100,59 +102,88 @@ def open_source(
 
 
 @dataclass
-class _Reader:
+class _Opener:
     image_column: str | None
     image_root: Location | None
     kept: Sequence[str]
     encoders: Sequence[str]  # none, if the rows are images
     data: Sequence[Footer]  # at all addresses
     items: list[Item] = field(default_factory=list)
-    files: dict[File, None] = field(default_factory=dict)  # a set, in order
+    files: list[File | Files] = field(default_factory=list)
+    seen: set[File] = field(default_factory=set)  # those of them that stand alone
     left_out: list[File] = field(default_factory=list)
 
     def add(self, contents: Contents) -> None:
         """A file that several addresses reach is read once."""
         tables = {footer.file: self._table(footer) for footer in contents.footers}
-        spans = {file: span for file, span in tables.items() if span is not None}
-        linked = dict.fromkeys(file for footer in contents.footers for file in self._linked(footer, spans))
+        readers = {file: reader for file, reader in tables.items() if reader is not None}
+        linked: dict[File, None] = {}
+        for footer in contents.footers:
+            if own := self._linked(footer, readers):
+                linked |= dict.fromkeys(own)
+                readers[footer.file] = replace(readers[footer.file], linked=key_of(*map(version_of, own)))
         entries = [entry for entry in contents.entries if entry.file not in linked]
+        images = self._unseen(contents.images, linked)
         if self.encoders:
-            if images := [*(entry.file for entry in entries if entry.promised), *contents.tars]:
+            promised = (entry.file for entry in entries if entry.promised)
+            if image := next(itertools.chain(images, promised, contents.archives), None):
                 raise InputError(
-                    f"The source holds both images, such as {images[0].location}, and embeddings, such as "
+                    f"The source holds both images, such as {image.location}, and embeddings, such as "
                     f"{self.data[0].file.location}. Choose one with a pattern, such as '*.parquet' or '**/*.jpg'."
                 )
             self.left_out += [entry.file for entry in entries]
             entries = []
-        if self.image_column and entries and not (self.data or contents.tars):
+        if self.image_column and (entries or images) and not (self.data or contents.archives):
             raise MissingColumn(
                 f"{contents.location} holds image files, which have no column {self.image_column}."
             )
 
         items: dict[File, list[Item]] = {entry.file: [entry] for entry in entries}
-        items |= {file: [Tar(file, self.image_column)] for file in contents.tars}
-        items |= {file: [span] for file, span in spans.items()}
-        has_images = bool(items)
+        for file in contents.archives:
+            if kind := reader_for(file.location.name):
+                items[file] = [kind(file, self.image_column)]
+        items |= {file: [reader] for file, reader in readers.items()}
+        has_images = bool(items or contents.images)
         # Beside images, a table is taken to describe them, unless the user names it.
-        for file in [*contents.lists, *(file for file in tables if file not in spans)]:
+        for file in [*contents.lists, *(file for file in tables if file not in readers)]:
             is_named = file.location in contents.named
             may_list = is_named or not (has_images or self.data or file.location.name.endswith(".txt"))
             if may_list and (rows := self._list(file, must=is_named or file in tables)):
                 items[file] = rows
             else:
                 self.left_out.append(file)
-        if not items and not (contents.damaged and self.data):
+        if not (items or has_images) and not (contents.damaged and self.data):
             raise _empty(contents)
         items |= {file: [Failure(str(file.location), why)] for file, why in contents.damaged.items()}
         self.left_out += contents.others
 
-        for file in sorted(items.keys() - self.files.keys(), key=lambda file: file.location.address):
+        for file in sorted(items.keys() - self.seen, key=lambda file: file.location.address):
+            before = images.place_of(file.location.address)
+            self._add_images(images[:before])
+            images = images[before:]
             self.items += items[file]
-            self.files[file] = None
-            for item in items[file]:
-                if isinstance(item, InputFile):
-                    self.files |= dict.fromkeys([item.file, *item.sidecars])
-        self.files |= linked
+            entries = [item for item in items[file] if isinstance(item, InputFile)]
+            self._depend_on([file, *(own for entry in entries for own in (entry.file, *entry.sidecars))])
+        self._add_images(images)
+        self._depend_on(linked)
+
+    def _unseen(self, images: Files, linked: Iterable[File]) -> Files:
+        taken = images.within(file.location.address for file in (*self.seen, *linked))
+        for earlier in self.files:
+            if isinstance(earlier, Files):
+                taken |= images.within(earlier.addresses())
+        return images.where(~taken)
+
+    def _add_images(self, images: Files) -> None:
+        if images:
+            self.items.append(ImageFiles(images))
+            self.files.append(images)
+
+    def _depend_on(self, files: Iterable[File]) -> None:
+        for file in files:
+            if file not in self.seen:
+                self.seen.add(file)
+                self.files.append(file)
 
     def _table(self, footer: Footer) -> ParquetRows | None:
         """None if it holds neither images nor embeddings."""
@@ -164,10 +195,10 @@ class _Reader:
             footer.file,
             footer.schema,
             footer.groups,
-            range(footer.rows),
             column,
             vectors,
             self._root(footer.file),
+            footer.size,
         )
 
     def _image_column(self, footer: Footer) -> str | None:
@@ -192,9 +223,9 @@ class _Reader:
     def _root(self, file: File) -> Location:
         return self.image_root or file.location.parent
 
-    def _linked(self, footer: Footer, spans: dict[File, ParquetRows]) -> list[File]:
-        span, places = spans.get(footer.file), []
-        for path in footer.linked_paths(span.image_column) if span and span.image_column else ():
+    def _linked(self, footer: Footer, readers: dict[File, ParquetRows]) -> list[File]:
+        reader, places = readers.get(footer.file), []
+        for path in footer.linked_paths(reader.image_column) if reader and reader.image_column else ():
             with suppress(Unreadable):
                 places.append(path_lists.resolve(path, self._root(footer.file)))
         return look_up(places)

@@ -6,13 +6,15 @@ from contextlib import suppress
 from typing import NotRequired, TypedDict
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, MAX_DICOM_BYTES, kind_of
-from forte_ray.images.isolation import isolated
+from forte_ray.images.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, kind_of
 from forte_ray.inputs.access import read_file
 from forte_ray.inputs.mri.frames import Header
+from forte_ray.inputs.mri.headers import fetch_header
+from forte_ray.inputs.readers.base import value_types
 from forte_ray.inputs.readers.image_files import InputFile
-from forte_ray.inputs.readers.sidecars import sidecar_types
 from forte_ray.storage.paths import File
+
+_HEAD = range(4 * HEAD_BYTES)
 
 
 class Probe(TypedDict):
@@ -22,8 +24,11 @@ class Probe(TypedDict):
     types: NotRequired[dict[str, str]]  # of the wanted columns that its sidecars have
 
 
-def sniff(file: File, others: Sequence[File] = ()) -> str | None:
-    head = read_file(file, others, part=range(4 * HEAD_BYTES))
+def sniff(file: File) -> str | None:
+    return _kind(read_file(file, part=_HEAD))
+
+
+def _kind(head: bytes) -> str | None:
     if head.startswith(GZIP):
         with suppress(zlib.error):
             inner = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, HEAD_BYTES)
@@ -33,16 +38,13 @@ def sniff(file: File, others: Sequence[File] = ()) -> str | None:
 
 def probe(entry: InputFile, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
     try:
-        kind = "image" if entry.named_as(*IMAGE_SUFFIXES) else sniff(entry.file, others)
-        if kind == "dicom":
-            from forte_ray.inputs.mri.dicom import read_header
-
-            header = isolated(read_header, read_file(entry.file, others, MAX_DICOM_BYTES), secret)
+        head = None if entry.named_as(*IMAGE_SUFFIXES) else read_file(entry.file, others, part=_HEAD)
+        kind = "image" if head is None else _kind(head)
+        if head and kind == "dicom":
+            header = fetch_header(entry.file, others, head, secret)
             return Probe(kind="dicom", header=header) if header else Probe(kind="other dicom")
     except Unreadable as error:
         return Probe(kind=None, error=str(error))
     if kind == "nifti" or (kind is None and not entry.promised):
         return Probe(kind=kind)
-    return Probe(
-        kind="image", types=sidecar_types([entry.read_sidecars(wanted)])
-    )  # the decoder says the rest
+    return Probe(kind="image", types=value_types([entry.read_sidecars(wanted)]))  # the decoder says the rest

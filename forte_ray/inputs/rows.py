@@ -1,52 +1,120 @@
-"""A source's rows, numbered from 0, in pieces that can be read anywhere."""
+"""A source's rows, in partitions that can be read anywhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS
+from forte_ray.columns import ID, KEY, PATIENT, ROW, SLICE_COLUMNS
 from forte_ray.errors import SourceChanged
-from forte_ray.inputs.readers.base import RowReader
+from forte_ray.inputs.readers.base import UNCOUNTED, RowReader, key_of
 from forte_ray.inputs.source import Source
 
-_TAKEN_FROM = 1024  # rows in a piece, when only a few are wanted
+_TAKEN_FROM = 1024  # rows in a partition, when only a few are wanted
+_UNCOUNTED_STEP = 1_000_000  # between the starts of partitions whose rows have no numbers
+
+
+def expanded(units: np.ndarray) -> np.ndarray:
+    """Each row's key, from (n, 2) first keys and counts."""
+    firsts, counts = units.T
+    return np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def holds(ascending: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ascending, keys, "right") > np.searchsorted(ascending, keys)
 
 
 @dataclass(frozen=True)
 class Partition:
-    rows: range
-    spans: Sequence[RowReader]
+    """Rows that one task reads."""
+
+    start: int  # the number of its first row. If the source is not counted, starts only give the order.
+    readers: Sequence[RowReader]
     schema: pa.Schema
+    only: np.ndarray | None = None  # the ascending numbers of the wanted rows, if not all are
+    # If a row's result depends on the whole source, a key of that. Rows are then known by their numbers.
+    source_key: int | None = None
 
-    def among(self, rows: np.ndarray | None) -> np.ndarray:
-        """Those of these ascending rows that are in this piece. None means all."""
-        if rows is None:
-            return np.arange(self.rows.start, self.rows.stop)
-        return rows[slice(*np.searchsorted(rows, [self.rows.start, self.rows.stop]))]
+    @property
+    def weight(self) -> int:
+        return sum(reader.weight for reader in self.readers) if self.only is None else len(self.only)
 
-    def read(self, rows: np.ndarray | None = None) -> Iterator[pa.Table]:
-        """Small tables of the schema's columns and ROW, for these ascending rows or for all."""
-        wanted, start = self.among(rows), self.rows.start
-        for span in self.spans:
-            own = wanted[slice(*np.searchsorted(wanted, [start, start + len(span)]))]
-            for table in span.select(own - start, self.schema) if len(own) else ():
-                yield table.append_column(ROW, [own[: len(table)]])
-                own = own[len(table) :]
-            if len(own):
-                raise SourceChanged(f"The source, near its row {own[0]:,},")
-            start += len(span)
+    def _units(self, reader: RowReader, start: int, ends: Mapping[int, int]) -> np.ndarray:
+        if self.source_key is not None:
+            return np.array([[self.source_key + start, reader.count]], np.int64)
+        units = np.array(list(reader.units()), np.int64).reshape(-1, 2)
+        units[:, 0] ^= key_of(self.schema.names, self.schema.types)
+        if reader.count is None:
+            units[0, 1] = ends.get(int(units[0, 0]), UNCOUNTED)
+        return units
+
+    def units(self, ends: Mapping[int, int]) -> np.ndarray:
+        """``RowReader.units`` as an (n, 2) array. ``ends`` has the counts that reading has found, by key."""
+        starts = self.start + np.cumsum([0, *(reader.count or 0 for reader in self.readers[:-1])])
+        return np.vstack([self._units(r, start, ends) for r, start in zip(self.readers, starts, strict=True)])
+
+    def version(self) -> int:
+        """Changes with the key of any of its rows."""
+        if self.source_key is not None:
+            return sum(reader.count or 0 for reader in self.readers)
+        return key_of(self.schema.names, [reader.version() for reader in self.readers])
+
+    def keys(self, ends: Mapping[int, int]) -> np.ndarray:
+        """Of its wanted rows, in order."""
+        keys = expanded(self.units(ends))
+        return keys if self.only is None else keys[self.only - self.start]
+
+    def read(self) -> Iterator[pa.Table]:
+        """Small tables of the schema's columns and ROW."""
+        return (table.drop_columns(KEY) for table in self.read_without(np.empty(0, np.int64), {}))
+
+    def read_without(self, done: np.ndarray, ends: dict[int, int]) -> Iterator[pa.Table]:
+        """``read``, with KEY, less the rows of these ascending keys. What it counts is added to ``ends``."""
+        start = self.start
+        for reader in self.readers:
+            units = self._units(reader, start, ends)
+            if (count := int(units[:, 1].sum())) == UNCOUNTED:
+                first, count = int(units[0, 0]), 0
+                for table in reader.read(self.schema):
+                    own, count = count + np.arange(len(table)), count + len(table)
+                    table = table.append_column(ROW, [start + own]).append_column(KEY, [first + own])
+                    yield table.filter(~holds(done, first + own)) if len(done) else table
+                ends[first] = count
+            else:
+                yield from self._select(reader, start, expanded(units), done)
+            start += count
+
+    def _select(
+        self, reader: RowReader, start: int, keys: np.ndarray, done: np.ndarray
+    ) -> Iterator[pa.Table]:
+        own = np.flatnonzero(~holds(done, keys))
+        if self.only is not None:
+            own = own[holds(self.only, start + own)]
+        for table in reader.select(own, self.schema) if len(own) else ():
+            taken, own = own[: len(table)], own[len(table) :]
+            yield table.append_column(ROW, [start + taken]).append_column(KEY, [keys[taken]])
+        if len(own):
+            raise SourceChanged(f"The source, near its row {start + own[0]:,},")
 
 
 @dataclass(frozen=True)
 class Rows:
     source: Source
-    spans: Sequence[RowReader]
+    readers: Sequence[RowReader]
     schema: pa.Schema  # ID, ERROR, the carried columns, and IMAGE or the embedding columns
-    count: int
     of_slices: bool
     skipped: int  # DICOM objects that hold no image
+
+    @property
+    def counted(self) -> bool:
+        """Whether the rows have numbers. Those of embeddings always do."""
+        return all(reader.count is not None for reader in self.readers)
+
+    @property
+    def count(self) -> int:
+        """A guess, unless they are ``counted``."""
+        return sum(reader.weight if reader.count is None else reader.count for reader in self.readers)
 
     @property
     def kept(self) -> list[str]:
@@ -60,24 +128,28 @@ class Rows:
         """The column whose rows depend on each other. Naming ``id`` says that none do."""
         return None if named == ID else named or (PATIENT if self.of_slices else None)
 
-    def pieces(self, size: int) -> list[Partition]:
-        """Cover the rows once, with pieces of at least about this size."""
-        pieces, spans, start, stop = [], [], 0, 0
-        for part in (part for span in self.spans for part in span.split(size) if len(part)):
-            spans.append(part)
-            stop += len(part)
-            if stop - start >= size or stop == self.count:
-                pieces.append(Partition(range(start, stop), spans, self.schema))
-                spans, start = [], stop
-        return pieces
+    def _groups(self, size: int) -> Iterator[list[RowReader]]:
+        group, weight = [], 0
+        for reader in (part for whole in self.readers for part in whole.split(size) if part.count != 0):
+            group.append(reader)
+            if (weight := weight + reader.weight) >= size:
+                yield group
+                group, weight = [], 0
+        if group:
+            yield group
 
-    def take(self, rows: np.ndarray) -> Iterator[pa.Table]:
-        """A few rows, by their ascending numbers."""
-        for piece in self.pieces(_TAKEN_FROM):
-            yield from piece.read(rows)
+    def partitions(self, size: int, only: np.ndarray | None = None) -> list[Partition]:
+        """Cover these ascending rows, or all, once. Each reaches over about ``size`` rows or more."""
+        partitions, start, counted = [], 0, self.counted
+        for group in self._groups(size):
+            stop = start + (sum(reader.count or 0 for reader in group) if counted else _UNCOUNTED_STEP)
+            own = None if only is None else only[slice(*np.searchsorted(only, [start, stop]))]
+            if own is None or len(own):
+                partitions.append(Partition(start, group, self.schema, own))
+            start = stop
+        return partitions
 
-    def ids(self) -> Iterator[str]:
-        """Every row's id, in order, with as little read as the format allows."""
-        for span in self.spans:
-            for table in span.read(pa.schema({ID: pa.string()})):
-                yield from table[ID].to_pylist()
+    def take(self, rows: np.ndarray | None = None) -> Iterator[pa.Table]:
+        """All rows, or some by their ascending numbers."""
+        for partition in self.partitions(_TAKEN_FROM, rows):
+            yield from partition.read()

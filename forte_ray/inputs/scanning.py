@@ -1,17 +1,17 @@
-"""Find a source's rows: go through its tars, sort DICOM files into volumes, and count slices.
+"""Find a source's readers: sort DICOM files into volumes, and settle the types of the kept columns.
 
-The work is cut into jobs whose results are JSON, so that a cluster can run them and a rerun can skip them.
+Tars and volumes are not gone through, unless a count is asked for. The work is cut into jobs whose results are
+JSON, so that a cluster can run them and a rerun can skip them.
 """
 
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, IMAGE, PIXEL_HASH, SLICE_COLUMNS, embedding_column
+from forte_ray.columns import ERROR, FOLDER, ID, IMAGE, PIXEL_HASH, SLICE_COLUMNS, embedding_column
 from forte_ray.errors import EmptySource, listed, note
 from forte_ray.images.formats import IMAGE_SUFFIXES
 from forte_ray.inputs.mri.nifti import NiftiFile
@@ -19,46 +19,54 @@ from forte_ray.inputs.mri.patients import patients_by_path, pseudonym
 from forte_ray.inputs.mri.series import DicomSeries
 from forte_ray.inputs.mri.volumes import Volumes
 from forte_ray.inputs.probing import Probe, probe
-from forte_ray.inputs.readers.base import Failure, RowReader, common_type
+from forte_ray.inputs.readers.base import Failure, Reader, RowReader, as_types, common_type, key_of
 from forte_ray.inputs.readers.image_files import ImageFiles, InputFile, access_probes
-from forte_ray.inputs.readers.sidecars import as_types
-from forte_ray.inputs.readers.tars import Tar
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.source import Item, MissingColumn, Source
 
-Job = Callable[[], Any]
+
+class Job(NamedTuple):
+    key: int  # equal for jobs with the same result
+    call: Callable[[], Any]
+
+
 Runner = Callable[[str, Sequence[Job]], list[Any]]  # takes a label, and gives each job's result
 Thing = TypeVar("Thing")
 
+_TYPED_FROM = 8  # rows
 _JOB_FILES = 256
 _JOB_BYTES = 128 << 20
 
 
 def run_here(label: str, jobs: Sequence[Job]) -> list[Any]:
-    return [job() for job in jobs]
+    return [job.call() for job in jobs]
 
 
-def scan(source: Source, run: Runner = run_here) -> Rows:
-    spans, skipped = spans_of(source, run)
-    if not (count := sum(map(len, spans))):
-        raise EmptySource(
-            f"The source {source} is empty. None of its files holds an image. Give one that does."
-        )
-    of_slices = source.of_slices or any(isinstance(span, Volumes) for span in spans)
-    columns = {name: _column_type(name, spans, source) for name in source.kept if name != ID}
+def no_rows(source: Source) -> EmptySource:
+    return EmptySource(f"The source {source} is empty. None of its files holds an image. Give one that does.")
+
+
+def scan(source: Source, run: Runner = run_here, count: bool = False) -> Rows:
+    readers, skipped = readers_of(source, run, count)
+    if not readers:
+        raise no_rows(source)
+    of_slices = source.of_slices or any(isinstance(reader, Volumes) for reader in readers)
+    columns = {name: _column_type(name, readers, source) for name in source.kept if name != ID}
     if of_slices:
-        columns |= {name: _column_type(name, spans, source) for name in SLICE_COLUMNS if name not in columns}
+        columns |= {
+            name: _column_type(name, readers, source) for name in SLICE_COLUMNS if name not in columns
+        }
     columns |= {ID: pa.string(), ERROR: pa.string()}
     if source.holds_images:
         columns[IMAGE] = pa.large_binary()
     else:
         columns[PIXEL_HASH] = pa.string()
         columns |= {embedding_column(encoder): pa.list_(pa.float32()) for encoder in source.widths}
-    return Rows(source, spans, pa.schema(columns), count, of_slices, skipped)
+    return Rows(source, readers, pa.schema(columns), of_slices, skipped)
 
 
-def _column_type(name: str, spans: Sequence[RowReader], source: Source) -> pa.DataType:
-    offered = [columns for span in spans if (columns := span.columns) is not None]
+def _column_type(name: str, readers: Sequence[RowReader], source: Source) -> pa.DataType:
+    offered = [columns for reader in readers if (columns := reader.columns) is not None]
     kinds = [columns[name] for columns in offered if name in columns]
     if name in source.kept and offered and not kinds:
         known = listed(dict.fromkeys(itertools.chain(*offered)))
@@ -68,12 +76,22 @@ def _column_type(name: str, spans: Sequence[RowReader], source: Source) -> pa.Da
     return common_type(kinds)
 
 
-def spans_of(source: Source, run: Runner = run_here) -> tuple[list[RowReader], int]:
-    """The spans in the source's order, and how many DICOM objects were skipped."""
+def _typed(archives: Sequence[Reader], kept: Sequence[str], run: Runner, count: bool) -> list[Reader]:
+    """The first rows suggest the types. If they don't show every kept column, all rows are gone through."""
+    if archives and not count:
+        named = [name for name in kept if name not in (ID, FOLDER)]
+        types = archives[0].count_rows(named, _TYPED_FROM)["types"] if named else {}
+        if all(types.get(name, "null") != "null" for name in named):
+            return [archive.knowing(types | {FOLDER: "string"}) for archive in archives]
+    jobs = [Job(key_of(one.units(), kept), functools.partial(one.count_rows, kept)) for one in archives]
+    return [archive.knowing(**found) for archive, found in zip(archives, run("Indexing", jobs), strict=True)]
+
+
+def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> tuple[list[RowReader], int]:
+    """The readers in the source's order, and how many DICOM objects were skipped."""
     items: dict[int, Item] = dict(enumerate(source.items))
-    tars = {place: item for place, item in items.items() if isinstance(item, Tar)}
-    surveys = run("Indexing", [functools.partial(tar.survey, source.kept) for tar in tars.values()])
-    items |= {place: tar.surveyed(survey) for (place, tar), survey in zip(tars.items(), surveys, strict=True)}
+    archives = {place: item for place, item in items.items() if isinstance(item, Reader)}
+    items |= zip(archives, _typed(list(archives.values()), source.kept, run, count), strict=True)
 
     unsure = {
         place: item
@@ -81,9 +99,9 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[RowReader], i
         if isinstance(item, InputFile) and (item.sidecars or not item.named_as(*IMAGE_SUFFIXES))
     }
     batches = _batches(list(unsure.values()), lambda entry: [entry])
-    results = run(
-        "Opening", [functools.partial(_probe_all, batch, source.kept, source.secret) for batch in batches]
-    )
+    about = source.kept, source.secret
+    jobs = [Job(key_of([e.key for e in b], about), functools.partial(_probe_all, b, *about)) for b in batches]
+    results = run("Opening", jobs)
     probes: dict[int, Probe] = dict(zip(unsure, itertools.chain(*results), strict=True))
     for place, found in probes.items():
         entry = unsure[place]
@@ -97,19 +115,21 @@ def spans_of(source: Source, run: Runner = run_here) -> tuple[list[RowReader], i
         note(f"Left out {len(others):,} file(s) that hold no image, such as {others[0].file.location}.")
 
     volumes = _volumes(unsure, probes, source.secret)
-    batched = _batches(list(volumes.values()), lambda own: own.entries)
-    counts = itertools.chain(*run("Slicing", [functools.partial(_survey_all, batch) for batch in batched]))
-    items |= {place: own.surveyed(rows) for (place, own), rows in zip(volumes.items(), counts, strict=True)}
+    items |= volumes
+    if count:
+        batched = _batches(list(volumes.values()), lambda own: own.entries)
+        jobs = [Job(key_of([v.units() for v in b]), functools.partial(_count_all, b)) for b in batched]
+        counts = zip(volumes.items(), itertools.chain(*run("Slicing", jobs)), strict=True)
+        items |= {place: own.knowing(rows) for (place, own), rows in counts}
 
     described = {(name, kind) for found in probes.values() for name, kind in found.get("types", {}).items()}
     types = {
         name: common_type(as_types({name: k})[name] for n, k in described if n == name)
         for name, _ in described
     }
-    spans = _joined([items[place] for place in sorted(items)], types)
-    return [span for span in spans if len(span)], Counter(found["kind"] for found in probes.values())[
-        "other dicom"
-    ]
+    readers = _joined([items[place] for place in sorted(items)], types)
+    skipped = sum(found["kind"] == "other dicom" for found in probes.values())
+    return [reader for reader in readers if reader.count != 0], skipped
 
 
 def _batches(things: Sequence[Thing], files: Callable[[Thing], Sequence[InputFile]]) -> Iterator[list[Thing]]:
@@ -130,8 +150,8 @@ def _probe_all(entries: Sequence[InputFile], wanted: Sequence[str], secret: str)
     return [probe(entry, others, wanted, secret) for entry in entries]
 
 
-def _survey_all(batch: Sequence[Volumes]) -> list[list[int]]:
-    return [volumes.survey() for volumes in batch]
+def _count_all(batch: Sequence[Volumes]) -> list[int]:
+    return [volumes.count_rows() for volumes in batch]
 
 
 def _volumes(entries: dict[int, InputFile], probes: dict[int, Probe], secret: str) -> dict[int, Volumes]:
@@ -162,7 +182,7 @@ def _volumes(entries: dict[int, InputFile], probes: dict[int, Probe], secret: st
 
 
 def _joined(items: Sequence[Item], described: dict[str, pa.DataType]) -> Iterator[RowReader]:
-    """Neighbouring files with the same columns become one span."""
+    """Neighbouring files with the same columns share a reader."""
 
     def key(item: Item) -> Any:
         return isinstance(item, InputFile) and (item.listed and item.listed.types,)

@@ -12,19 +12,21 @@ from forte_ray.images.formats import (
     IMAGE_SUFFIXES,
     LIST_SUFFIXES,
     PARQUET_SUFFIXES,
-    TAR_SUFFIXES,
     VOLUME_SUFFIXES,
 )
+from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.probing import sniff
 from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
 from forte_ray.storage.paths import File, Location
 
 Result = TypeVar("Result")
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
+_SUFFIX, _NAME = r"\.[^.]*$", "/[^/]*$"
 _FEW = 100  # files with one unknown suffix. So few are looked into at once, and more by the cluster.
 
 
@@ -32,8 +34,9 @@ _FEW = 100  # files with one unknown suffix. So few are looked into at once, and
 class Contents:
     location: Location
     named: set[Location]  # by the user, one by one
-    entries: list[InputFile] = field(default_factory=list)  # images and volumes, and files that may be
-    tars: list[File] = field(default_factory=list)
+    images: Files  # by their names, and with no sidecar to read
+    entries: list[InputFile] = field(default_factory=list)  # other images, volumes, and files that may be
+    archives: list[File] = field(default_factory=list)  # each has a `Reader`
     footers: list[Footer] = field(default_factory=list)
     damaged: dict[File, str] = field(default_factory=dict)  # Parquet files, with the reason
     lists: list[File] = field(default_factory=list)  # text files that may be lists of paths
@@ -42,24 +45,21 @@ class Contents:
 
     @classmethod
     def of(cls, listing: Listing, with_sidecars: bool) -> Self:
-        contents, tables, unknown = cls(listing.location, listing.named), list[File](), list[File]()
-        images: dict[str, list[File]] = {}  # the sidecars for each image's stem
-        for file in listing.files:
+        is_image = listing.files.ending_in(IMAGE_SUFFIXES)
+        images, others = listing.files.where(is_image), listing.files.where(~is_image)
+        contents, tables, unknown = cls(listing.location, listing.named, images), list[File](), list[File]()
+        for file in contents._without_sidecars(others, with_sidecars):
             name = file.location.name.lower()
-            if name.endswith(IMAGE_SUFFIXES):
-                sidecars = images.setdefault(_stem(file), [])  # filled in below
-                contents.entries.append(InputFile(file, sidecars=sidecars if with_sidecars else ()))
-            elif name.endswith(VOLUME_SUFFIXES):
+            if name.endswith(VOLUME_SUFFIXES):
                 contents.entries.append(InputFile(file))
-            elif name.endswith(TAR_SUFFIXES):
-                contents.tars.append(file)
+            elif reader_for(name):
+                contents.archives.append(file)
             else:
                 (tables if name.endswith(PARQUET_SUFFIXES) else unknown).append(file)
 
-        shards = {*map(_stem, contents.tars), *(stem.rpartition("/")[0] for stem in images)}
         crawled = {match[1] for file in unknown if (match := _CRAWL_SUMMARY.fullmatch(file.location.address))}
-        if shards.isdisjoint(crawled):  # the tables hold the images themselves
-            crawled.clear()
+        if crawled.isdisjoint(map(_stem, contents.archives)) and not images.within(crawled, _NAME).any():
+            crawled.clear()  # the tables hold the images themselves
         for file, footer in zip(tables, _each(_footer, tables), strict=True):
             is_data = isinstance(footer, Footer) and (footer.image_columns or footer.encoders)
             if _stem(file) in crawled and not is_data:
@@ -69,14 +69,22 @@ class Contents:
             elif footer.rows:
                 contents.footers.append(footer)
 
-        rest = []
-        for file in unknown:
-            if _suffix(file) in SIDECAR_SUFFIXES and _stem(file) in images:
-                images[_stem(file)].append(file)
-            elif not _CRAWL_SUMMARY.fullmatch(file.location.address):
-                rest.append(file)
-        contents._add_unknown(rest)
+        contents._add_unknown([f for f in unknown if not _CRAWL_SUMMARY.fullmatch(f.location.address)])
         return contents
+
+    def _without_sidecars(self, others: Files, wanted: bool) -> Files:
+        """If they are wanted, the images that have some become entries."""
+        is_sidecar = others.ending_in(f".{suffix}" for suffix in SIDECAR_SUFFIXES)
+        if is_sidecar.any():
+            is_sidecar &= others.within(self.images.addresses(_SUFFIX), _SUFFIX)
+        if wanted:
+            sidecars: dict[str, list[File]] = {}
+            for file in others.where(is_sidecar):
+                sidecars.setdefault(_stem(file), []).append(file)
+            described = self.images.within(sidecars, _SUFFIX)
+            self.entries += [InputFile(f, sidecars=sidecars[_stem(f)]) for f in self.images.where(described)]
+            self.images = self.images.where(~described)
+        return others.where(~is_sidecar)
 
     def _add_unknown(self, files: Sequence[File]) -> None:
         """A stray log is dropped here, so that its growth doesn't count as a change of the source."""

@@ -2,15 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from forte_ray.errors import InputError
 from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.files import Files
 from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.base import RowReader
 from forte_ray.inputs.readers.image_files import InputFile
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import File, Listed, Location
 
 Item = InputFile | RowReader
 
@@ -24,7 +25,7 @@ class MissingColumn(InputError):
 @dataclass(frozen=True, kw_only=True)
 class Source:
     locations: Sequence[Location]
-    files: Sequence[File]  # all that its rows depend on
+    files: Sequence[File | Files]  # all that its rows depend on
     items: Sequence[Item]
     kept: Sequence[str] = ()  # the columns that the user named
     image_column: str | None = None
@@ -54,9 +55,19 @@ class Source:
             image_root=root,
         )
 
+    def listing(self) -> Iterator[Listed]:
+        for own in self.files:
+            yield from own.listing() if isinstance(own, Files) else [(own.location.address, *own[1:])]
+
+    def first_file(self) -> list[Location]:
+        """The first that is there, if any is."""
+        files = (file for own in self.files for file in (own if isinstance(own, Files) else [own]))
+        return next(([file.location] for file in files if file.stamp), [])
+
     def identity(self) -> dict[str, str | int | None]:
         """Changes when a file is added, removed or rewritten, and with the patients' secret."""
-        whole = hashlib.sha256(os.fsencode(self.secret))
-        for file in self.files:
-            whole.update(os.fsencode(f"{file.location.address}\0{file.size}\0{file.stamp}\0"))
-        return {"files": len(self.files), "checksum": whole.hexdigest(), "image_column": self.image_column}
+        whole, count = hashlib.sha256(os.fsencode(self.secret)), 0
+        for address, size, stamp in self.listing():
+            whole.update(os.fsencode(f"{address}\0{size}\0{stamp}\0"))
+            count += 1
+        return {"files": count, "checksum": whole.hexdigest(), "image_column": self.image_column}

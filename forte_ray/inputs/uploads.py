@@ -13,7 +13,7 @@ from forte_ray.images.formats import require_rows
 from forte_ray.inputs.mri.volumes import TYPES
 from forte_ray.inputs.readers.image_files import InputFile, Listed
 from forte_ray.inputs.rows import Rows
-from forte_ray.inputs.scanning import spans_of
+from forte_ray.inputs.scanning import readers_of
 from forte_ray.inputs.source import Source
 from forte_ray.storage.paths import File, Location
 
@@ -38,7 +38,7 @@ class _InMemory(Location):
     def file(self) -> File:
         return File(self, len(self.data), "sent")
 
-    def files(self) -> Iterator[File]:
+    def listing(self) -> Iterator[NoReturn]:
         return iter(())
 
     def matches(self) -> Iterator[tuple[Location, File]]:
@@ -58,8 +58,8 @@ def uploaded_rows(uploads: Sequence[Upload], secret: str) -> Rows:
         for place, (name, data) in enumerate(uploads)
     ]
     source = Source(locations=[], files=[], items=entries, secret=secret)
-    spans, skipped = spans_of(source)
-    if not (count := sum(map(len, spans))):
+    readers, skipped = readers_of(source, count=True)
+    if not (count := sum(reader.count or 0 for reader in readers)):
         raise InputError("None of the DICOM objects holds an image.")
     require_rows(count)
-    return Rows(source, spans, _SCHEMA, count, of_slices=True, skipped=skipped)
+    return Rows(source, readers, _SCHEMA, of_slices=True, skipped=skipped)

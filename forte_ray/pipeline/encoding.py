@@ -1,91 +1,99 @@
-"""Pools of encoder actors."""
+"""The stage of encoder actors. The last pool's actors also do what follows, such as the search."""
 
-import socket
-import uuid
+import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pyarrow as pa
 import ray.data
 
-from forte_ray.cluster.faults import TASK_RETRIES
-from forte_ray.cluster.plan import Plan, Pool
+from forte_ray.cluster.plan import Pool
+from forte_ray.columns import PIXELS_PREFIX
 from forte_ray.encoders.embedding import Embedder
-from forte_ray.errors import InputError
+from forte_ray.hardware import loading
 from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.pipeline.reading import sealed, unsealed
+from forte_ray.pipeline.chunks import Chunk, chunks_in
 
-Finish = Callable[[pa.Table], Iterator[pa.Table]]  # from a block of embedded chunks to their receipts
+Finish = Callable[[Chunk], pa.Table]  # gives the next Dataset's block
+Then = Callable[[bool], Finish]  # runs once in each worker, and is told whether that has a GPU
 
-# Ray Data gives the first spare CPUs to reading. With fewer than this, no later task may run until all is read.
-_SPARE_CPUS_TO_SHARE = 4
+_CALLS_PER_GPU = 3  # while one is in the encoders, the others are fetched, searched and written
 
 
 class Encode:
-    """An actor of one pool."""
+    """Loads in the background, so an error reaches the driver through a call, and not as a dead actor."""
 
     def __init__(
-        self, pool: Pool, specs: Sequence[EncoderSpec], precision: str, finish: Finish | None
+        self, pool: Pool, specs: Sequence[EncoderSpec], precision: str, then: Then, eager: bool
     ) -> None:
         """``specs`` starts with this pool's encoders, and goes on with those of later pools."""
-        import torch
+        own, gpu = len(pool.encoders), pool.gpus > 0
 
-        torch.set_num_threads(pool.threads)  # Ray would allow only as many as the CPUs reserved
-        own, self._finish = len(pool.encoders), finish
-        self._embed: Embedder | InputError
-        try:
-            self._embed = Embedder(
-                specs[:own], specs[own:], gpu=pool.gpus > 0, precision=precision, batch_size=pool.batch_size
-            )
-        except InputError as error:  # raised from here, it would reach the driver only as a dead actor
-            self._embed = InputError(f"On {socket.gethostname()}: {error}")
+        def load() -> Embedder:
+            with loading("an encoder"):
+                return Embedder(
+                    specs[:own],
+                    specs[own:],
+                    gpu=gpu,
+                    precision=precision,
+                    batch_size=pool.batch_size,
+                    threads=pool.threads,
+                )
+
+        loader, self._turn = ThreadPoolExecutor(1), threading.Lock()
+        self._finish = loader.submit(then, gpu)
+        self._embedder: Callable[[], Future[Embedder]] = functools.cache(lambda: loader.submit(load))
+        if eager:
+            self._embedder()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        if isinstance(self._embed, InputError):
-            raise self._embed
-        for table in unsealed(block):
-            embedded = sealed(self._embed(table))
-            yield from self._finish(embedded) if self._finish else [embedded]
+        for table, about in chunks_in(block):
+            if any(name.startswith(PIXELS_PREFIX) for name in table.column_names):
+                with self._turn:
+                    embedder = self._embedder()
+                table = embedder.result()(table)
+            yield self._finish.result()(Chunk(table, about))
 
 
-def finished(dataset: ray.data.Dataset, finish: Finish) -> ray.data.Dataset:
-    return dataset.map_batches(finish, batch_format="pyarrow", batch_size=None, max_retries=TASK_RETRIES)
+def _pass_on(gpu: bool) -> Finish:
+    return Chunk.as_block
 
 
-@contextmanager
-def through_pools(
-    pixels: ray.data.Dataset,
-    chunks: int,
+def encode(
+    chunks: ray.data.Dataset,
     specs: Sequence[EncoderSpec],
-    plan: Plan,
+    pools: Sequence[Pool],
     precision: str,
-    finish: Finish,
-) -> Iterator[ray.data.Dataset]:
-    """After a fault Ray Data lets its actors linger, and they would hold the room that the next try needs."""
-    names: list[str] = []
-
-    def named() -> dict[str, str]:
-        names.append(f"encoder-{uuid.uuid4().hex}")
-        return {"name": names[-1]}
-
-    in_tasks = plan.decoders >= _SPARE_CPUS_TO_SHARE
-    for pool in plan.pools:
-        finishes = pool is plan.pools[-1] and not in_tasks
-        pixels = pixels.map_batches(
+    then: Then,
+    eager: bool = True,
+) -> ray.data.Dataset:
+    """Chunks without pixels pass the encoders by. Unless ``eager``, those load when pixels first come."""
+    for pool in pools:
+        calls = _CALLS_PER_GPU if pool.gpus else 1
+        chunks = chunks.map_batches(
             Encode,
-            fn_constructor_args=(pool, specs, precision, finish if finishes else None),
+            fn_constructor_args=(pool, specs, precision, then if pool is pools[-1] else _pass_on, eager),
             batch_format="pyarrow",
             batch_size=1,  # a row is a whole chunk
-            compute=ray.data.ActorPoolStrategy(size=min(pool.actors, chunks)),
+            compute=ray.data.ActorPoolStrategy(
+                min_size=pool.actors,
+                max_size=None if pool.grows else pool.actors,
+                max_concurrent_calls_per_actor=calls,
+                max_tasks_in_flight_per_actor=calls + 1,
+                enable_true_multi_threading=calls > 1,
+            ),
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,
-            max_task_retries=TASK_RETRIES,
-            ray_remote_args_fn=named,
         )
         specs = specs[len(pool.encoders) :]
-    try:
-        yield finished(pixels, finish) if in_tasks else pixels
-    finally:
-        for name in names:
-            with suppress(ValueError):  # it is gone already
-                ray.kill(ray.get_actor(name))
+    return chunks
+
+
+def apply(chunks: ray.data.Dataset, then: Then) -> ray.data.Dataset:
+    """In tasks, for rows that need no encoder."""
+
+    def finish(block: pa.Table) -> Iterator[pa.Table]:
+        yield from map(then(False), chunks_in(block))
+
+    return chunks.map_batches(finish, batch_format="pyarrow", batch_size=None)

@@ -1,13 +1,9 @@
-"""A source's rows as a Ray Dataset of chunks.
-
-Chunks depend on the source alone, and each travels sealed in one row, so that Ray never cuts or joins them.
-Every try of a run then forms the same batches and writes the same files.
-"""
+"""The first stages: from a source's partitions to a Dataset of chunks, and from images to pixels."""
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,83 +11,58 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from forte_ray.cluster.faults import TASK_RETRIES
+from forte_ray.cluster.faults import limit_attempts
+from forte_ray.cluster.plan import Plan
 from forte_ray.columns import IMAGE
 from forte_ray.encoders.embedding import to_pixels
 from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.inputs.rows import Partition, Rows
+from forte_ray.pipeline.chunks import Chunk, chunks_in
 
-Chunk = range | np.ndarray  # ascending row numbers
+Read = Callable[[], Iterator[Chunk]]
 
-# A chunk is a step of the progress bar, a file of the output, and the most that a fault costs a worker.
-_IMAGE_CHUNK_ROWS = 32, 512
-_EMBEDDING_CHUNK_ROWS = 1024, 8192
-_CHUNKS = 200
+_CHUNKS = 200  # a small job has about so many, to be shared out
+_MOST_PARTITIONS = 16_384
+_STALLED_SECONDS = 3600
 
 
-def chunk_size(rows: Rows, specs: Sequence[EncoderSpec] = ()) -> int:
-    least, most = _IMAGE_CHUNK_ROWS if rows.source.holds_images else _EMBEDDING_CHUNK_ROWS
+def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[int, int]:
+    """The rows in a chunk, which is the most that a fault costs a worker, and in a partition.
+
+    Both are steps of two, so a few more files rarely change them.
+    """
+    partition = 2 ** math.ceil(math.log2(max(math.sqrt(rows), rows / _MOST_PARTITIONS, 1)))
+    if not plan:
+        partition = max(8 * partition, 1024)
+        return min(partition, 8192), partition
+    pool = plan.pools[0]
+    most = 1024 if pool.gpus else 128
     if not all(spec.geometry for spec in specs):  # those images travel at their own size
-        return least
-    return int(np.clip(2 ** (rows.count // _CHUNKS).bit_length() // 2, least, most))
+        most = 32
+    chunk = int(np.clip(2 ** (rows // _CHUNKS).bit_length() // 2, 32, most))
+    chunk = math.ceil(chunk / pool.batch_size) * pool.batch_size
+    return chunk, math.ceil(partition / chunk) * chunk
 
 
-@dataclass(frozen=True)
-class Read:
-    """The work of one read task."""
-
-    piece: Partition
-    chunks: Sequence[Chunk]
-
-    def tables(self, specs: Sequence[EncoderSpec] = ()) -> Iterator[pa.Table]:
-        """One for each chunk. Images are decoded here, so that only small uint8 pixels reach the object store."""
-        tables, held = self.piece.read(np.concatenate(self.chunks)), list[pa.Table]()
-        for chunk in self.chunks:
-            while sum(map(len, held)) < len(chunk):
-                table = next(tables)
-                held.append(
-                    to_pixels(table.drop_columns(IMAGE), table[IMAGE].to_pylist(), specs) if specs else table
-                )
-            joined = pa.concat_tables(held)
-            held = [joined[len(chunk) :]]
-            yield joined[: len(chunk)]
+def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    with ThreadPoolExecutor(1) as fetcher:
+        coming = fetcher.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = fetcher.submit(next, chunks, None)
+            yield chunk
 
 
-def reads_of(rows: Rows, specs: Sequence[EncoderSpec] = (), only: np.ndarray | None = None) -> list[Read]:
-    """They cover these ascending rows, or all, once and in order."""
-    size, reads = chunk_size(rows, specs), []
-    for piece in rows.pieces(size):
-        starts = piece.rows[::size][: max(1, len(piece.rows) // size)]  # the last chunk takes what is over
-        chunks: list[Chunk] = [range(*edges) for edges in itertools.pairwise([*starts, piece.rows.stop])]
-        if only is not None:
-            own = piece.among(only)
-            chunks = [chunk for chunk in np.split(own, np.searchsorted(own, starts[1:])) if len(chunk)]
-        if chunks:
-            reads.append(Read(piece, chunks))
-    return reads
+def _blocks(read: Read) -> Iterator[pa.Table]:
+    limit_attempts()
+    return map(Chunk.as_block, _one_ahead(read()))
 
 
-def sealed(table: pa.Table) -> pa.Table:
-    stream = pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, table.schema) as writer:
-        writer.write_table(table)
-    data = stream.getvalue()  # pa.array would copy it, and never frees a memoryview that it is given
-    offsets = pa.py_buffer(np.array([0, data.size], np.int64))
-    return pa.table({"chunk": pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])})
-
-
-def unsealed(block: pa.Table) -> Iterator[pa.Table]:
-    return (pa.ipc.open_stream(cell.as_buffer()).read_all() for cell in block["chunk"])
-
-
-def _sealed_tables(read: Read, specs: Sequence[EncoderSpec]) -> Iterator[pa.Table]:
-    return map(sealed, read.tables(specs))
-
-
-class _Reads(ray.data.Datasource):
-    def __init__(self, reads: Sequence[Any]) -> None:
+class _Source(ray.data.Datasource):
+    def __init__(self, reads: Sequence[Read]) -> None:
         super().__init__()
         self._reads = reads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Source, ([],)  # each task has its own read, and needs no others
 
     def get_name(self) -> str:
         return "Source"
@@ -101,17 +72,37 @@ class _Reads(ray.data.Datasource):
 
     def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ray.data.ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ray.data.ReadTask(read, unknown) for read in self._reads]
+        return [ray.data.ReadTask(functools.partial(_blocks, read), unknown) for read in self._reads]
 
 
-def dataset_of(reads: Sequence[Read], specs: Sequence[EncoderSpec], verbose: bool) -> ray.data.Dataset:
-    calls = [functools.partial(_sealed_tables, read, specs) for read in reads]
+def read(reads: Sequence[Read], verbose: bool, streams: int | None = None) -> ray.data.Dataset:
+    """A task for each read, which also does the next stage's work.
+
+    With ``streams``, so many tasks only read, and each chunk is taken on by any free CPU.
+    """
+    apart: dict[str, Any] = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=streams)}
     dataset = ray.data.read_datasource(
-        _Reads(calls), override_num_blocks=len(calls), ray_remote_args={"max_retries": TASK_RETRIES}
+        _Source(reads), override_num_blocks=len(reads), **apart if streams else {}
     )
     context = dataset.context  # this dataset's own copy
     context.target_max_block_size = 1  # so each chunk moves on as soon as it is made
     context.enable_progress_bars = False
     context.print_on_execution_start = verbose
     context.raise_original_map_exception = True
+    context.execution_no_progress_timeout_s = _STALLED_SECONDS
     return dataset
+
+
+def decoded(table: pa.Table, specs: Sequence[EncoderSpec]) -> pa.Table:
+    images: Iterable[bytes | None] = (cell.as_py() for cell in table[IMAGE])
+    return to_pixels(table.drop_columns(IMAGE), images, specs)
+
+
+def decode(chunks: ray.data.Dataset, specs: Sequence[EncoderSpec]) -> ray.data.Dataset:
+    """Each image becomes its hash and small uint8 pixels."""
+
+    def decode(block: pa.Table) -> Iterator[pa.Table]:
+        for table, about in chunks_in(block):
+            yield Chunk(decoded(table, specs), about).as_block()
+
+    return chunks.map_batches(decode, batch_format="pyarrow", batch_size=None)

@@ -1,36 +1,36 @@
-"""A stage: rows are read, pass through a step, and are written. Chunks that are there already are skipped."""
+"""One pass over a source: read, decode, encode, a step such as the search, and write."""
 
 import functools
-import json
+import math
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+import pickle
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from ray.data import Dataset
-from ray.util.annotations import RayDeprecationWarning
+import ray
 
-from forte_ray.cluster.faults import Watch
+from forte_ray.cluster import internals
+from forte_ray.cluster.faults import TASK_RETRIES
 from forte_ray.cluster.plan import Plan
-from forte_ray.columns import ROW
-from forte_ray.errors import Unreadable
-from forte_ray.inputs.readers.footers import open_parquet
+from forte_ray.inputs.readers.base import key_of
 from forte_ray.inputs.rows import Rows
-from forte_ray.pipeline.encoding import Finish, finished, through_pools
-from forte_ray.pipeline.progress import progress_bar, say
-from forte_ray.pipeline.reading import Read, dataset_of, reads_of, sealed, unsealed
+from forte_ray.inputs.scanning import no_rows
+from forte_ray.pipeline.chunks import Chunk
+from forte_ray.pipeline.encoding import Finish, apply, encode
+from forte_ray.pipeline.progress import Progress, say
+from forte_ray.pipeline.reading import decode, read, sizes
+from forte_ray.pipeline.resuming import each, take_stock
 from forte_ray.pipeline.runs import Run
-from forte_ray.storage.parts import WriteStats, parts_in, read_part, write_part
+from forte_ray.pipeline.searching import Search, Step
+from forte_ray.pipeline.writing import Output, Work, Written
+from forte_ray.storage.parts import WriteStats, parts_in, read_part
 from forte_ray.storage.paths import File, Location
 from forte_ray.storage.run_folder import FINISHED
-
-Step = Callable[[pa.Table], pa.Table]
-
-_THREADS = 16  # hide S3's latency
 
 
 @dataclass(frozen=True)
@@ -38,66 +38,110 @@ class Stage:
     run: Run
     label: str
     rows: Rows
-    step: Step
+    step: Step | Search
     only: np.ndarray | None = None  # ascending row numbers, if not all are wanted
     plan: Plan | None = None  # of the encoders, if the rows are images
     metadata: dict[bytes, bytes] | None = None
     numbered: bool = True  # the files keep ROW
+    alone: bool = False  # a row's result depends on no other row, so it outlasts a change of other files
 
     def write(self, folder: Location) -> WriteStats:
-        """Workers write Parquet, and the driver gets only counts."""
-        specs = self.run.specs if self.plan else ()
-        reads = reads_of(self.rows, specs, self.only)
-        sizes = {int(chunk[0]): len(chunk) for read in reads for chunk in read.chunks}
-        receipts = _earlier(folder, sizes)
-        left = [
-            Read(read.piece, [chunk for chunk in read.chunks if chunk[0] not in receipts]) for read in reads
-        ]
-        done, total = sum(sizes[first] for first in receipts), sum(sizes.values())
-        if done:
-            say(f"{self.label}: {done:,} of {total:,} rows are done already.", self.run.options)
-        if done < total:
-            if self.plan:
-                say(f"Encoders: {self.plan}", self.run.options)
-            with progress_bar(self.label, total, "rows", self.run.options, done) as bar:
-                for first, receipt in self._execute([read for read in left if read.chunks], folder):
-                    receipts[first] = receipt
-                    self.run.finished.add((self.label, first))
-                    bar.update(receipt.read)
-        if {first: receipt.read for first, receipt in receipts.items()} != sizes:
-            raise RuntimeError(f"{self.label}: the rows that came out are not those that went in.")
-        return functools.reduce(operator.add, (receipts[first] for first in sizes))
+        """Workers write Parquet, and the driver gets only counts. Rows that are there already are skipped."""
+        run, name = self.run, self.label.lower()
+        chunk, size = sizes(self.rows.count, run.specs, self.plan)
+        partitions = self.rows.partitions(size, self.only)
+        if not self.alone:
+            source_key = key_of(run.folder.run["source"], self.rows.schema.types)
+            partitions = [replace(partition, source_key=source_key) for partition in partitions]
+        output = Output(folder, run.folder.work / f"{name}chunks", self.metadata, self.numbered)
+        done, left, saved = take_stock(partitions, output)
+        saved += sum(stats.read for stats in done.values())
+        with Progress(self.label, partitions, self.rows.counted, done, saved, run.options) as progress:
+            if left and self.plan:
+                say(f"Encoders: {self.plan}", run.options)
+            for work, stats in self._joined(left, output, chunk, progress) if left else ():
+                done[work.partition.start] = stats
+                run.finished.add(hash((name, work.key)))
+                progress.finished(work.partition)
+        total = functools.reduce(operator.add, (done[partition.start] for partition in partitions))
+        if not total.read:
+            raise no_rows(self.rows.source)
+        return total
 
-    def _dataset(self, reads: Sequence[Read], folder: Location, watch: Watch, actors: ExitStack) -> Dataset:
-        options, specs = self.run.options, self.run.specs if self.plan else ()
-        dataset = dataset_of(reads, specs, options.verbose)
-        watch.attach(dataset.context)
-        if not self.plan:
-            return finished(dataset, self._writer(folder))
-        chunks = sum(len(read.chunks) for read in reads)
-        return actors.enter_context(
-            through_pools(dataset, chunks, specs, self.plan, options.precision, self._writer(folder))
-        )
+    def _joined(
+        self, left: Sequence[Work], output: Output, chunk: int, progress: Progress
+    ) -> Iterator[tuple[Work, WriteStats]]:
+        """Each partition, once its files are in the output."""
+        by_key, come = {work.key: work for work in left}, defaultdict[int, dict[int, Written]](dict)
+        joining: dict[ray.ObjectRef, Work] = {}
+        tidying: list[ray.ObjectRef] = []
 
-    def _writer(self, folder: Location) -> Finish:
-        write = functools.partial(write_part, folder=folder, metadata=self.metadata, numbered=self.numbered)
-        return _writer(self.step, write)
+        def collect(most: int) -> Iterator[tuple[Work, WriteStats]]:
+            while joining and (ready := ray.wait([*joining], timeout=None if len(joining) > most else 0)[0]):
+                work, stats = joining.pop(ready[0]), ray.get(ready[0])
+                own = [file for file in work.saved if file.location.name.startswith(f"{work.key}-")]
+                tidying.append(_remove.remote(own))
+                yield work, stats
 
-    def _execute(self, reads: Sequence[Read], folder: Location) -> Iterator[tuple[int, WriteStats]]:
-        if self.run.in_process:
-            for table in (table for read in reads for table in read.tables()):
-                yield from _receipts(next(self._writer(folder)(sealed(table))))
+        with closing(self._written(left, output, chunk)) as chunks:
+            for written in chunks:
+                place, own = written.place, come[written.place.partition]
+                own[place.number] = written
+                self.run.finished.add(hash(written.saved and written.saved.location.name))
+                progress.advance(written.stats.read)
+                if place.whole:
+                    del come[place.partition]
+                    yield by_key[place.partition], written.stats
+                elif (last := own.get(len(own) - 1)) and last.place.last:
+                    work = by_key[place.partition]
+                    files = [*work.saved, *(w.saved for w in come.pop(work.key).values() if w.saved)]
+                    work = replace(work, saved=list({file.location: file for file in files}.values()))
+                    if self.run.session.in_process:
+                        yield work, output.join(work, last.place.ends)
+                    else:
+                        joining[_join.remote(output, work, last.place.ends)] = work
+                        yield from collect(most=self.run.session.hardware.cpus)
+        yield from collect(most=0)
+        if tidying:
+            ray.get(tidying)
+
+    def _written(self, left: Sequence[Work], output: Output, chunk: int) -> Generator[Written, None, None]:
+        session, then = self.run.session, functools.partial(_saving, self.step, output)
+        if session.in_process:
+            finish = then(False)
+            yield from (found for work in left for one in work.chunks(chunk) for found in _told(finish(one)))
             return
-        watch = self.run.watch()
-        with ExitStack() as held:
-            # This Ray deprecates its only way to limit retries.
-            with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
-                outputs = self._dataset(reads, folder, watch, held)
-            blocks = iter(outputs.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
-            held.enter_context(closing(blocks))  # type: ignore[type-var]
+        weights, cpus = [work.partition.weight for work in left], session.hardware.cpus
+        lopsided = max(weights) > max(sum(weights) / cpus, 2 * chunk)
+        reads = [functools.partial(work.chunks, chunk) for work in left]
+        dataset = read(reads, session.options.verbose, streams=cpus if lopsided else None)
+        if self.plan:
+            chunks = sum(math.ceil(weight / chunk) for weight in weights) if self.rows.counted else math.inf
+            pools = [
+                pool if pool.actors < chunks else replace(pool, actors=int(chunks), grows=False)
+                for pool in self.plan.pools
+            ]
+            dataset = encode(
+                decode(dataset, self.run.specs), self.run.specs, pools, session.options.precision, then
+            )
+        else:
+            dataset = apply(dataset, then)
+        watch, actors = session.watch(), set[Any]()
+
+        def on_step(now: list[Any]) -> None:
+            actors.update(now)
+            watch.check()
+
+        internals.on_each_step(dataset, on_step)
+        blocks: Any = iter(dataset.iter_batches(batch_format="pyarrow", batch_size=None, prefetch_batches=0))
+        try:
             for block in blocks:
                 watch.moved()
-                yield from _receipts(block)
+                yield from _told(block)
+        finally:
+            blocks.close()
+            for actor in list(actors):  # they would linger, and hold the room that the next stage needs
+                ray.kill(actor)
 
     def store(self) -> Location:
         """``write``, to the run's work folder. Once whole it is never touched, since later stages build on it."""
@@ -109,42 +153,30 @@ class Stage:
 
     def gather(self) -> pa.Table:
         """``store``, and bring the result to the driver in row order."""
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return pa.concat_tables(
-                pool.map(read_part, (file.location for file in parts_in(self.store()).values()))
-            )
+        return pa.concat_tables(each(read_part, (file.location for file in parts_in(self.store()).values())))
 
 
-def _writer(step: Step, write: Callable[[pa.Table], None]) -> Finish:
-    def finish(block: pa.Table) -> Iterator[pa.Table]:
-        for table in map(step, unsealed(block)):
-            write(table)
-            yield pa.table({"receipt": [json.dumps([table[ROW][0].as_py(), asdict(WriteStats.of(table))])]})
+def _saving(step: Step | Search, output: Output, gpu: bool) -> Finish:
+    ready = step.load(gpu) if isinstance(step, Search) else step
+
+    def finish(chunk: Chunk) -> pa.Table:
+        table = ready(chunk.table) if len(chunk.table) else chunk.table
+        return pa.table({"written": [pickle.dumps(output.save(table, chunk.about))]})
 
     return finish
 
 
-def _receipts(block: pa.Table) -> Iterator[tuple[int, WriteStats]]:
-    for first, receipt in map(json.loads, block["receipt"].to_pylist()):
-        yield first, WriteStats(**receipt)
+def _told(block: pa.Table) -> Iterator[Written]:
+    return map(pickle.loads, block["written"].to_pylist())
 
 
-def _earlier(folder: Location, sizes: dict[int, int]) -> dict[int, WriteStats]:
-    """The chunks that need no more work. One whose rows all failed is tried again: the cause may be gone."""
+@ray.remote(num_cpus=0, max_retries=TASK_RETRIES)
+def _join(output: Output, work: Work, ends: dict[int, int]) -> WriteStats:
+    return output.join(work, ends)
 
-    def check(first: int, file: File) -> WriteStats | None:
-        try:
-            with open_parquet(file) as parquet:
-                receipt = WriteStats.of(parquet.read(list(WriteStats.COLUMNS), use_threads=False))
-            if receipt.failed < receipt.read == sizes.get(first):
-                return receipt
-        except Unreadable:
-            pass
-        if first not in sizes:
+
+@ray.remote(num_cpus=0, max_retries=TASK_RETRIES)
+def _remove(files: Sequence[File]) -> None:
+    for file in files:
+        with suppress(FileNotFoundError):
             file.location.remove()
-        return None
-
-    parts = parts_in(folder)
-    with ThreadPoolExecutor(_THREADS) as pool:
-        receipts = zip(parts, pool.map(check, parts, parts.values()), strict=True)
-    return {first: receipt for first, receipt in receipts if receipt}

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
-from forte_ray.columns import ID, IMAGE, ROW
+from forte_ray.columns import ERROR, ID, IMAGE, ROW
 from forte_ray.errors import InputError, Note, Unreadable, first_line, note
 from forte_ray.images.formats import IMAGE_SUFFIXES
 from forte_ray.images.isolation import isolated
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.origin import Origin
+from forte_ray.inputs.readers.base import Reader, RowReader
 from forte_ray.inputs.readers.image_files import InputFile
-from forte_ray.inputs.readers.tars import Tar
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.source import Item, Source
@@ -40,7 +41,9 @@ class Album:
 
     def knowing(self, rows: Rows) -> Self:
         """Use these rows if they are the album's own images."""
-        return replace(self, source=rows) if rows.source.holds_images and not self.source else self
+        if self.source or not rows.source.holds_images:
+            return self
+        return replace(self, source=rows if rows.counted else rows.source)
 
     @classmethod
     def of_reference(cls, origin: Origin | None, named: PathLike | None) -> Self:
@@ -108,7 +111,7 @@ def _near(images: Source, wanted: Collection[Named]) -> Rows:
             return item.name in names or (
                 item.file.location.parent in folders and not item.named_as(".nii", ".gz")
             )
-        return not isinstance(item, Tar) or str(item.file.location) in names
+        return not isinstance(item, Reader) or str(item.file.location) in names
 
     with warnings.catch_warnings(action="ignore", category=Note):
         return scan(replace(images, items=list(filter(needed, images.items))))
@@ -116,23 +119,32 @@ def _near(images: Source, wanted: Collection[Named]) -> Rows:
 
 def thumbnails(images: Rows, wanted: Collection[Named]) -> dict[Named, str]:
     """Data addresses for those that are found: at their own row, or else as the only one with their id."""
-    found = dict(_at_their_rows(images, wanted))
+    found = {}
+    for table in images.take(np.unique([image.row for image in wanted])) if images.counted else ():
+        rows = ((Named(row[ROW], row[ID]), row[IMAGE]) for row in table.to_pylist())
+        found |= {image: _small(data) for image, data in rows if image in wanted}
     if missing := {image.id: image for image in wanted if image not in found}:
-        rows, counts = {}, Counter[str]()
-        for row, name in enumerate(images.ids()):
-            if name in missing:
-                rows[name] = row
-                counts[name] += 1
-        moved = [Named(row, name) for name, row in rows.items() if counts[name] == 1]
-        found |= {missing[image.id]: address for image, address in _at_their_rows(images, moved)}
+        named = [pair for reader in images.readers for pair in _by_id(reader, missing)]
+        counts = Counter(name for name, _ in named)
+        found |= {missing[name]: address for name, address in named if counts[name] == 1}
     return {image: address for image, address in found.items() if address}
 
 
-def _at_their_rows(images: Rows, wanted: Collection[Named]) -> Iterator[tuple[Named, str]]:
-    for table in images.take(np.unique([image.row for image in wanted if image.row < images.count])):
-        for row in table.to_pylist():
-            if (image := Named(row[ROW], row[ID])) in wanted:
-                try:
-                    yield image, isolated(miniature, row[IMAGE])
-                except Unreadable:
-                    yield image, ""
+def _by_id(reader: RowReader, names: Collection[str]) -> Iterator[tuple[str, str]]:
+    """With as little read as the format allows."""
+    schema = pa.schema({ID: pa.string(), ERROR: pa.string(), IMAGE: pa.large_binary()})
+    if reader.count is None:
+        tables = reader.read(schema)
+    else:
+        ids = (name for table in reader.read(pa.schema([schema.field(ID)])) for name in table[ID].to_pylist())
+        offsets = np.flatnonzero([name in names for name in ids])
+        tables = reader.select(offsets, schema) if len(offsets) else iter(())
+    for row in (row for table in tables for row in table.to_pylist() if row[ID] in names):
+        yield row[ID], _small(row[IMAGE])
+
+
+def _small(data: bytes | None) -> str:
+    try:
+        return isolated(miniature, data)
+    except Unreadable:
+        return ""

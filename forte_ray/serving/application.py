@@ -22,7 +22,23 @@ _UNBOUNDED = 10_000  # gateways bound what the deployments behind them get
 
 
 def application(args: Mapping[str, Any]) -> serve.Application:
-    """A Ray Serve application. docs/serving.md lists the keys of ``args``."""
+    """A Ray Serve application. docs/serving.md lists the keys of ``args``.
+
+    Parameters
+    ----------
+    args : mapping
+        ``model``, and any other settings.
+
+    Returns
+    -------
+    ray.serve.Application
+        For ``serve.run``, ``serve deploy`` or KubeRay.
+
+    Raises
+    ------
+    InputError
+        If a setting or the model can't be used, or the server would have no token.
+    """
     settings, token = Settings.checked(args), token_digest()
     if not (token or settings.allow_no_token):
         raise InputError(
@@ -53,12 +69,13 @@ def application(args: Mapping[str, Any]) -> serve.Application:
         "num_replicas": settings.encoder_replicas or settings.replicas,
         "ray_actor_options": {"num_cpus": settings.threads - 1, "num_gpus": settings.gpus_per_actor},
     }
+    searcher = {"ray_actor_options": {"num_cpus": 0, "num_gpus": settings.gpus_per_shard}}
     count = settings.shards or scorer.shards
     pools = [
         deployment(Encoders, f"Encoders-{n}", **encoder).bind(path, settings, n)
         for n in range(settings.encoder_pools)
     ]
-    shards = [deployment(Shards, f"Shards-{n}").bind(path, n, count) for n in range(count)]
+    shards = [deployment(Shards, f"Shards-{n}", **searcher).bind(path, n, count) for n in range(count)]
     gateway = deployment(
         serve.ingress()(Gateway),
         "Gateway",

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic
 
-import faiss
 import pyarrow as pa
 import ray
 from ray import serve
@@ -58,9 +57,6 @@ class Encoders(_Backend[Embedder | None]):
         own = share_of_pool(specs, self._pool, settings.encoder_pools)
         if not specs[own]:
             return None
-        import torch
-
-        torch.set_num_threads(settings.threads)
         key = json.dumps([spec.to_json() for spec in specs])
         embedder = self._embedders.get(key) or Embedder(
             specs[own],
@@ -68,6 +64,7 @@ class Encoders(_Backend[Embedder | None]):
             gpu=bool(ray.get_gpu_ids()),
             precision=settings.precision,
             batch_size=settings.batch_size,
+            threads=settings.threads,
         )
         return self._embedders.setdefault(key, embedder)
 
@@ -87,8 +84,8 @@ class Shards(_Backend[tuple[Scorer, LocalIndex]]):
     """Every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
 
     async def __init__(self, path: Location, number: int, count: int) -> None:  # type: ignore[misc]
-        gpu = bool(ray.get_gpu_ids()) and faiss.get_num_gpus() > 0
-        self._searchers = ThreadPoolExecutor(1 if gpu else 4)  # FAISS's GPU indexes aren't thread-safe
+        gpu = bool(ray.get_gpu_ids())
+        self._searchers = ThreadPoolExecutor(1 if gpu else 4)  # a GPU holds one search's tiles
 
         def load(reader: ModelReader) -> tuple[Scorer, LocalIndex]:
             scorer = Scorer.load(reader)

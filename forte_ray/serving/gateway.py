@@ -10,23 +10,22 @@ import numpy as np
 import pyarrow as pa
 from fastapi import FastAPI, Request
 from prometheus_client import Metric
-from ray import serve
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME
+from forte_ray.cluster.internals import keep_to_loopback, own_deployment
+from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME, regrouped
 from forte_ray.images.formats import LIMITS, Limits
 from forte_ray.images.isolation import isolated
 from forte_ray.images.shaping import shaped
 from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.inputs.rows import Partition, Rows
+from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.uploads import uploaded_rows
-from forte_ray.pipeline.reading import Read
+from forte_ray.pipeline.reading import decoded
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
 from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
 from forte_ray.serving.guards import Admission
 from forte_ray.serving.metrics import Metrics, exposition
-from forte_ray.serving.replicas import keep_to_loopback
 from forte_ray.serving.routes import build_routes
 from forte_ray.serving.schemas import Description
 from forte_ray.serving.settings import Settings
@@ -146,10 +145,7 @@ class Gateway:
 
     async def all_metrics(self) -> bytes:
         if not hasattr(self, "_gateways"):
-            context = serve.get_replica_context()
-            self._gateways = serve.get_deployment_handle(
-                context.deployment, context.app_name, _check_exists=False
-            )
+            self._gateways = own_deployment()
         try:
             asked = self._gateways.broadcast("own_metrics")
             answers = await asyncio.wait_for(asked.results_async(return_exceptions=True), _METRICS_SECONDS)
@@ -159,5 +155,4 @@ class Gateway:
 
 
 def _pixels(rows: Rows, specs: Sequence[EncoderSpec], size: int) -> Iterator[pa.Table]:
-    chunks = [range(start, min(start + size, rows.count)) for start in range(0, rows.count, size)]
-    return Read(Partition(range(rows.count), rows.spans, rows.schema), chunks).tables(specs)
+    return regrouped((decoded(table, specs) for table in rows.take()), size)

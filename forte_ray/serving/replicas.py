@@ -1,15 +1,11 @@
 """Talking to other replicas, any of which may die."""
 
 import asyncio
-import ipaddress
 import logging
 from typing import Any
 
-import ray
-from ray._common import tls_utils
 from ray.exceptions import RayActorError
 from ray.serve import exceptions
-from ray.serve._private import replica
 from ray.serve.handle import DeploymentHandle
 
 from forte_ray.cluster.faults import own_cause
@@ -47,11 +43,3 @@ async def ask(deployment: DeploymentHandle, method: str, *args: Any, seconds: fl
             "%s can't answer: %s", deployment.deployment_name, own_cause(error)
         )
     raise Unavailable(f"{deployment.deployment_name} is not answering. Try again shortly.")
-
-
-def keep_to_loopback() -> None:
-    """Serve opens a port for each replica on every interface, even where the rest of Ray keeps to loopback."""
-    if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
-        replica.add_port_to_grpc_server = lambda server, _: tls_utils.add_port_to_grpc_server(
-            server, "127.0.0.1:0"
-        )

@@ -1,7 +1,7 @@
 """The HTTP face of a gateway."""
 
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Protocol
 
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -10,13 +10,12 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from forte_ray.errors import InputError, TooLarge
+from forte_ray.serving.engine import Engine
 from forte_ray.serving.guards import RETRY_AFTER, BodyLimit, require_token
-from forte_ray.serving.metrics import Measured
+from forte_ray.serving.metrics import Measured, Metrics
 from forte_ray.serving.replicas import Unavailable
 from forte_ray.serving.schemas import SCORE_BODY, Description, Health, Results, problems
-
-if TYPE_CHECKING:
-    from forte_ray.serving.gateway import Gateway
+from forte_ray.serving.settings import Settings
 
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 _NO_TOKEN = {401: "The token is missing or wrong."}
@@ -29,7 +28,22 @@ _REFUSALS = {
 }
 
 
-def build_routes(gateway: "Gateway") -> FastAPI:
+class Gateway(Protocol):
+    """What the routes need of whoever answers them."""
+
+    token: bytes | None
+    settings: Settings
+    metrics: Metrics
+    engine: Engine
+
+    async def score(self, request: Request, alpha: float | None, name: str) -> Results: ...
+
+    async def describe(self) -> Description: ...
+
+    async def all_metrics(self) -> bytes: ...
+
+
+def build_routes(gateway: Gateway) -> FastAPI:
     app = FastAPI(title="forte-ray", version=version("forte-ray"), redoc_url=None, redirect_slashes=False)
 
     async def authorised(credentials: Credentials) -> None:

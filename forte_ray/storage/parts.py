@@ -1,7 +1,6 @@
-"""The Parquet files of one stage. Each holds one chunk of rows and is named after the first.
+"""The Parquet files of one stage. Their names sort in the source's order.
 
-So a task that runs twice overwrites its own file, a rerun can tell what is left to do, and the folder reads
-back in the source's order.
+A name depends on the source alone, so a task that runs twice overwrites its own file.
 """
 
 import re
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from forte_ray.columns import ERROR, ID, ROW, usable
@@ -17,14 +17,25 @@ from forte_ray.storage.paths import File, Location
 PART = re.compile(r"part-(\d+)\.parquet")
 
 
-def write_part(
-    table: pa.Table, folder: Location, metadata: dict[bytes, bytes] | None = None, numbered: bool = False
-) -> None:
-    """ROW is in the file only if it is ``numbered``."""
-    part, buffer = folder / f"part-{table[ROW][0].as_py():012d}.parquet", pa.BufferOutputStream()
-    table = (table if numbered else table.drop_columns(ROW)).replace_schema_metadata(metadata)
-    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
-    part.write(buffer.getvalue().to_pybytes())
+def part_at(folder: Location, number: int) -> Location:
+    return folder / f"part-{number:012d}.parquet"
+
+
+def as_parquet(table: pa.Table, footer: dict[str, str] | None = None) -> bytes:
+    """``footer`` stays out of the schema, so the files of one folder still have the same."""
+    buffer = pa.BufferOutputStream()
+    with pq.ParquetWriter(buffer, table.schema, compression="zstd", write_page_checksum=True) as writer:
+        writer.write_table(table)
+        if footer:
+            writer.add_key_value_metadata(footer)
+    return buffer.getvalue().to_pybytes()
+
+
+def write_part(table: pa.Table, folder: Location) -> None:
+    """Named after its first row, and without ROW."""
+    part_at(folder, table[ROW][0].as_py()).write(
+        as_parquet(table.drop_columns(ROW).replace_schema_metadata())
+    )
 
 
 def read_part(part: Location, columns: list[str] | None = None) -> pa.Table:
@@ -33,7 +44,7 @@ def read_part(part: Location, columns: list[str] | None = None) -> pa.Table:
 
 
 def parts_in(folder: Location) -> dict[int, File]:
-    """By their first rows, ascending."""
+    """By their numbers, ascending."""
     named = ((PART.fullmatch(file.location.relative_to(folder)), file) for file in folder.files())
     return dict(sorted((int(match[1]), file) for match, file in named if match))
 
@@ -47,13 +58,13 @@ class WriteStats:
     flagged: int = 0
     first_failure: str | None = None
 
-    COLUMNS = (ID, ERROR, "is_outlier", "p_value")
-
     @classmethod
     def of(cls, table: pa.Table) -> Self:
         names = table.column_names
         failed = table.filter(~usable(table)) if ERROR in names else table[:0]
-        flagged = table["is_outlier"].to_pylist().count(True) if {"is_outlier", "p_value"} <= {*names} else 0
+        flagged = (
+            pc.sum(table["is_outlier"], min_count=0).as_py() if {"is_outlier", "p_value"} <= {*names} else 0
+        )
         return cls(
             len(table), len(failed), flagged, f"{failed[ID][0]}: {failed[ERROR][0]}" if len(failed) else None
         )

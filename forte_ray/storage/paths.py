@@ -6,12 +6,12 @@ import re
 import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from forte_ray.errors import InputError, first_line
+from forte_ray.errors import FolderInUse, InputError, first_line
 
 PathLike = str | os.PathLike[str]
 
@@ -31,9 +31,11 @@ class Denied(PermissionError):
 class File(NamedTuple):
     location: "Location"
     size: int
-    stamp: (
-        str  # changes when the content does. Empty if there is no content: a link or a list points at nothing
-    )
+    # Changes when the content does. Empty if there is no content: a link or a list points at nothing.
+    stamp: str
+
+
+Listed = tuple[str, int, str]  # a file's address, size and stamp
 
 
 def printable(name: str) -> str:
@@ -46,6 +48,8 @@ class Location(ABC):
     """A file or a folder, by an absolute address that means the same in every process."""
 
     address: str
+    # The address and content of a claim. Once that is gone, nothing is changed through this location.
+    guard: tuple[str, bytes] | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         return printable(self.address)
@@ -66,7 +70,18 @@ class Location(ABC):
 
     def at(self, address: str) -> Self:
         """Another address in the same storage."""
-        return type(self)(address)
+        return type(self)(address, guard=self.guard)
+
+    def require_claim(self) -> None:
+        if not self.guard:
+            return
+        with suppress(FileNotFoundError):
+            if self.at(self.guard[0]).read() == self.guard[1]:
+                return
+        raise FolderInUse(
+            f"This command has lost its claim on the output folder, so it left {self} as it is. Another "
+            "command has taken the folder over, or it was deleted."
+        )
 
     @abstractmethod
     def read(self, part: range | None = None) -> bytes:
@@ -83,13 +98,27 @@ class Location(ABC):
     @abstractmethod
     def remove(self) -> None: ...
 
+    def move(self, target: Self) -> None:
+        target.write(self.read())
+        self.remove()
+
     @abstractmethod
     def file(self) -> File | None:
         """The file at this address, if there is one."""
 
     @abstractmethod
-    def files(self) -> Iterator[File]:
+    def listing(self) -> Iterator[Listed]:
         """Every file below this folder; none if there is no such folder."""
+
+    def files(self) -> Iterator[File]:
+        return (File(self.at(address), size, stamp) for address, size, stamp in self.listing())
+
+    def among(self, addresses: Sequence[str]) -> dict[str, File] | None:
+        """The files at those of these ascending addresses in this folder that have one.
+
+        None if the storage has no faster way than to ask for each.
+        """
+        return None
 
     @abstractmethod
     def matches(self) -> Iterator[tuple["Location", File]]:
@@ -110,6 +139,7 @@ class LocalPath(Location):
         self._publish(data, os.link)
 
     def _publish(self, data: bytes, place: Callable[[str, str], None]) -> None:
+        self.require_claim()
         os.makedirs(self.parent.address, exist_ok=True)
         draft = (self.parent / f".{self.name}.{uuid.uuid4().hex}").address
         try:
@@ -125,35 +155,51 @@ class LocalPath(Location):
                 os.remove(draft)
 
     def remove(self) -> None:
+        self.require_claim()
         os.remove(self.address)
 
+    def move(self, target: Self) -> None:
+        self.require_claim()
+        os.makedirs(target.parent.address, exist_ok=True)
+        os.replace(self.address, target.address)
+
     def file(self) -> File | None:
-        try:
-            status = os.stat(self.address)
-        except (FileNotFoundError, NotADirectoryError):
-            # A link to nothing is listed, so that it gets a row and a reason.
-            return File(self, 0, "") if os.path.islink(self.address) else None
-        return File(self, status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
+        found = _status(self.address)
+        return found and File(self, *found)
 
-    def files(self) -> Iterator[File]:
-        return self._walk(frozenset())
-
-    def _walk(self, above: frozenset[str]) -> Iterator[File]:
-        real = os.path.realpath(self.address)
-        if real in above or not os.path.isdir(real):  # links may lead in a circle
-            return
-        for name in os.listdir(self.address):
-            child = self / name
-            if found := child.file():
-                yield found
-            elif not name.startswith("."):
-                yield from child._walk(above | {real})
+    def listing(self) -> Iterator[Listed]:
+        return _walk(self.address, frozenset())
 
     def matches(self) -> Iterator[tuple[Location, File]]:
         for address in glob.iglob(self.address, recursive=True):
             match = self.at(address.rstrip("/"))
             found = match.file()
             yield from ((match, file) for file in ([found] if found else match.files()))
+
+
+def _status(path: str) -> tuple[int, str] | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        # A link to nothing is listed, so that it gets a row and a reason.
+        return (0, "") if os.path.islink(path) else None
+    return (status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
+
+
+def _walk(folder: str, above: frozenset[str]) -> Iterator[Listed]:
+    real = os.path.realpath(folder)
+    if real in above:  # links may lead in a circle
+        return
+    try:
+        children = os.scandir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    with children:
+        for child in children:
+            if found := _status(child.path):
+                yield child.path, *found
+            elif not child.name.startswith("."):
+                yield from _walk(child.path, above | {real})
 
 
 def drafted(path: str) -> str | None:

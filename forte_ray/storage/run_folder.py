@@ -4,7 +4,6 @@ The markers start with an underscore, so Parquet readers pass over them.
 """
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from forte_ray.errors import DeadEnd, InputError
+from forte_ray.errors import DeadEnd, FolderInUse, InputError
+from forte_ray.storage.claim import CLAIMS, claimed, remove_empty, require_free
 from forte_ray.storage.parts import PART
-from forte_ray.storage.paths import File, LocalPath, Location, accessing, drafted
+from forte_ray.storage.paths import File, Location, accessing, drafted
 
 STARTED = "_run.json"
 FINISHED = "_SUCCESS"
@@ -22,14 +22,16 @@ VOLUMES = "_volumes.parquet"
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 1
+WORK_VERSION = 2
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
     rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector)/[\w-]+\.(faiss|npy|json)"
     r"|calibration\.npy|failed\.json|audit\.json|report\.html"
 )
-_IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|\d+\.json|arrays\.npz)")
+_IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")
+# These record which files they were made from, so they are of use after the source has changed.
+_TRACEABLE = re.compile(rf"({WORK}/[a-z]+/)?({PART.pattern}|[\w-]+\.chunk)|{WORK}/[a-z]+/[\w-]+\.json")
 
 
 def visible_files(location: Location) -> Iterator[tuple[str, File]]:
@@ -37,7 +39,14 @@ def visible_files(location: Location) -> Iterator[tuple[str, File]]:
     if location.file():
         raise InputError(f"{location} is a file. Give a new or empty folder to write to.")
     files = (file for file in location.files() if not file.location.name.startswith("."))
-    return ((file.location.relative_to(location), file) for file in files)
+    named = ((file.location.relative_to(location), file) for file in files)
+    return ((name, file) for name, file in named if not name.startswith(CLAIMS + "/"))
+
+
+def refuse_if_claimed(location: Location) -> None:
+    """Before a large source is listed."""
+    with accessing(location):
+        require_free(location)
 
 
 def holds_other_work(location: Location, what: str = "other files") -> InputError:
@@ -48,7 +57,7 @@ def _ours(name: str) -> bool:
     return bool(_RESULT.fullmatch(name) or _IN_WORK.fullmatch(name))
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunFolder:
     """``run`` holds everything that decides the result. Equal ones are the same work."""
 
@@ -66,9 +75,11 @@ class RunFolder:
                 return False
             if not (earlier := self._earlier()):
                 raise holds_other_work(self.location)
-            if changed := [key for key, value in self.run.items() if earlier.get(key) != value]:
+            done = (self.location / marker).file() is not None
+            changed = [key for key, value in self.run.items() if earlier.get(key) != value]
+            if changed and (done or changed != ["source"]):
                 raise holds_other_work(self.location, f"a run that differs in its {changed[0]}")
-            return (self.location / marker).file() is not None
+            return done
 
     def _earlier(self) -> dict[str, Any]:
         try:
@@ -77,25 +88,39 @@ class RunFolder:
             return {}
 
     @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Meanwhile no other command can write here, and ``location`` is guarded."""
+        plain = self.location
+        try:
+            with claimed(plain) as self.location:
+                yield
+        finally:
+            self.location = plain
+
+    @contextmanager
     def writing(self) -> Iterator[None]:
-        """Claim the folder, with what an interrupted try left. Bad input gives it back, unless it holds work."""
-        was_there = os.path.isdir(self.location.address)
+        """Start from what an interrupted try left. Bad input empties the folder, unless it holds work."""
         with accessing(self.location):
-            resumable = self._earlier().get("work version") == WORK_VERSION
-            self._remove(lambda name: not resumable and _ours(name))
+            earlier = self._earlier()
+            if earlier.get("work version") != WORK_VERSION:
+                self._remove(_ours)
+            else:
+                changed = earlier.get("source") != self.run.get("source")
+                self._remove(lambda name: changed and _ours(name) and not _TRACEABLE.fullmatch(name))
             content = self.run | {"work version": WORK_VERSION}
             (self.location / STARTED).write(json.dumps(content, indent=1).encode())
         try:
             yield
         except InputError as error:
-            with suppress(OSError):
-                names = (file.location.name for _, file in visible_files(self.location))
-                if isinstance(error, DeadEnd) or not any(map(PART.fullmatch, names)):
+            with suppress(OSError, FolderInUse):
+                names = (name for name, _ in visible_files(self.location))
+                if isinstance(error, DeadEnd) or not any(n.endswith((".parquet", ".chunk")) for n in names):
                     self._remove(_ours)
                     (self.location / STARTED).remove()
-                    if not was_there:
-                        _remove_empty(self.location)
             raise
+
+    def holds_work(self) -> bool:
+        return any(self.work.files())
 
     def clear_work(self) -> None:
         self._remove(lambda name: bool(_IN_WORK.fullmatch(name)))
@@ -106,7 +131,7 @@ class RunFolder:
         for file in self.location.files():
             name = file.location.relative_to(self.location)
             if doomed(name) or (
-                (meant := drafted(name)) and (_ours(meant) or meant.startswith(("_", "manifest")))
+                (meant := drafted(name)) and (_ours(meant) or meant in (STARTED, FINISHED, "manifest.json"))
             ):
                 files.append(file.location)
         with ThreadPoolExecutor(16) as pool:
@@ -117,9 +142,9 @@ class RunFolder:
                     )
                 )
         for folder in {file.parent for file in files} - {self.location}:
-            _remove_empty(folder)
+            remove_empty(folder)
             if folder.parent != self.location:
-                _remove_empty(folder.parent)
+                remove_empty(folder.parent)
 
     def _result_bytes(self) -> int:
         return sum(file.size for name, file in visible_files(self.location) if _RESULT.fullmatch(name))
@@ -131,13 +156,15 @@ class RunFolder:
 
     def counts(self) -> dict[str, Any]:
         """What ``finish`` recorded."""
-        content = json.loads((self.location / FINISHED).read())
-        if content["bytes"] != self._result_bytes():
+        marker = self.location / FINISHED
+        try:
+            content = json.loads(marker.read())
+            size, counts = content["bytes"], content["counts"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{marker} is empty or damaged, so it can't vouch for the output. Delete that file, and the "
+                "same command checks the output and writes it again."
+            ) from None
+        if size != self._result_bytes():
             raise holds_other_work(self.location, "an output that has changed since it was written")
-        return content["counts"]
-
-
-def _remove_empty(folder: Location) -> None:
-    if isinstance(folder, LocalPath):
-        with suppress(OSError):
-            os.rmdir(folder.address)
+        return counts

@@ -1,10 +1,11 @@
 """S3 and S3-compatible storage, configured as for any boto3 program."""
 
+import bisect
 import functools
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,7 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, Inc
 from botocore.exceptions import ConnectionError as NoConnection
 from fsspec.utils import glob_translate
 
-from forte_ray.storage.paths import Denied, File, Location, Outage, Unreachable
+from forte_ray.storage.paths import Denied, File, Listed, Location, Outage, Unreachable
 
 # 409 and 412 are how a conditional write loses.
 _ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
@@ -92,16 +93,25 @@ class S3Path(Location):
             return self._s3.get_object(**request)["Body"].read()
 
     def write(self, data: bytes) -> None:
+        self.require_claim()
         with _as_os_errors(self):
             self._s3.upload_fileobj(io.BytesIO(data), **self._object)
 
     def create(self, data: bytes) -> None:
+        self.require_claim()
         with _as_os_errors(self):
             self._s3.put_object(Body=data, IfNoneMatch="*", **self._object)
 
     def remove(self) -> None:
+        self.require_claim()
         with _as_os_errors(self):
             self._s3.delete_object(**self._object)
+
+    def move(self, target: Self) -> None:
+        self.require_claim()
+        with _as_os_errors(self):
+            self._s3.copy_object(CopySource=self._object, **target._object)
+        self.remove()
 
     def file(self) -> File | None:
         if not self._object["Key"]:
@@ -113,22 +123,42 @@ class S3Path(Location):
             return None
         return File(self, head["ContentLength"], head["ETag"])
 
-    def files(self) -> Iterator[File]:
+    def listing(self) -> Iterator[Listed]:
         key = self._object["Key"]
         return self._list(key and key + "/")
 
-    def _list(self, prefix: str) -> Iterator[File]:
+    def _list(self, prefix: str) -> Iterator[Listed]:
         bucket = self._object["Bucket"]
         with _as_os_errors(self):
             for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
                 for item in page.get("Contents", []):
                     if not item["Key"].endswith("/"):  # consoles make empty objects to stand for folders
-                        yield File(self.at(f"s3://{bucket}/{item['Key']}"), item["Size"], item["ETag"])
+                        yield f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"]
+
+    def among(self, addresses: Sequence[str]) -> dict[str, File] | None:
+        """A request lists a thousand objects, from just before the first address that is still open."""
+        bucket, folder = self._object["Bucket"], self._object["Key"]
+        root, wanted, found, after = f"s3://{bucket}/", set(addresses), {}, ""
+        with suppress(Denied), _as_os_errors(self):  # the right to read doesn't include the right to list
+            while (first := bisect.bisect_right(addresses, root + after)) < len(addresses):
+                page = self._s3.list_objects_v2(
+                    Bucket=bucket,
+                    Prefix=folder and folder + "/",
+                    StartAfter=max(after, addresses[first].removeprefix(root)[:-1]),
+                )
+                for item in page.get("Contents", []):
+                    if (address := root + (after := item["Key"])) in wanted:
+                        found[address] = File(self.at(address), item["Size"], item["ETag"])
+                if not page["IsTruncated"]:
+                    break
+            return found
+        return None
 
     def matches(self) -> Iterator[tuple[Location, File]]:
         pattern = re.compile(glob_translate(self.address))
-        for file in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
-            match = file.location
+        for address, size, stamp in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
+            match = self.at(address)
+            file = File(match, size, stamp)
             while match.address.count("/") > 2 and not pattern.match(match.address):
                 match = match.parent
             if pattern.match(match.address):

@@ -38,8 +38,8 @@ class TrustedRows(Protocol):
     def reader(self, rows: np.ndarray) -> Tables:
         """Something that yields these rows in order, in whichever process calls it."""
 
-    def hold(self, makers: list[ShardMaker]) -> ShardedIndex:
-        """Make the shards where they will live."""
+    def hold(self, makers: list[ShardMaker], size: int) -> ShardedIndex:
+        """Make the shards where they will live. ``size`` is the bytes of all their vectors."""
 
 
 @dataclass(frozen=True)
@@ -90,18 +90,19 @@ def fit_rows(
         [
             functools.partial(build_shard, i, part, trusted.reader(part.rows), space)
             for i, part in enumerate(parts)
-        ]
+        ],
+        space.bytes_of(len(members.rows)),
     )
 
     if config.index == "approximate":
-        index.call(Shard.approximate)
+        index.update(Shard.approximate)
 
     def find_radii(table: pa.Table) -> pa.Table:
         radii = reference_radii(index, space.vectors(table)[1], k, table[ROW].to_numpy())
         return pa.table({ROW: table[ROW], "radii": list_array(np.column_stack(list(radii.values())))})
 
     radii = to_matrix(trusted.gather(find_radii, on[Split.REFERENCE], "Radii")["radii"], len(widths))
-    index.call(Shard.set_radii, on[Split.REFERENCE], dict(zip(widths, radii.T, strict=True)))
+    index.update(Shard.set_radii, on[Split.REFERENCE], dict(zip(widths, radii.T, strict=True)))
 
     ellipsoids = {encoder: Ellipsoid.fit(index, encoder) for encoder in widths if kind.on_margins}
     describer = Features(k, reference_size, ellipsoids)

@@ -41,6 +41,11 @@ class Scorer:
         return self.features.k
 
     @property
+    def index_bytes(self) -> int:
+        """Of the vectors in all its shards."""
+        return self.space.bytes_of(sum(self.rows[split.name.lower()] for split in Split))
+
+    @property
     def columns(self) -> list[str]:
         """What ``score`` adds to a row, in order."""
         counts = [f"{count}_{encoder}" for encoder in self.space.widths for count in COUNTS]

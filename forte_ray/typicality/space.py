@@ -15,6 +15,10 @@ class Space:
     widths: dict[str, int]  # for each encoder
     unit_length: bool
 
+    def bytes_of(self, rows: int) -> int:
+        """Of this many rows' vectors."""
+        return 4 * rows * sum(self.widths.values())
+
     def vectors(self, table: pa.Table) -> tuple[pa.Table, dict[str, np.ndarray]]:
         """The table with its bad embeddings marked, and float32 vectors for the rows that are left."""
         matrices, errors = {}, np.full(len(table), None, object)

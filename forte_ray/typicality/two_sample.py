@@ -94,7 +94,8 @@ def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: i
         )
         for i, own in enumerate(parts)
     ]
-    return PooledSample(index, batch.hold([*makers]) if makers else None, rows[repeats], originals[repeats])
+    held = batch.hold([*makers], scorer.space.bytes_of(len(distinct))) if makers else None
+    return PooledSample(index, held, rows[repeats], originals[repeats])
 
 
 def refitted(scorer: Scorer, arrays: Arrays) -> Scorer:

@@ -23,7 +23,7 @@ from forte_ray import InputError
 from forte_ray.encoders import hugging_face as network
 from forte_ray.encoders import shortcuts
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
-from forte_ray.encoders.checkpoints import describe
+from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.files import fetch
 from forte_ray.images import shaping

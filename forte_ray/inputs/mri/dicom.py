@@ -17,6 +17,17 @@ from forte_ray.images.formats import require_pixels, require_voxels
 from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
 from forte_ray.inputs.mri.patients import pseudonym
 
+# All that `read_header` looks at. Other tags are stepped over, and their bytes are not fetched.
+_HEADER_TAGS = (
+    *SCANNER_COLUMNS,
+    *("SOPClassUID", "StudyInstanceUID", "SeriesInstanceUID", "SeriesNumber", "InstanceNumber"),
+    *("PatientID", "PatientName", "PatientBirthDate", "ImageType", "FrameType", "NumberOfFrames"),
+    *("Rows", "Columns", "BitsAllocated", "SamplesPerPixel", "PhotometricInterpretation"),
+    *("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "EchoNumbers", "EffectiveEchoTime"),
+    *("TemporalPositionIndex", "TemporalPositionIdentifier"),
+    *("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"),
+)
+
 
 @contextmanager
 def _fault(text: str) -> Iterator[None]:
@@ -28,10 +39,13 @@ def _fault(text: str) -> Iterator[None]:
         raise Unreadable(f"{text} ({type(error).__name__})") from None
 
 
-def read_header(data: bytes, secret: str) -> Header | None:
+def read_header(stream: Any, secret: str) -> Header | None:
     """None for an object that holds no image, such as a report or a DICOMDIR."""
     with _fault("the DICOM header is damaged"):
-        file = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=True)
+        file = pydicom.dcmread(stream, force=True, stop_before_pixels=True, specific_tags=[*_HEADER_TAGS])
+        if _is_mosaic(file):  # its tiling is in private tags
+            stream.seek(0)
+            file = pydicom.dcmread(stream, force=True, stop_before_pixels=True)
         kind = uid.UID(file.get("SOPClassUID") or file.file_meta.get("MediaStorageSOPClassUID") or "")
         if kind.keyword and "Image" not in kind.keyword and "Volume" not in kind.keyword:
             return None

@@ -19,17 +19,17 @@ _READ_BYTES = 16 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class NiftiFile(Volumes):
-    def rows_by_volume(self, first: int) -> Iterator[list[Row]]:
+    def rows_by_volume(self) -> Iterator[list[Row]]:
         """Where the file breaks off, one row stands for all that is lost."""
         (entry,) = self.entries
         name = entry.name
         try:
-            with parsing(entry.file, "the NIfTI file is cut short or damaged") as raw:
+            with parsing(entry.file, "the NIfTI file is cut short or damaged", whole=True) as raw:
                 stream = unzipped(raw)
                 header = _header(stream)
                 require_voxels(math.prod(header.get_data_shape()), LIMITS.get().nifti_voxels)
                 count = math.prod(header.get_data_shape()[3:])
-                for number in range(first, count):
+                for number in range(count):
                     name = f"{entry.name}#volume={number}" if count > 1 else entry.name
                     volume = _volume(stream, header, number)
                     if number == count - 1:

@@ -54,15 +54,18 @@ class DicomSeries(Volumes):
         return cls(entries=entries, patient=patient, stacks=stacks, scanner=headers[0]["scanner"])
 
     @property
+    def weight(self) -> int:
+        return sum(len(stack.frames) for stack in self.stacks)
+
+    @property
     def columns(self) -> Mapping[str, pa.DataType]:
         return {**dict.fromkeys(SCANNER_COLUMNS, pa.string()), **super().columns}
 
-    def rows_by_volume(self, first: int) -> Iterator[list[Row]]:
+    def rows_by_volume(self) -> Iterator[list[Row]]:
         """A file that can't be decoded gets a row, and its volume goes on without it."""
         read = functools.lru_cache(1)(self._read)  # a multi-frame file holds one volume after another
         holds = Counter(file for stack in self.stacks for file in {frame.file for frame in stack.frames})
-        for number in range(first, len(self.stacks)):
-            stack = self.stacks[number]
+        for number, stack in enumerate(self.stacks):
             files = sorted({frame.file for frame in stack.frames})
             names = {f: self.entries[f].name + (f"#volume={number}" if holds[f] > 1 else "") for f in files}
             try:

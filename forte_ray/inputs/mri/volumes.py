@@ -3,7 +3,7 @@
 import io
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from forte_ray.columns import ERROR, ID, IMAGE, PATIENT, SLICE, VOLUME
 from forte_ray.images.formats import require_rows
 from forte_ray.inputs.mri.slicing import Volume, slices
-from forte_ray.inputs.readers.base import MAX_READERS, Row, RowReader, tables_of
+from forte_ray.inputs.readers.base import ROW_BYTES, UNCOUNTED, Row, RowReader, key_of, tables_of
 from forte_ray.inputs.readers.image_files import InputFile
 
 TYPES = {PATIENT: pa.string(), VOLUME: pa.string(), SLICE: pa.int64()}
@@ -21,42 +21,43 @@ TYPES = {PATIENT: pa.string(), VOLUME: pa.string(), SLICE: pa.int64()}
 
 @dataclass(frozen=True, kw_only=True)
 class Volumes(RowReader):
-    """Empty slices get no row, so the rows aren't known until ``survey`` has decoded each volume."""
+    """Empty slices get no row, so the rows aren't known until each volume is decoded."""
 
     entries: Sequence[InputFile]
     patient: str
-    first: int = 0
-    counts: Sequence[int] = ()  # of rows, for the volumes from ``first`` on
+    counted: int | None = None
 
     @abstractmethod
-    def rows_by_volume(self, first: int) -> Iterator[list[Row]]: ...
+    def rows_by_volume(self) -> Iterator[list[Row]]: ...
 
-    def survey(self) -> list[int]:
-        counts, total = [], 0
-        for rows in self.rows_by_volume(0):
-            counts.append(len(rows))
+    def count_rows(self) -> int:
+        total = 0
+        for rows in self.rows_by_volume():
             require_rows(total := total + len(rows))
-        return counts
+        return total
 
-    def surveyed(self, counts: Sequence[int]) -> Self:
-        return replace(self, counts=counts)
+    def knowing(self, count: int) -> Self:
+        return replace(self, counted=count)
 
-    def __len__(self) -> int:
-        return sum(self.counts)
+    @property
+    def count(self) -> int | None:
+        return self.counted
+
+    @property
+    def weight(self) -> int:
+        return sum(entry.file.size for entry in self.entries) // ROW_BYTES + 1
+
+    def units(self) -> Iterable[tuple[int, int]]:
+        key = key_of(self.patient, [entry.key for entry in self.entries])
+        return [(key, UNCOUNTED if self.counted is None else self.counted)]
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
         types = self.entries[0].types
         return {**types, **{name: kind for name, kind in TYPES.items() if name not in self.entries[0].values}}
 
-    def split(self, rows: int) -> Iterator[RowReader]:
-        readers = min(max(len(self) // rows, 1), MAX_READERS, len(self.counts))
-        for start, stop in itertools.pairwise(len(self.counts) * i // readers for i in range(readers + 1)):
-            yield replace(self, first=self.first + start, counts=self.counts[start:stop])
-
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        volumes = itertools.islice(self.rows_by_volume(self.first), len(self.counts))
-        return tables_of(itertools.chain.from_iterable(volumes), schema)
+        return tables_of(itertools.chain.from_iterable(self.rows_by_volume()), schema)
 
     def row(self, entry: InputFile, volume: str, name: str, error: str | None = None) -> Row:
         return {PATIENT: self.patient, VOLUME: volume} | entry.values | {ID: name, ERROR: error}

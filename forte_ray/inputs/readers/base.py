@@ -1,27 +1,61 @@
-"""Consecutive rows of a source. Each kind of file has its kind of span, which can be read anywhere."""
+"""Consecutive rows of a source. Each kind of file has its kind of reader, which works in any process."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from forte_ray.columns import ERROR, ID, IMAGE
+from forte_ray.storage.paths import File
 
 Row = dict[str, Any]
 
 IMAGES_AT_ONCE = 8
 BYTES_AT_ONCE = 64 << 20
-# Readers that share a compressed stretch each go through it from its start, so more of them means more waste.
-MAX_READERS = 8
+ROW_BYTES = 64 << 10  # a guess at a row's share of a file whose rows are not counted
+UNCOUNTED = -1
+
+
+class WiderColumns(Exception):
+    """A value doesn't fit the type that the source's first rows suggested."""
+
+
+def key_of(*content: object) -> int:
+    """Leaves room above it for the rows of any one file."""
+    return xxhash.xxh3_64_intdigest(repr(content).encode(errors="backslashreplace")) >> 2
+
+
+def version_of(file: File) -> tuple[str, int, str]:
+    return file.location.address, file.size, file.stamp
 
 
 class RowReader(ABC):
+    @property
     @abstractmethod
-    def __len__(self) -> int: ...
+    def count(self) -> int | None:
+        """None if only reading its rows would tell."""
+
+    @property
+    def weight(self) -> int:
+        """About how many rows it has."""
+        return self.count or 0
+
+    @abstractmethod
+    def units(self) -> Iterable[tuple[int, int]]:
+        """A key and a count for each stretch of rows that stands or falls with the same files.
+
+        The key changes whenever those rows might. A reader without a count has one unit, of ``UNCOUNTED`` rows.
+        """
+
+    def version(self) -> int:
+        """Changes with any of its units."""
+        return key_of([key for key, _ in self.units()])
 
     @abstractmethod
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
@@ -33,7 +67,7 @@ class RowReader(ABC):
         return None
 
     def split(self, rows: int) -> Iterable["RowReader"]:
-        """Spans of about this many rows, as far as the format allows."""
+        """Readers of about this many rows, as far as the format allows that with no byte fetched twice."""
         return [self]
 
     def select(self, offsets: np.ndarray, schema: pa.Schema) -> Iterator[pa.Table]:
@@ -49,6 +83,58 @@ class RowReader(ABC):
 
 
 @dataclass(frozen=True)
+class Reader(RowReader):
+    """A format whose files each hold many images. A subclass gives ``suffixes`` and ``rows``."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+
+    file: File
+    image_column: str | None  # if the user chose one
+    types: Mapping[str, pa.DataType] = field(default_factory=dict)  # of the columns that the user keeps
+    counted: int | None = None
+
+    @abstractmethod
+    def rows(self, wanted: Collection[str], with_images: bool) -> Iterator[Row]:
+        """ID, ERROR, IMAGE and the wanted columns, in one pass. Damage is a row's ERROR, and is not raised."""
+
+    @property
+    def count(self) -> int | None:
+        return self.counted
+
+    @property
+    def weight(self) -> int:
+        return self.file.size // ROW_BYTES + 1 if self.counted is None else self.counted
+
+    def units(self) -> Iterable[tuple[int, int]]:
+        key = key_of(version_of(self.file), self.image_column)
+        return [(key, UNCOUNTED if self.counted is None else self.counted)]
+
+    @property
+    def columns(self) -> Mapping[str, pa.DataType]:
+        return self.types
+
+    def count_rows(self, wanted: Collection[str], most: int | None = None) -> dict[str, Any]:
+        """JSON with the count of its rows, or of the first few, and the types of their columns."""
+        rows = [{n: row[n] for n in wanted if n in row} for row in islice(self.rows(wanted, False), most)]
+        return {"count": len(rows), "types": value_types(rows)}
+
+    def knowing(self, types: Mapping[str, str], count: int | None = None) -> Self:
+        return replace(self, types=as_types(types), counted=count)
+
+    def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        kinds = {name: schema.field(name).type for name in self.types if name in schema.names}
+        narrow = {name: kind for name, kind in kinds.items() if kind != pa.string()}
+
+        def checked(row: Row) -> Row:
+            for name, kind in narrow.items():
+                if (own := _type_of(row.get(name))) != kind and common_type([kind, own]) != kind:
+                    raise WiderColumns(name)
+            return row
+
+        return tables_of(map(checked, self.rows(kinds, IMAGE in schema.names)), schema)
+
+
+@dataclass(frozen=True)
 class Failure(RowReader):
     """One row for a file whose own rows can't be told."""
 
@@ -56,8 +142,12 @@ class Failure(RowReader):
     error: str
     values: Row = field(default_factory=dict)
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return 1
+
+    def units(self) -> Iterable[tuple[int, int]]:
+        return [(key_of(self), 1)]
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return tables_of([self.values | {ID: self.name, ERROR: self.error}], schema)
@@ -125,3 +215,22 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
         ].type
     except (pa.ArrowException, ValueError):
         return pa.string()
+
+
+def value_types(rows: Iterable[Row]) -> dict[str, str]:
+    """For each column of these values, the name of its Arrow type."""
+    kinds: dict[str, set[pa.DataType]] = {}
+    for row in rows:
+        for name, value in row.items():
+            kinds.setdefault(name, set()).add(_type_of(value))
+    return {name: str(pa.null() if own == {pa.null()} else common_type(own)) for name, own in kinds.items()}
+
+
+def _type_of(value: object) -> pa.DataType:
+    if type(value) is int and abs(value) < 2**63:
+        return pa.int64()
+    return {type(None): pa.null(), bool: pa.bool_(), float: pa.float64()}.get(type(value), pa.string())
+
+
+def as_types(names: Mapping[str, str]) -> dict[str, pa.DataType]:
+    return {column: pa.type_for_alias(name) for column, name in names.items()}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from forte_ray.storage.paths import File
 
 _RECORD_KEY = b"forte_ray"
 _RECORD_VERSION = 1
+_MAX_FOOTER_BYTES = 256 << 20
 
 
 def encoder_record(
@@ -37,17 +39,27 @@ def encoder_record(
 
 
 @contextmanager
-def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
-    """Reads page by page, so that a huge row group is never in memory whole."""
-    with parsing(file, "the Parquet file is damaged") as stream:
-        yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+def open_parquet(file: File, footer_bytes: int | None = None) -> Iterator[pq.ParquetFile]:
+    """Reads page by page, so that a huge row group is never in memory whole.
+
+    Left to itself, Arrow would fetch the last 64 KB of the file for any footer.
+    """
+    with parsing(file, "the Parquet file is damaged", buffered=False) as stream:
+        if footer_bytes is None:
+            stream.seek(-8, os.SEEK_END)
+            footer_bytes = int.from_bytes(stream.read(4), "little")
+        stream.seek(-min(footer_bytes + 8, _MAX_FOOTER_BYTES), os.SEEK_END)
+        metadata = pq.read_metadata(pa.BufferReader(stream.read()))
+        yield pq.ParquetFile(
+            stream, metadata=metadata, buffer_size=4 << 20, pre_buffer=False, page_checksum_verification=True
+        )
 
 
 def _is_binary(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
 
 
-def _is_image(kind: pa.DataType) -> bool:
+def holds_images(kind: pa.DataType) -> bool:
     if pa.types.is_struct(
         kind
     ):  # Hugging Face's struct<bytes, path>. Bytes that are all null may have no type.
@@ -55,7 +67,7 @@ def _is_image(kind: pa.DataType) -> bool:
     return _is_binary(kind)
 
 
-def _is_vector(kind: pa.DataType) -> bool:
+def is_vector(kind: pa.DataType) -> bool:
     kind = getattr(kind, "storage_type", kind)  # a tensor extension is a list underneath
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
     return is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
@@ -76,6 +88,7 @@ class Footer:
     schema: pa.Schema
     groups: dict[int, range]  # the rows in each row group
     linking: dict[str, list[int]]  # for each struct<bytes, path>, the row groups where some bytes may be null
+    size: int  # in bytes
 
     @classmethod
     def read(cls, file: File) -> Self:
@@ -90,7 +103,8 @@ class Footer:
                 if leaf.endswith(".bytes") and leaf.removesuffix("bytes") + "path" in leaves
             }
             edges = itertools.pairwise(itertools.accumulate((group.num_rows for group in groups), initial=0))
-            return cls(file, parquet.schema_arrow, dict(enumerate(itertools.starmap(range, edges))), linking)
+            rows = dict(enumerate(itertools.starmap(range, edges)))
+            return cls(file, parquet.schema_arrow, rows, linking, parquet.metadata.serialized_size)
 
     @property
     def rows(self) -> int:
@@ -107,11 +121,11 @@ class Footer:
 
     @property
     def image_columns(self) -> list[str]:
-        return [field.name for field in self.schema if _is_image(field.type) and field.name != ID]
+        return [field.name for field in self.schema if holds_images(field.type) and field.name != ID]
 
     @property
     def encoders(self) -> list[str]:
-        vectors = (field.name for field in self.schema if _is_vector(field.type))
+        vectors = (field.name for field in self.schema if is_vector(field.type))
         return [name.removeprefix(EMBEDDING_PREFIX) for name in vectors if name.startswith(EMBEDDING_PREFIX)]
 
     @property

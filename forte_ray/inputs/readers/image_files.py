@@ -1,9 +1,10 @@
 """Files that hold one image each."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,12 @@ import pyarrow as pa
 from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
 from forte_ray.errors import Unreadable
 from forte_ray.inputs.access import read_file
-from forte_ray.inputs.readers.base import BYTES_AT_ONCE, IMAGES_AT_ONCE, Row, RowReader, tables_of
+from forte_ray.inputs.files import Files
+from forte_ray.inputs.readers.base import BYTES_AT_ONCE, Row, RowReader, key_of, tables_of, version_of
 from forte_ray.inputs.readers.sidecars import MAX_SIDECAR_BYTES, sidecar_values
 from forte_ray.storage.paths import File
+
+_FETCHERS = 16  # threads, which hide S3's latency
 
 
 class Listed(NamedTuple):
@@ -44,6 +48,11 @@ class InputFile(NamedTuple):
     def types(self) -> Mapping[str, pa.DataType]:
         return {FOLDER: pa.string(), **(self.listed.types if self.listed else {})}
 
+    @property
+    def key(self) -> int:
+        described = [*map(version_of, self.sidecars), *(self.listed[:3] if self.listed else ())]
+        return key_of(version_of(self.file), *described)
+
     def named_as(self, *suffixes: str) -> bool:
         return self.file.location.name.lower().endswith(suffixes)
 
@@ -63,26 +72,34 @@ def access_probes(entries: Sequence[InputFile]) -> list[File]:
 
 @dataclass(frozen=True)
 class ImageFiles(RowReader):
-    entries: Sequence[InputFile]
-    types: Mapping[str, pa.DataType]
+    files: Files | Sequence[InputFile]
+    types: Mapping[str, pa.DataType] = field(default_factory=lambda: {FOLDER: pa.string()})
 
-    def __len__(self) -> int:
-        return len(self.entries)
+    @property
+    def count(self) -> int:
+        return len(self.files)
+
+    def units(self) -> Iterable[tuple[int, int]]:
+        if isinstance(self.files, Files):
+            return ((key_of(version), 1) for version in self.files.listing())
+        return ((entry.key, 1) for entry in self.files)
+
+    def version(self) -> int:
+        return self.files.version() if isinstance(self.files, Files) else super().version()
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
         return self.types
 
     def split(self, rows: int) -> Iterator[RowReader]:
-        return (
-            replace(self, entries=self.entries[start : start + rows]) for start in range(0, len(self), rows)
-        )
+        return (replace(self, files=self.files[start : start + rows]) for start in range(0, self.count, rows))
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        return self.select(np.arange(len(self)), schema)
+        return self.select(np.arange(self.count), schema)
 
     def select(self, offsets: np.ndarray, schema: pa.Schema) -> Iterator[pa.Table]:
-        others, wanted = access_probes(self.entries), [name for name in self.types if name in schema.names]
+        entries = list(map(InputFile, self.files)) if isinstance(self.files, Files) else self.files
+        others, wanted = access_probes(entries), [name for name in self.types if name in schema.names]
 
         def row(entry: InputFile) -> Row:
             row = entry.values | entry.read_sidecars(wanted) | {ID: entry.name, ERROR: None}
@@ -91,8 +108,20 @@ class ImageFiles(RowReader):
             except Unreadable as error:
                 return row | {ERROR: str(error)}
 
-        with ThreadPoolExecutor(IMAGES_AT_ONCE) as pool:  # hides S3's latency
-            for start in range(0, len(offsets), IMAGES_AT_ONCE):
-                entries = [self.entries[offset] for offset in offsets[start : start + IMAGES_AT_ONCE]]
-                small = sum(entry.file.size for entry in entries) <= BYTES_AT_ONCE
-                yield from tables_of((pool.map if small else map)(row, entries), schema)
+        chosen = (entries[offset] for offset in offsets)
+        return tables_of(_ahead(row, chosen) if IMAGE in schema.names else map(row, chosen), schema)
+
+
+def _ahead(fetch: Callable[[InputFile], Row], entries: Iterable[InputFile]) -> Iterator[Row]:
+    """In order, with the next few files always on their way."""
+    coming, held = deque[tuple[Future[Row], int]](), 0
+    with ThreadPoolExecutor(_FETCHERS) as pool:
+        for entry in entries:
+            while coming and (len(coming) >= 2 * _FETCHERS or held + entry.file.size > BYTES_AT_ONCE):
+                row, size = coming.popleft()
+                held -= size
+                yield row.result()
+            coming.append((pool.submit(fetch, entry), entry.file.size))
+            held += entry.file.size
+        while coming:
+            yield coming.popleft()[0].result()

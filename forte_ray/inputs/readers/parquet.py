@@ -1,7 +1,6 @@
 """Parquet files, with images or with embeddings."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ from forte_ray.columns import ERROR, ID, IMAGE
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import require_size
 from forte_ray.inputs.access import look_up, read_file
-from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, MAX_READERS, RowReader, conformed, text_array
+from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, RowReader, conformed, key_of, text_array, version_of
 from forte_ray.inputs.readers.footers import as_vectors, open_parquet
 from forte_ray.inputs.readers.path_lists import resolve
 from forte_ray.storage.paths import File, Location
@@ -25,29 +24,34 @@ class ParquetRows(RowReader):
     file: File
     schema: pa.Schema
     groups: Mapping[int, range]  # for each of its row groups, the positions in the file of that group's rows
-    rows: range  # those of them that are its own
     image_column: str | None
     vector_columns: Sequence[str]
     root: Location  # where relative paths start
+    footer_bytes: int
+    linked: int = 0  # a key of the files that its rows name
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.groups.values()))
+
+    def units(self) -> Iterable[tuple[int, int]]:
+        about = version_of(self.file), self.image_column, self.root.address, self.linked
+        return [(key_of(about, number), len(group)) for number, group in self.groups.items()]
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
         return dict(zip(self.schema.names, self.schema.types, strict=True))
 
     def split(self, rows: int) -> Iterator[RowReader]:
-        """Small row groups are joined, and a large one is shared."""
-        groups, start = {}, self.rows.start
+        """Small row groups are joined."""
+        groups, size = {}, 0
         for number, group in self.groups.items():
             groups[number] = group
-            size = group.stop - start
-            if size >= rows or (size and group.stop == self.rows.stop):
-                readers = min(max(size // rows, 1), MAX_READERS)
-                for own in itertools.pairwise(start + size * i // readers for i in range(readers + 1)):
-                    yield replace(self, groups=groups, rows=range(*own))
-                groups, start = {}, group.stop
+            if (size := size + len(group)) >= rows:
+                yield replace(self, groups=groups)
+                groups, size = {}, 0
+        if groups:
+            yield replace(self, groups=groups)
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         """After a damaged page, the rest of its row group is lost."""
@@ -55,25 +59,22 @@ class ParquetRows(RowReader):
         wanted = [*images, *(_DOWNLOAD if images else []), *schema.names]
         columns = [name for name in dict.fromkeys(wanted) if name in self.schema.names]
         size = IMAGES_AT_ONCE if images else _EMBEDDINGS_AT_ONCE
-        done, batches = self.rows.start, self._batches(columns, size)
-        for stop, batch in batches:
-            own = range(done, min(stop, self.rows.stop))
-            if own and isinstance(batch, str):
+        done = min(group.start for group in self.groups.values())
+        for stop, batch in self._batches(columns, size):
+            own, done = range(done, stop), stop
+            if isinstance(batch, str):
                 for start in range(0, len(own), _EMBEDDINGS_AT_ONCE):
                     lost = own[start : start + _EMBEDDINGS_AT_ONCE]
                     yield conformed({ID: self._positions(lost), ERROR: pa.repeat(batch, len(lost))}, schema)
             elif own:
-                yield self._table(batch[own.start - (stop - len(batch)) :][: len(own)], own, schema)
-            done += len(own)
-            if done == self.rows.stop:
-                return
+                yield self._table(batch, own, schema)
 
     def _batches(self, columns: list[str], size: int) -> Iterator[tuple[int, pa.RecordBatch | str]]:
         """Each batch, or the reason that there is none, with the position in the file after its last row."""
-        groups = [(number, group) for number, group in self.groups.items() if group.stop > self.rows.start]
+        groups = [(number, group) for number, group in self.groups.items() if group]
         while groups:
             try:
-                with open_parquet(self.file) as parquet:
+                with open_parquet(self.file, self.footer_bytes) as parquet:
                     while groups:
                         number, group = groups[0]
                         stop = group.start

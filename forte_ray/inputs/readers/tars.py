@@ -1,31 +1,32 @@
 """WebDataset shards, and other tars of images. A sample is a run of members with one name up to its first dot."""
 
-import itertools
 import posixpath
 import tarfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from typing import IO, Any, Self
-
-import pyarrow as pa
 
 from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import HEAD_BYTES, IMAGE_SUFFIXES, VOLUME_SUFFIXES, kind_of, require_size
+from forte_ray.images.formats import (
+    HEAD_BYTES,
+    IMAGE_SUFFIXES,
+    TAR_SUFFIXES,
+    VOLUME_SUFFIXES,
+    kind_of,
+    require_size,
+)
 from forte_ray.inputs.access import parsing, unzipped
 from forte_ray.inputs.listing import is_hidden
-from forte_ray.inputs.readers.base import Row, RowReader, tables_of
+from forte_ray.inputs.readers.base import Reader, Row
 from forte_ray.inputs.readers.sidecars import (
     MAX_SIDECAR_BYTES,
     SIDECAR_SUFFIXES,
-    as_types,
-    sidecar_types,
     sidecar_values,
 )
-from forte_ray.storage.paths import File, printable
+from forte_ray.storage.paths import printable
 
 _FAULT = "the tar is cut short or damaged"
-_STRETCH_ROWS = 32
 _SAMPLE_MEMBERS = 256  # more than this with one key are plain files with dots in their names
 
 
@@ -55,60 +56,22 @@ class _Archive(tarfile.TarFile):
 
 @dataclass
 class _Sample:
-    start: int  # its offset in the tar
     key: str
     members: int = 0
     rows: list[Row] = field(default_factory=list)
     sidecars: dict[str, bytes] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Tar(RowReader):
-    file: File
-    suffix: str | None  # of the members to read, if the user chose
-    types: Mapping[str, pa.DataType] = field(default_factory=dict)
-    stretches: Sequence[Sequence[int]] = ()  # where reading can start: an offset, and the rows up to the next
+class Tar(Reader):
+    """The image column, if one is chosen, is the suffix of the members to read."""
 
-    def survey(self, wanted: Collection[str]) -> dict[str, Any]:
-        """Go through the headers once. The result is JSON, for ``surveyed``."""
-        stretches, values = [[0, 0]], []
-        for start, rows in self._samples(0, wanted, with_images=False):
-            if start is not None and start > stretches[-1][0] and stretches[-1][1] >= _STRETCH_ROWS:
-                stretches.append([start, 0])
-            stretches[-1][1] += len(rows)
-            values += [{name: row[name] for name in wanted if name in row} for row in rows]
-        return {"stretches": stretches, "types": sidecar_types(values)}
+    suffixes = TAR_SUFFIXES
 
-    def surveyed(self, survey: Mapping[str, Any]) -> Self:
-        return replace(self, stretches=survey["stretches"], types=as_types(survey["types"]))
-
-    def __len__(self) -> int:
-        return sum(rows for _, rows in self.stretches)
-
-    @property
-    def columns(self) -> Mapping[str, pa.DataType]:
-        return self.types
-
-    def split(self, rows: int) -> Iterator[RowReader]:
-        step = max(1, rows // _STRETCH_ROWS)
-        return (
-            replace(self, stretches=self.stretches[i : i + step]) for i in range(0, len(self.stretches), step)
-        )
-
-    def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        wanted = [name for name in self.types if name in schema.names]
-        samples = self._samples(self.stretches[0][0], wanted, IMAGE in schema.names)
-        return tables_of(itertools.islice((row for _, rows in samples for row in rows), len(self)), schema)
-
-    def _samples(
-        self, start: int, wanted: Collection[str], with_images: bool
-    ) -> Iterator[tuple[int | None, list[Row]]]:
-        """Each sample's rows, with the offset from which reading would give them again, if there is one."""
-        sample, reading, lost = _Sample(start, ""), None, False
+    def rows(self, wanted: Collection[str], with_images: bool) -> Iterator[Row]:
+        sample, reading, lost = _Sample(""), None, False
         try:
-            with parsing(self.file, _FAULT) as raw:
+            with parsing(self.file, _FAULT, whole=with_images) as raw:
                 stream = unzipped(raw)
-                stream.seek(start)
                 archive = _Archive(fileobj=stream)
                 for member in iter(archive.next, None):
                     archive.members.clear()  # type: ignore[attr-defined]
@@ -118,13 +81,10 @@ class Tar(RowReader):
                         key, _, suffix = name.partition(".")
                         key = posixpath.join(folder, key)
                         if archive.damaged or key != sample.key or sample.members == _SAMPLE_MEMBERS:
-                            yield sample.start if stream is raw else None, self._rows(sample, wanted)
-                            sample = _Sample(member.offset, key)
+                            yield from self._rows(sample, wanted)
+                            sample = _Sample(key)
                     if archive.damaged:
-                        yield (
-                            None,
-                            [self._row(f"#byte={member.offset}", "the tar is damaged before this point")],
-                        )
+                        yield self._row(f"#byte={member.offset}", "the tar is damaged before this point")
                         archive.damaged = False
                     if not (member.isdir() or is_hidden(path)):
                         reading = path
@@ -136,7 +96,7 @@ class Tar(RowReader):
             ending = [self._row(f"#{printable(reading)}" if reading else "", str(error))]
             if not sample.rows:
                 sample.sidecars.clear()  # its image was lost with the rest
-        yield None, self._rows(sample, wanted) + ending
+        yield from self._rows(sample, wanted) + ending
 
     def _add(
         self,
@@ -155,8 +115,8 @@ class Tar(RowReader):
             readable = wanted and member.isfile() and member.size <= MAX_SIDECAR_BYTES
             sample.sidecars[suffix] = content() if readable else b""
             return
-        if self.suffix:
-            is_image = suffix == self.suffix.lower()
+        if self.image_column:
+            is_image = suffix == self.image_column.lower()
         else:
             named = f".{suffix}".endswith(IMAGE_SUFFIXES + VOLUME_SUFFIXES)
             is_image = named or (member.isfile() and kind_of(content(HEAD_BYTES)) is not None)

@@ -1,0 +1,34 @@
+"""What every kind of encoder offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from forte_ray.inputs.encoder_spec import EncoderSpec
+
+
+class Encoder(ABC):
+    """A function from pixels to embeddings. ``kinds`` says how a checkpoint's name leads to a subclass."""
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, name: str, checkpoint: str) -> EncoderSpec:
+        """The record of how this checkpoint embeds. Raises ``InputError`` if it can't be used."""
+
+    @classmethod
+    def cost(cls, spec: EncoderSpec) -> float:
+        """About how many operations one image takes. Pools are sized by it."""
+        return 1
+
+    @abstractmethod
+    def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
+        """Load the weights. With ``gpu``, raise ``MachineFault`` if none can be used."""
+
+    @abstractmethod
+    def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
+        """(n, width) float32, for (height, width, 3) uint8 images that the spec's geometry has shaped."""
+
+    def threads(self, count: int | None = None) -> int:
+        """How many cores a call from this thread uses, after setting that to ``count`` if it is given."""
+        return 1

@@ -1,0 +1,44 @@
+"""Which class runs a checkpoint.
+
+``KIND:NAME`` goes to the class that an installed package lists as ``KIND`` among its ``forte_ray.encoders`` entry
+points. Any other checkpoint is a Hugging Face one.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import EntryPoint, entry_points
+
+from forte_ray.encoders.base import Encoder
+from forte_ray.encoders.files import fetch, resolve
+from forte_ray.inputs.encoder_spec import EncoderSpec
+
+
+def _listed(checkpoint: str) -> EntryPoint | None:
+    kind, colon, _ = checkpoint.partition(":")
+    return next(iter(entry_points(group="forte_ray.encoders", name=kind)), None) if colon else None
+
+
+def kind_of(checkpoint: str) -> type[Encoder]:
+    if entry := _listed(checkpoint):
+        return entry.load()
+    from forte_ray.encoders.hugging_face import HuggingFaceEncoder  # seconds of imports
+
+    return HuggingFaceEncoder
+
+
+def describe(encoders: Mapping[str, str]) -> list[EncoderSpec]:
+    """Try each named checkpoint, so that trouble shows before any work starts. A misspelt name shows first."""
+    for checkpoint in encoders.values():
+        if not _listed(checkpoint):
+            resolve(checkpoint)
+    return [kind_of(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
+
+
+def costs_of(specs: Sequence[EncoderSpec]) -> dict[str, float]:
+    return {spec.name: kind_of(spec.checkpoint).cost(spec) for spec in specs}
+
+
+def require_checkpoints(specs: Iterable[EncoderSpec]) -> None:
+    """Get the files of a model's encoders onto this machine, without loading them."""
+    for spec in specs:
+        if not _listed(spec.checkpoint):
+            fetch(spec.checkpoint, spec.revision)

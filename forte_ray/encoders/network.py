@@ -1,0 +1,65 @@
+"""Loading a Transformers checkpoint, and calling it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+# Weights that no embedding here depends on, so a checkpoint may lack them.
+_UNUSED = ("mask_token", "num_batches_tracked")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Transformers reports every unused head at length. ``load_network`` checks the weights itself."""
+    logging = transformers.utils.logging
+    level, previous_hook = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        logging.set_tqdm_hook(previous_hook)
+
+
+def _no_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return factory(*args, **{**kwargs, "disable": True})
+
+
+def load_processor(folder: Path) -> Any:
+    # Installing torchvision would otherwise switch the backend, and change embeddings.
+    with _quietly():
+        return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+
+
+def load_network(folder: Path) -> tuple[Any, list[str]]:
+    """The float32 network that sees images, and the names of weights that the checkpoint lacks."""
+    with _quietly():
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if hasattr(config, "mask_ratio"):
+            config.mask_ratio = 0.0  # masked autoencoders hide random patches even when not training
+        captions = config.model_type == "vision-encoder-decoder"
+        loader = transformers.VisionEncoderDecoderModel if captions else transformers.AutoModel
+        network, report = loader.from_pretrained(
+            folder, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+    if hasattr(network, "get_image_features") and hasattr(network, "text_model"):
+        del network.text_model
+    missing = [key for key in report["missing_keys"] if not key.endswith(_UNUSED)]
+    return (network.encoder if captions else network).eval(), sorted(missing)
+
+
+def forward(network: Any, inputs: Mapping[str, torch.Tensor], pooling: str) -> torch.Tensor:
+    """(n, width) embeddings."""
+    if pooling == "image_features":
+        return network.get_image_features(**inputs).pooler_output
+    output = network(**inputs)
+    if pooling == "pooler":
+        return output.pooler_output.flatten(1)
+    states = output.last_hidden_state
+    if pooling == "class_token":
+        return states[:, 0]
+    return states.mean(dim=(2, 3) if states.ndim == 4 else 1)

@@ -1,0 +1,59 @@
+"""Fetch only as much of a DICOM file as its header needs, stepping over large private tags."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from forte_ray.images.formats import MAX_DICOM_BYTES, require_size
+from forte_ray.images.isolation import isolated
+from forte_ray.inputs.access import read_file
+from forte_ray.inputs.mri.frames import Header
+from forte_ray.storage.paths import File
+
+_BLOCK = 2048
+_SHORT_TRIPS = 3  # after these, each asks for twice as much
+
+
+class _Unfetched(BaseException):
+    """The bytes from this offset on. Not an ``Exception``, which the parser would take for damage."""
+
+
+class _Sparse(io.RawIOBase):
+    def __init__(self, size: int, blocks: Mapping[int, bytes]) -> None:
+        self._size, self._blocks, self._position = size, blocks, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        stop, data = self._size if size < 0 else min(self._position + size, self._size), b""
+        while self._position < stop:
+            start = max(start for start in self._blocks if start <= self._position)
+            if not (more := self._blocks[start][self._position - start : stop - start]):
+                raise _Unfetched(range(self._position, stop))
+            data += more
+            self._position += len(more)
+        return data
+
+
+def _parse(size: int, blocks: Mapping[int, bytes], secret: str) -> Any:
+    from forte_ray.inputs.mri.dicom import read_header
+
+    try:
+        return read_header(_Sparse(size, blocks), secret)
+    except _Unfetched as wanted:
+        return wanted.args[0]
+
+
+def fetch_header(file: File, others: Sequence[File], head: bytes, secret: str) -> Header | None:
+    """``head`` is the file's first bytes. None for an object that holds no image."""
+    require_size(file.size, MAX_DICOM_BYTES)
+    blocks, size = {0: head}, file.size
+    while isinstance(found := isolated(_parse, size, blocks, secret), range):
+        ahead = _BLOCK << max(0, len(blocks) - _SHORT_TRIPS)
+        part = range(found.start, min(max(found.stop, found.start + ahead), size))
+        blocks[part.start] = read_file(file, others, MAX_DICOM_BYTES, part)
+        if len(blocks[part.start]) < len(part):  # it has shrunk since it was listed
+            size = part.start + len(blocks[part.start])
+    return found

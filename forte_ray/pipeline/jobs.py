@@ -1,0 +1,33 @@
+"""The jobs of a scan, as tasks whose results are saved for a rerun."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ray
+
+from forte_ray.cluster.faults import TASK_RETRIES
+from forte_ray.inputs.scanning import Job
+from forte_ray.storage.paths import Location
+
+_AT_ONCE = 4  # for each CPU
+
+
+@ray.remote(max_retries=TASK_RETRIES)
+def _run_job(job: Job | None, file: Location) -> bytes:
+    if job is None:
+        return file.read()
+    result = json.dumps(job.call()).encode()
+    file.write(result)
+    return result
+
+
+def run_jobs(jobs: Sequence[Job], folder: Location, cpus: int) -> Iterator[tuple[int, Any]]:
+    """Each job's number and result, as they finish."""
+    saved, running = {file.location for file in folder.files()}, dict[ray.ObjectRef, int]()
+    for number, job in enumerate(jobs):
+        file = folder / f"{job.key}.json"
+        running[_run_job.remote(None if file in saved else job, file)] = number
+        while len(running) > (_AT_ONCE * cpus if number + 1 < len(jobs) else 0):
+            (done,), _ = ray.wait(list(running))
+            yield running.pop(done), json.loads(ray.get(done))
