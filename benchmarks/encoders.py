@@ -17,13 +17,13 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 from timing import hardware, seconds
 
-from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.embedding import Embedder, default_batch_size, to_pixels
-from forte_ray.hardware import device_for, fastest_precision
+from forte_ray.encoders.kinds import describe
+from forte_ray.hardware import device_for, fastest_precision, has_gpu
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.memory import image_rows
 
-DEVICE = device_for(True)
+DEVICE = device_for(has_gpu())
 ON_GPU = DEVICE.type == "cuda"
 # Twelve blocks of width 768, on 257 tokens and on 196.
 FLOP_PER_IMAGE = sum(12 * (24 * tokens * 768**2 + 4 * tokens**2 * 768) for tokens in (257, 196))

@@ -15,7 +15,7 @@ from ray._private import state
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-_ACTORS = {"encoder": "Encode", "shard": "_ShardActor"}
+_ACTORS = {"encoder": "Encode", "shard": "IndexHolder"}
 
 
 class Outcome(NamedTuple):
@@ -24,12 +24,12 @@ class Outcome(NamedTuple):
 
 
 @contextmanager
-def second_machine(cpus: int) -> Iterator[Node]:
+def second_machine(cpus: int, gpus: int = 0) -> Iterator[Node]:
     """Made as Ray's own tests make one: `ray start` won't join a cluster that keeps to loopback."""
     address = ray.get_runtime_context().gcs_address
     ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
     settings = RayParams(
-        gcs_address=address, num_cpus=cpus, num_gpus=0, object_store_memory=300 << 20, **ports
+        gcs_address=address, num_cpus=cpus, num_gpus=gpus, object_store_memory=300 << 20, **ports
     )
     node = Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
     try:

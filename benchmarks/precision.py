@@ -16,8 +16,8 @@ from tasks import Views, auroc, load_task, rows_of
 
 from forte_ray import Model
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.embedding import Embedder, to_pixels
+from forte_ray.encoders.kinds import describe
 from forte_ray.inputs.memory import image_rows
 
 DATA = Path(os.environ["FORTE_RAY_DATA"])

@@ -33,7 +33,7 @@ def command(label: str, rows: int, *arguments: object) -> None:
                 }
                 total, driver = max(total, sum(sizes.values())), max(driver, next(iter(sizes.values())))
                 shard = max(
-                    [shard, *(size for p, size in sizes.items() if p.name().startswith("ray::_Shard"))]
+                    [shard, *(size for p, size in sizes.items() if p.name().startswith("ray::IndexH"))]
                 )
             with suppress(psutil.TimeoutExpired):
                 process.wait(3)

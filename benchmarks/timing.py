@@ -36,9 +36,9 @@ def alone(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 def hardware() -> str:
     import torch
 
-    from forte_ray.hardware import device_for, fastest_precision
+    from forte_ray.hardware import device_for, fastest_precision, has_gpu
 
     named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpu = f"{psutil.cpu_count()} cores of {named[1] if named else platform.machine()}"
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    return f"{cpu}{gpu}; fastest in {fastest_precision(device_for(True))}"
+    return f"{cpu}{gpu}; fastest in {fastest_precision(device_for(has_gpu()))}"

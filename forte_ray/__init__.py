@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from forte_ray.drift.bounds import novel_fraction_bound
     from forte_ray.encoders.base import Encoder
     from forte_ray.images.geometry import Geometry
-    from forte_ray.inputs.encoder_spec import EncoderSpec
+    from forte_ray.inputs.encoder_spec import EncoderSpec, Preprocessing
     from forte_ray.model import Model
     from forte_ray.pipeline.datasets import embed_dataset, score_dataset
     from forte_ray.serving.application import application
@@ -43,6 +43,7 @@ __all__ = [
     "Model",
     "MonitorSummary",
     "Note",
+    "Preprocessing",
     "ScoreSummary",
     "application",
     "audit",
@@ -89,6 +90,7 @@ _HOMES = {
     "score_dataset": "pipeline.datasets",
     "Encoder": "encoders.base",
     "EncoderSpec": "inputs.encoder_spec",
+    "Preprocessing": "inputs.encoder_spec",
     "Geometry": "images.geometry",
 }
 

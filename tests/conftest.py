@@ -4,9 +4,11 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import stand_ins
 from hypothesis import settings
 
 # Before anything reads them: tests talk to loopback and nothing else.
@@ -23,8 +25,39 @@ os.environ.update(
     NO_PROXY="127.0.0.1",
 )
 
+stand_ins.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+_shared_cluster, _on_shared_cluster = ExitStack(), set()
+
+
+def pytest_collection_modifyitems(items):
+    """Tests on the shared cluster follow each other, so that it is started once in each process."""
+    _on_shared_cluster.update(item.module for item in items if "cluster" in item.fixturenames)
+    items.sort(key=lambda item: item.module not in _on_shared_cluster)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.module not in _on_shared_cluster:
+        _shared_cluster.close()
+
+
+def pytest_sessionfinish():
+    _shared_cluster.close()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A real one, told that it has 4 CPUs so that two pools fit. It ends at the first module that has no use for it."""
+    import ray
+
+    from forte_ray.cluster.embedded import embedded_cluster
+
+    if not ray.is_initialized():
+        _shared_cluster.enter_context(embedded_cluster(False, num_cpus=4, num_gpus=0, log_to_driver=False))
 
 
 @pytest.fixture(scope="session")

@@ -3,21 +3,28 @@
 import io
 import os
 import tarfile
+import warnings
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from forte_ray.columns import ROW
 from forte_ray.inputs.opening import open_source
+from forte_ray.inputs.readers.base import WiderColumns
 from forte_ray.inputs.scanning import scan
 from forte_ray.storage.addresses import locate
 
 
-def read(path, piece_rows=7, **options):
-    rows = scan(open_source(path, **options))
-    table = pa.concat_tables(table for piece in rows.pieces(piece_rows) for table in piece.read())
-    assert table[ROW].to_pylist() == list(range(rows.count))
-    assert table["id"].to_pylist() == list(rows.ids())
+def read(path, partition_rows=7, **options):
+    """As a job reads it. The rows are the same if they are counted first."""
+    source = open_source(path, **options)
+    counted = scan(source, count=True)
+    table = pa.concat_tables(t for partition in counted.partitions(partition_rows) for t in partition.read())
+    assert table[ROW].to_pylist() == list(range(counted.count))
+    with warnings.catch_warnings(action="ignore"), suppress(WiderColumns):
+        streamed = pa.concat_tables(scan(source).take())
+        assert repr(streamed.drop_columns(ROW).to_pydict()) == repr(table.drop_columns(ROW).to_pydict())
     return table
 
 

@@ -11,12 +11,10 @@ import pytest
 APART = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-def test_jobs_and_a_server_on_three_machines(checkpoints):
+def test_jobs_and_a_server_on_three_machines():
     if not shutil.which("ip") or subprocess.run([*APART, "true"], capture_output=True).returncode:
         pytest.skip("needs ip, and the right to make network, mount and process namespaces")
-    tests = Path(__file__).parent
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    environment["PYTHONPATH"] = str(tests.parent / "benchmarks")
-    command = [*APART, sys.executable, tests / "three_machines.py", checkpoints("resnet")]
+    command = [*APART, sys.executable, Path(__file__).parent / "three_machines.py"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr

@@ -45,7 +45,7 @@ def earlier_attempts() -> int:
     """Of the task that is running. 0 outside one."""
     if not ray.is_initialized() or worker.global_worker.mode != ray.WORKER_MODE:
         return 0
-    return worker.global_worker.core_worker.get_current_task_attempt_number()
+    return worker.global_worker.core_worker.get_current_task_attempt_number()  # type: ignore[attr-defined]
 
 
 def with_own_context(dataset: ray.data.Dataset) -> ray.data.Dataset:

@@ -140,11 +140,24 @@ def novel_fraction_bound(
 ) -> float:
     """At least what share of a batch is novel. 0 means that nothing was shown, not that nothing is there.
 
-    Args:
-        calibration_scores: (n,) scores of independent ordinary rows that the scoring was not fitted on.
-            Higher is more atypical. Ties are allowed.
-        batch_scores: (N,) scores of the batch's independent rows.
-        confidence: The chance, over both samples, that the bound is at most the true fraction.
+    Parameters
+    ----------
+    calibration_scores : array-like of shape (n,)
+        Of independent ordinary rows that the scoring was not fitted on. Higher is more atypical. Ties are allowed.
+    batch_scores : array-like of shape (N,)
+        Of the batch's independent rows.
+    confidence : float, default=0.95
+        The chance, over both samples, that the bound is at most the true fraction.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+
+    Raises
+    ------
+    InputError
+        If either array is empty or holds NaN, or ``confidence`` is not between 0 and 1.
     """
     require_share("confidence", confidence)
     calibration = np.sort(_checked("calibration_scores", calibration_scores))

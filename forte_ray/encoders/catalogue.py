@@ -45,6 +45,6 @@ def parse_encoders(encoders: str | Sequence[str]) -> dict[str, str]:
 
 def _name(item: str) -> str:
     if "/" not in item and not item.startswith("."):
-        return item
+        return item.rpartition(":")[2]  # of KIND:NAME
     item = item.partition("@")[0]
     return _NAMES.get(item) or re.sub(r"\W+", "_", os.path.basename(os.path.abspath(item)))

@@ -38,7 +38,7 @@ def list_files(source: Location) -> Listing:
     files = walk.at(source)  # a real name wins, brackets, braces and all
     if not walk.seen:
         patterns = list(_expanded(source))
-        shared = os.path.commonprefix([pattern.address for pattern in patterns])
+        shared = os.path.commonprefix([pattern.address for pattern in patterns])  # noqa: RUF071
         root = source.at("".join(itertools.takewhile(lambda letter: letter not in "*?[", shared))).parent
         files = Files.of(root, (file for pattern in patterns for file in walk.matching(pattern)))
         names = files.table["name"]

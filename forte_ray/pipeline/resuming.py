@@ -44,7 +44,8 @@ def take_stock(
         file.location.remove()
         return None
 
-    parts, found = list(parts_in(output.folder).values()), defaultdict(list)
+    parts = list(parts_in(output.folder).values())
+    found: dict[int, list[tuple[File, int, WriteStats]]] = defaultdict(list)
     for file, about in zip(parts, each(summary, parts), strict=True):
         if about:
             found[about[0]].append((file, *about[1:]))

@@ -119,7 +119,7 @@ def _near(images: Source, wanted: Collection[Named]) -> Rows:
 
 def thumbnails(images: Rows, wanted: Collection[Named]) -> dict[Named, str]:
     """Data addresses for those that are found: at their own row, or else as the only one with their id."""
-    found = {}
+    found: dict[Named, str] = {}
     for table in images.take(np.unique([image.row for image in wanted])) if images.counted else ():
         rows = ((Named(row[ROW], row[ID]), row[IMAGE]) for row in table.to_pylist())
         found |= {image: _small(data) for image, data in rows if image in wanted}

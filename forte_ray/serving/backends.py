@@ -12,13 +12,13 @@ import pyarrow as pa
 import ray
 from ray import serve
 
+from forte_ray.cluster.internals import keep_to_loopback
 from forte_ray.encoders.embedding import Embedder
 from forte_ray.errors import InputError
 from forte_ray.index.sharded import LocalIndex
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Held, Part, Version, follow
-from forte_ray.serving.replicas import keep_to_loopback
 from forte_ray.serving.settings import Settings
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import Location

@@ -110,7 +110,13 @@ class Shedding:
 
 
 def proxy_middleware() -> list[Middleware]:
-    """For Serve's proxy, which would otherwise take in a body of any size before a replica could refuse it."""
+    """For Serve's proxy, which would otherwise take in a body of any size before a replica could refuse it.
+
+    Returns
+    -------
+    list of starlette.middleware.Middleware
+        For ``http_options`` of ``serve.start``. They shed load, and limit a body to ``FORTE_RAY_MAX_BODY_MB``.
+    """
     return [
         Middleware(Shedding),
         Middleware(BodyLimit, megabytes=int(os.environ.get(BODY_VARIABLE, MAX_BODY_MB))),

@@ -56,14 +56,26 @@ def prdc(reference: ArrayLike, queries: ArrayLike, k: int = 5, *, shards: int = 
     A query's radius comes from its neighbours among ``queries``, so its recall and coverage depend
     on what came with it. ``Model`` scores each row by itself.
 
-    Args:
-        reference: (m, d) array.
-        queries: (n, d) array.
-        k: Which neighbour sets a radius. Both m and n must exceed it.
-        shards: How many indexes to search. The result is the same for any number.
+    Parameters
+    ----------
+    reference : array-like of shape (m, d)
+        The trusted points.
+    queries : array-like of shape (n, d)
+        The points to describe.
+    k : int, default=5
+        Which neighbour sets a radius. Both m and n must exceed it.
+    shards : int, default=1
+        How many indexes to search. The result is the same for any number.
 
-    Returns:
-        An (n, 4) array of precision, recall, density and coverage. Higher is more typical.
+    Returns
+    -------
+    ndarray of shape (n, 4)
+        Precision, recall, density and coverage. Higher is more typical.
+
+    Raises
+    ------
+    InputError
+        If an array is too short or not finite, or their widths differ.
     """
     require_count("k", k)
     require_count("shards", shards)

@@ -19,10 +19,9 @@ from samples import embeddings, write_embeddings, write_pictures
 
 import forte_ray
 from forte_ray import InputError, Model
-from forte_ray.cluster import embedded
+from forte_ray.cluster import embedded, session
 from forte_ray.encoders.catalogue import CHECKPOINTS
 from forte_ray.encoders.files import fetch
-from forte_ray.pipeline import runs
 
 COMMAND = [sys.executable, "-m", "forte_ray"]
 PROJECT = Path(__file__).parents[2]
@@ -120,11 +119,9 @@ def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path, reque
 
 
 @pytest.mark.parametrize("once_running", ["gcs_server", "ray::MapWorker"])
-def test_ctrl_c_leaves_no_process(checkpoints, tmp_path, once_running):
+def test_ctrl_c_leaves_no_process(tmp_path, once_running):
     photos = write_pictures(tmp_path / "photos", range(30))
-    process = start(
-        [*COMMAND, "embed", photos, "--encoders", checkpoints("resnet"), "--out", tmp_path / "out"]
-    )
+    process = start([*COMMAND, "embed", photos, "--encoders", "net=numpy:net@1", "--out", tmp_path / "out"])
     while process.poll() is None and not any(
         once_running in line for line in running_in_session(process.pid)
     ):
@@ -139,7 +136,7 @@ def test_ctrl_c_leaves_no_process(checkpoints, tmp_path, once_running):
 def test_a_few_embeddings_are_scored_without_a_cluster(tmp_path, monkeypatch):
     model, new = Model.fit(embeddings(300), shards=2), embeddings(2500, 1)
     model.save(tmp_path / "model")
-    monkeypatch.setattr(runs, "cluster", None)
+    monkeypatch.setattr(session, "cluster", None)
     forte_ray.score(write_embeddings(tmp_path / "new.parquet", new), tmp_path / "model", tmp_path / "out")
     assert pq.read_table(tmp_path / "out").drop_columns(["id"]).equals(model.score(new).drop_columns(["id"]))
 

@@ -17,19 +17,12 @@ from tasks import joined, rows_of
 import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.cli import main
-from forte_ray.cluster.embedded import embedded_cluster
 from forte_ray.drift import units
 from forte_ray.monitoring import webhook
 from forte_ray.pipeline import tables
 from forte_ray.storage.addresses import locate
 
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=False):
-        yield
+pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
 
 
 @pytest.fixture(scope="module")
@@ -137,10 +130,10 @@ def test_a_batch_that_all_failed_is_no_audit_of_the_history(work, tmp_path):
     assert not (tmp_path / "history/audits").exists()
 
 
-def test_images_on_s3_with_the_models_groups(checkpoints, bucket, tmp_path):
+def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
     for patient in range(30):
         write_pictures(tmp_path / f"trusted/{patient}", [2 * patient, 2 * patient + 1])
-    forte_ray.fit(tmp_path / "trusted", f"{bucket}/model", encoders=checkpoints("resnet"), group_by="folder")
+    forte_ray.fit(tmp_path / "trusted", f"{bucket}/model", encoders="numpy:net", group_by="folder")
     for seed in range(100, 124):
         locate(f"{bucket}/new/{seed // 2}/<b>{seed}.png").write(encoded(picture(seed, novel=True)))
     locate(f"{bucket}/new/empty.png").write(b"")

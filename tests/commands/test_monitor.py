@@ -9,7 +9,6 @@ from sources import put, read
 import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.cli import main
-from forte_ray.cluster.embedded import embedded_cluster
 from forte_ray.commands import monitor as module
 from forte_ray.monitoring.arrivals import Claim
 from forte_ray.storage.addresses import locate
@@ -68,7 +67,7 @@ def test_a_bad_file_blocks_nothing(root, check):
     assert check() == [["a.parquet", "b.png"]]
 
 
-def test_a_monitor_cut_off_after_its_audit_counts_it_once(model, tmp_path, monkeypatch, capsys):
+def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_path, monkeypatch, capsys):
     command = [
         "monitor",
         tmp_path / "new",
@@ -80,13 +79,12 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(model, tmp_path, monke
     ]
     command = list(map(str, command))
     write_embeddings(tmp_path / "new/1.parquet", embeddings(30, 1))
-    with embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=False):
-        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(Claim, "close", lambda _: 1 / 0)
-            main(command)
-        write_embeddings(tmp_path / "new/0.parquet", embeddings(40, 2, novel=True))
-        assert main(command) == 3
-    monkeypatch.setattr("ray.init", None)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Claim, "close", lambda _: 1 / 0)
+        main(command)
+    write_embeddings(tmp_path / "new/0.parquet", embeddings(40, 2, novel=True))
+    assert main(command) == 3
+    monkeypatch.setattr("forte_ray.cluster.session.cluster", None)
     assert main(command) == 0
     assert capsys.readouterr().out.endswith("so nothing was done.\n")
     audits = [

@@ -14,7 +14,7 @@ from forte_ray.cluster.embedded import embedded_cluster
 pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 
 
-def test_from_scans_to_a_report(checkpoints, tmp_path, capfd):
+def test_from_scans_to_a_report(tmp_path, capfd):
     for patient in range(30):
         save_nifti(tmp_path / f"trusted/sub-{patient}/t1.nii.gz", phantom(patient))
     for patient in range(6):
@@ -24,7 +24,7 @@ def test_from_scans_to_a_report(checkpoints, tmp_path, capfd):
     save_dicom(tmp_path / "new/findings", dicom_object(uid.BasicTextSRStorage))
     (cut := tmp_path / "new/0/IM0001").write_bytes(cut.read_bytes()[:-99])
 
-    out, encoder = tmp_path / "out", checkpoints("resnet")
+    out, encoder = tmp_path / "out", "numpy:net"
     with embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=True):
         forte_ray.fit(tmp_path / "trusted", out / "model", encoders=encoder)
         embedded = forte_ray.embed(tmp_path / "new", out / "embeddings", encoders=encoder)

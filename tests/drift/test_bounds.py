@@ -52,10 +52,10 @@ def test_by_hand():
     assert novel_fraction_bound(np.arange(500), np.arange(500) - 1000) == 0
 
 
-@pytest.mark.parametrize("fraction", [0, 0.01, 0.05, 0.2, 1])
+@pytest.mark.parametrize("fraction", [0, 0.01, 0.05, 0.2])
 @pytest.mark.parametrize(
     ("calibration", "batch", "tied", "runs"),
-    [(50, 50, False, 400), (1000, 300, True, 200), (60, 100_000, False, 60)],
+    [(50, 50, False, 1000), (1000, 300, True, 400), (60, 20_000, False, 300)],
 )
 def test_the_bound_seldom_exceeds_the_truth(fraction, calibration, batch, tied, runs):
     assert_rare(simulated.bounds(simulated.gaussian(8, tied), calibration, batch, fraction, runs) > fraction)

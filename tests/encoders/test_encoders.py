@@ -23,9 +23,9 @@ from forte_ray import InputError
 from forte_ray.encoders import hugging_face as network
 from forte_ray.encoders import shortcuts
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
-from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.files import fetch
+from forte_ray.encoders.kinds import describe
 from forte_ray.images import shaping
 from forte_ray.images.decoding import decode
 from forte_ray.images.geometry import Geometry

@@ -62,8 +62,8 @@ def test_the_same_pixels_however_they_were_saved(way):
 def test_nearly_the_same_embedding_however_it_was_saved():
     from sklearn.datasets import load_sample_images
 
-    from forte_ray.encoders.kinds import describe
     from forte_ray.encoders.hugging_face import Encoder
+    from forte_ray.encoders.kinds import describe
 
     try:
         fetch(CHECKPOINTS["dinov2_small"])

@@ -20,9 +20,9 @@ from forte_ray.storage.addresses import locate
 PLAIN = simulated.gaussian(8)
 
 
-def test_a_year_of_ordinary_audits_seldom_alarms():
-    years = [simulated.first_alarm(PLAIN, 30, 200, [0] * 365, seed) for seed in range(20)]
-    assert_rare([alarm is not None for alarm in years])
+def test_a_series_of_ordinary_audits_seldom_alarms():
+    series = [simulated.first_alarm(PLAIN, 30, 200, [0] * 12, seed) for seed in range(300)]
+    assert_rare([alarm is not None for alarm in series])
 
 
 @pytest.mark.parametrize("fraction", [0, 0.1])

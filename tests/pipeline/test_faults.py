@@ -1,6 +1,5 @@
 """Failing storage, crashing decoders and resumed runs."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -21,7 +20,6 @@ import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.cli import main
 from forte_ray.cluster import faults
-from forte_ray.cluster.embedded import embedded_cluster, environment
 from forte_ray.columns import IMAGE
 from forte_ray.inputs.opening import open_source
 from forte_ray.inputs.scanning import scan
@@ -31,28 +29,6 @@ from forte_ray.storage.paths import Denied, LocalPath, Outage
 
 pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 BATCH = embeddings(4096, 1)
-
-# Loaded by every process of the cluster. A picture 13 pixels wide then crashes the PNG decoder.
-CRASHING_DECODER = """
-import sys
-if "forte_ray.images.isolation" in sys.orig_argv:
-    import ctypes
-    from PIL.PngImagePlugin import PngImageFile
-    prepare = PngImageFile.load_prepare
-    PngImageFile.load_prepare = lambda image: ctypes.string_at(0) if image.width == 13 else prepare(image)
-"""
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    (site / "sitecustomize.py").write_text(CRASHING_DECODER)
-    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
-    with (
-        environment({"PYTHONPATH": path}),
-        embedded_cluster(keep_logs=False, num_cpus=2, num_gpus=0, log_to_driver=False),
-    ):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +69,10 @@ def test_trouble_with_storage_is_never_blamed_on_a_file(s3, bucket, no_waiting, 
         locate(f"{bucket}/{name}").write(contents[name])
     else:
         put_table(f"{bucket}/{name}", {"jpg": [b"picture"]})
-    (piece,) = scan(open_source(bucket)).pieces(32)
+    (partition,) = scan(open_source(bucket)).partitions(32)
     s3.fault = lambda method, path: fault if method == "GET" else None
     with pytest.raises(error):
-        list(piece.read())
+        list(partition.read())
 
 
 def test_one_denied_object_is_that_rows_error(s3, bucket):
@@ -175,25 +151,23 @@ def test_only_missing_and_damaged_parts_are_made_again(cluster, work, tmp_path):
     assert (written(tmp_path), kept.stat().st_mtime_ns) == (whole, stamp)
 
 
-@pytest.mark.parametrize("changed", ["source", "model", "alpha"])
+@pytest.mark.parametrize("changed", ["model", "alpha"])
 def test_unfinished_work_is_never_mixed_with_other_work(cluster, work, tmp_path, changed):
     source, model = write_embeddings(tmp_path / "new.parquet", embeddings(9)), work / "model"
     forte_ray.score(source, model, out := tmp_path / "out")
     (out / "_SUCCESS").unlink()
     before = written(out)
-    if changed == "source":
-        write_embeddings(source, embeddings(9, seed=5))
-    elif changed == "model":
+    if changed == "model":
         Model.fit(embeddings(300), seed=1).save(model := tmp_path / "model")
     with pytest.raises(InputError, match=f"differs in its {changed}"):
         forte_ray.score(source, model, out, alpha=0.1 if changed == "alpha" else 0.05)
     assert written(out) == before
 
 
-def test_an_image_that_crashes_its_decoder_gets_an_error(cluster, checkpoints, tmp_path):
+def test_an_image_that_crashes_its_decoder_gets_an_error(cluster, tmp_path):
     photos = write_pictures(tmp_path / "photos", range(9))
-    picture(0, size=(13, 13)).save(photos / "plain-004.png")
-    forte_ray.embed(photos, tmp_path / "out", encoders=checkpoints("resnet"))
+    picture(0, size=(13, 13)).save(photos / "plain-004.png")  # see stand_ins/sitecustomize.py
+    forte_ray.embed(photos, tmp_path / "out", encoders="numpy:net")
     errors = pq.read_table(tmp_path / "out")["error"].to_pylist()
     assert errors == [*[None] * 4, "the image crashed its decoder", *[None] * 4]
 

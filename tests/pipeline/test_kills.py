@@ -12,7 +12,7 @@ from forte_ray.cluster.embedded import embedded_cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
-def cluster():
+def own_cluster():
     sooner = {"health_check_period_ms": 1000}  # to notice a dead machine
     with embedded_cluster(False, num_cpus=1, num_gpus=0, log_to_driver=False, _system_config=sooner):
         yield
@@ -42,12 +42,12 @@ def test_a_killed_shard_costs_a_fit_only_time(tmp_path):
     arguments = ["fit", trusted, "--shards", 2, "--out", out := tmp_path / "out"]
     killed, messages = run(arguments, "shard", has(out, "_work/radii/part-*"))
     assert killed
-    assert "A worker process died or was lost. Going on" in messages
+    assert "Going on" not in messages  # it alone was started again
     assert written(out) == written(tmp_path / "calm")
 
 
-def test_a_killed_encoder_and_a_lost_machine_cost_only_time(checkpoints, tmp_path):
-    Model.fit([picture(seed) for seed in range(60)], encoders=checkpoints("resnet")).save(tmp_path / "model")
+def test_a_killed_encoder_and_a_lost_machine_cost_only_time(tmp_path):
+    Model.fit([picture(seed) for seed in range(60)], encoders="net=numpy:net@0.01").save(tmp_path / "model")
     photos = write_pictures(tmp_path / "photos", range(160))
     expected = Model.load(tmp_path / "model").score(sorted(photos.iterdir()))
     with second_machine(cpus=2) as node:

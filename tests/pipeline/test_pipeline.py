@@ -1,4 +1,4 @@
-"""The commands on one real Ray cluster, told that it has 4 CPUs so that two pools fit."""
+"""The commands on a real Ray cluster."""
 
 import json
 import shutil
@@ -16,21 +16,17 @@ from tasks import joined, rows_of
 
 import forte_ray
 from forte_ray import InputError, Model, Note
-from forte_ray.cluster.embedded import embedded_cluster
 from forte_ray.commands import embed as embed_module
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.embedding import Embedder, to_pixels
+from forte_ray.encoders.kinds import describe
 from forte_ray.index.shard import Shard
-from forte_ray.pipeline import encoding, stages
+from forte_ray.pipeline import stages
 from forte_ray.storage.addresses import locate
 
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
 TRUSTED = embeddings(2500)
 BATCH = joined(embeddings(2400, 1), embeddings(100, 2, novel=True))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with embedded_cluster(keep_logs=False, num_cpus=4, num_gpus=0, log_to_driver=False):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -165,25 +161,29 @@ def two_encoders(checkpoints):
     return [checkpoints("resnet"), checkpoints("clip")]
 
 
-def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(encoding, "_SPARE_CPUS_TO_SHARE", 2)  # so tasks write, as on a large cluster
+def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
     folder = write_pictures(tmp_path / "photos", range(100))
     picture(5).save(folder / "zz-copy.bmp")
     (folder / "plain-050.png").write_text("<html>")
-    summary = forte_ray.embed(folder, tmp_path / "embeddings", encoders=two_encoders, precision="float32")
+    summary = forte_ray.embed(
+        folder, tmp_path / "embeddings", encoders=two_encoders, precision="float32", encoder_plan="pools"
+    )
     assert "resnet in 1 actor(s) with 2 CPU thread(s) each; clip in 1 actor(s)" in capsys.readouterr().err
     assert (summary.read, summary.embedded, summary.failed) == (101, 100, 1)
     table = pq.read_table(tmp_path / "embeddings")
     assert table.column_names == ["id", "embedding_resnet", "embedding_clip", "pixel_hash", "error"]
     assert table["id"].to_pylist() == sorted(map(str, folder.iterdir()))
 
-    from test_encoders import describe, embed, parse_encoders
     from tiny_checkpoints import ARCHITECTURES, plain_call
 
     for name, checkpoint in zip(["resnet", "clip"], two_encoders, strict=True):
         model_class, _, _, call = ARCHITECTURES[name]()
         found, ends = table[f"embedding_{name}"].take([0, 99]).to_pylist(), [picture(0), picture(99)]
-        np.testing.assert_allclose(found, embed(describe(parse_encoders(checkpoint)), ends), atol=1e-5)
+        specs = describe(parse_encoders(checkpoint))
+        here = Embedder(specs, precision="float32")(
+            to_pixels(pa.table({"error": pa.nulls(2, pa.string())}), ends, specs)
+        )
+        np.testing.assert_allclose(found, here[f"embedding_{name}"].to_pylist(), atol=1e-5)
         # The plain call resizes with Pillow, which rounds differently.
         np.testing.assert_allclose(found, plain_call(model_class, call, checkpoint, ends), atol=1e-3)
 
@@ -207,25 +207,23 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys, 
         assert forte_ray.score(tmp_path / "bare.parquet", tmp_path / "model", tmp_path / "out").scored == 100
 
 
-def test_an_evaluation_embeds_images_once(checkpoints, tmp_path, monkeypatch):
+def test_an_evaluation_embeds_images_once(tmp_path, monkeypatch):
     ordinary = write_pictures(tmp_path / "ordinary", range(45))
     novel = write_pictures(tmp_path / "novel", range(10), novel=True)
-    options = {"out": tmp_path / "out", "encoders": checkpoints("resnet"), "seeds": 1}
+    options = {"out": tmp_path / "out", "encoders": "numpy:net", "seeds": 1}
     assert forte_ray.evaluate(ordinary, novel, **options).results[0]["auroc"] > 95
     monkeypatch.setattr(stages.Stage, "write", None)
     assert forte_ray.evaluate(ordinary, novel, protocol="paper", **options).results[0]["method"] == "gmm"
 
 
 def test_a_checkpoint_that_only_the_driver_can_get(checkpoints, tmp_path, monkeypatch):
-    (spec,) = embed_module.describe_encoders({"net": checkpoints("resnet")})
-    monkeypatch.setattr(
-        embed_module, "describe_encoders", lambda _: [replace(spec, checkpoint="nobody/nothing")]
-    )
+    (spec,) = describe({"net": checkpoints("resnet")})
+    monkeypatch.setattr(embed_module, "describe", lambda _: [replace(spec, checkpoint="nobody/nothing")])
     with pytest.raises(InputError, match=r"^On .*: Can't get the checkpoint nobody/nothing"):
         forte_ray.embed(write_pictures(tmp_path / "photos", range(3)), tmp_path / "out", encoders="net")
 
 
-def test_images_from_s3_to_scores_on_s3_with_a_shared_actor(two_encoders, bucket, capsys):
+def test_images_from_s3_to_scores_on_s3_with_a_shared_actor(bucket, capsys):
     cells = [{"bytes": encoded(picture(seed)), "path": None} for seed in range(120)]
     buffer = pa.BufferOutputStream()
     pq.write_table(pa.table({"img": cells, "patient": np.arange(120) // 2}), buffer, row_group_size=25)
@@ -238,9 +236,9 @@ def test_images_from_s3_to_scores_on_s3_with_a_shared_actor(two_encoders, bucket
 
     options = {"encoder_plan": "shared", "batch_size": 5}
     forte_ray.fit(
-        f"{bucket}/trusted", f"{bucket}/model", encoders=two_encoders, group_by="patient", **options
+        f"{bucket}/trusted", f"{bucket}/model", encoders="numpy:a,numpy:b", group_by="patient", **options
     )
-    assert "resnet + clip in 1 actor(s)" in capsys.readouterr().err
+    assert "a + b in 1 actor(s)" in capsys.readouterr().err
     assert not list(locate(f"{bucket}/model/_work").files())
     summary = forte_ray.score(f"{bucket}/new", f"{bucket}/model", f"{bucket}/scores", **options)
 

@@ -37,11 +37,11 @@ SAMPLES = [
 
 
 @pytest.fixture(scope="module")
-def work(tmp_path_factory, checkpoints):
+def work(tmp_path_factory):
     work = tmp_path_factory.mktemp("serving")
     for name, shards in (("old", 1), ("new", 3)):
         trusted = [picture(seed) for seed in range(90)]
-        Model.fit(trusted, encoders=checkpoints("resnet"), shards=shards, seed=shards).save(work / name)
+        Model.fit(trusted, encoders="numpy:net", shards=shards, seed=shards).save(work / name)
     (work / "current").write_text("old\n")
     return work
 
