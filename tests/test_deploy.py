@@ -16,7 +16,7 @@ from samples import embeddings
 
 import forte_ray
 from forte_ray import InputError, Model
-from forte_ray.cli import build_parser
+from forte_ray.cli.arguments import build_parser
 
 PROJECT = Path(__file__).parents[1]
 

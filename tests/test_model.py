@@ -282,7 +282,7 @@ import pkgutil, importlib, sys
 sys.modules["ray"] = None
 import forte_ray, numpy
 for module in pkgutil.walk_packages(forte_ray.__path__, "forte_ray."):
-    if not module.name.startswith(("forte_ray.pipeline", "forte_ray.serving", "forte_ray.__main__")):
+    if module.name.split(".")[1] not in ("__main__", "commands", "serving", "pipeline", "cluster"):
         importlib.import_module(module.name)
 rows = {"a": numpy.random.default_rng(0).normal(size=(90, 4))}
 print(len(forte_ray.Model.fit(rows).score(rows)))

@@ -48,7 +48,7 @@ def take_stock(
     found: dict[int, list[tuple[File, int, WriteStats]]] = defaultdict(list)
     for file, about in zip(parts, each(summary, parts), strict=True):
         if about:
-            found[about[0]].append((file, *about[1:]))
+            found[about[0]].append((file, about[1], about[2]))
     done, stale = {}, []
     for key, own in found.items():
         names = [file.location.name for file, _, _ in own]

@@ -12,7 +12,8 @@ from samples import contents, embeddings, write_embeddings, write_pictures
 
 import forte_ray
 from forte_ray import Model
-from forte_ray.cli import build_parser, main
+from forte_ray.cli import main
+from forte_ray.cli.arguments import build_parser
 from forte_ray.cluster.options import ENCODER_PLANS, RunOptions
 from forte_ray.drift.auditing import Settings
 from forte_ray.drift.ranking import RULES

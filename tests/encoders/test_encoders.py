@@ -20,8 +20,7 @@ from sklearn.datasets import load_sample_image
 from tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
 
 from forte_ray import InputError
-from forte_ray.encoders import hugging_face as network
-from forte_ray.encoders import shortcuts
+from forte_ray.encoders import hugging_face, shortcuts
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.files import fetch
@@ -90,10 +89,10 @@ def test_on_a_gpu(name, precision, checkpoints, photos):
 def test_half_precision_only_where_it_is_fast(monkeypatch):
     for features, expected in [({"avx2": True}, torch.float32), ({"amx_bf16": True}, torch.bfloat16)]:
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda features=features: features)
-        assert network.fastest_precision(torch.device("cpu")) == expected
+        assert hugging_face.fastest_precision(torch.device("cpu")) == expected
     for major, expected in [(6, torch.float32), (7, torch.float16), (9, torch.bfloat16)]:
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, major=major: (major, 0))
-        assert network.fastest_precision(torch.device("cuda")) == expected
+        assert hugging_face.fastest_precision(torch.device("cuda")) == expected
 
 
 def test_each_image_is_decoded_once_and_equal_geometries_share_pixels(checkpoints, monkeypatch):
@@ -145,7 +144,7 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same(photos):
 @pytest.mark.parametrize("name", ["dinov2", "clip", "vit_msn", "vit_classifier"])
 def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, photos):
     (spec,) = describe(parse_encoders(checkpoints(name)))
-    encoder, tokens = network.Encoder(spec, False, "float32"), []
+    encoder, tokens = hugging_face.HuggingFaceEncoder(spec, False, "float32"), []
     for path, module in encoder._network.named_modules():
         if path.endswith(".mlp"):
             module.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
@@ -158,7 +157,7 @@ def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, pho
 def test_tuning_for_a_cpu_changes_only_the_rounding(name, checkpoints, photos):
     (spec,) = describe(parse_encoders(checkpoints(name)))
     images = [spec.geometry.apply(photo) if spec.geometry else np.asarray(photo) for photo in photos]
-    encoder = network.Encoder(spec, False, "float32")
+    encoder = hugging_face.HuggingFaceEncoder(spec, False, "float32")
     expected = encoder(images, 2)
     shortcuts.tune_for_cpu(encoder._network)
     assert relative_error(encoder(images, 2), expected) < 1e-5

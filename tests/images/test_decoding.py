@@ -62,7 +62,7 @@ def test_the_same_pixels_however_they_were_saved(way):
 def test_nearly_the_same_embedding_however_it_was_saved():
     from sklearn.datasets import load_sample_images
 
-    from forte_ray.encoders.hugging_face import Encoder
+    from forte_ray.encoders.hugging_face import HuggingFaceEncoder
     from forte_ray.encoders.kinds import describe
 
     try:
@@ -70,7 +70,7 @@ def test_nearly_the_same_embedding_however_it_was_saved():
     except InputError:
         pytest.skip("dinov2_small is not in the model cache: run `make checkpoints`")
     (spec,) = describe({"net": CHECKPOINTS["dinov2_small"]})
-    encoder = Encoder(spec, False, "float32")
+    encoder = HuggingFaceEncoder(spec, False, "float32")
 
     def cosine(*images):
         one, other = encoder([spec.geometry.apply(image.convert("RGB")) for image in images], 2)

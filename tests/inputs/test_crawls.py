@@ -168,13 +168,12 @@ def test_corrupt_parquet_among_good(root):
     assert table["error"].is_valid().to_pylist() == table[IMAGE].is_null().to_pylist()
 
 
-def test_one_huge_row_group_is_shared_and_never_held_whole(tmp_path):
+def test_one_huge_row_group_is_never_held_whole(tmp_path):
     random = np.random.default_rng(0)
     images = [random.bytes(32_000) for _ in range(2048)]
     put_table(tmp_path / "a.parquet", {"jpg": images}, write_batch_size=16, use_dictionary=False)
-    pieces, before, found = scan(open_source(tmp_path)).pieces(32), pa.total_allocated_bytes(), []
-    assert len(pieces) == 8
-    for table in (table for piece in pieces for table in piece.read()):
+    rows, before, found = scan(open_source(tmp_path)), pa.total_allocated_bytes(), []
+    for table in rows.take():
         assert pa.total_allocated_bytes() - before < sum(map(len, images)) / 8
         found += table[IMAGE].to_pylist()
     assert found == images

@@ -101,7 +101,7 @@ def test_an_old_file_with_no_preamble(tmp_path):
 
 def test_each_time_point_is_a_volume_with_its_own_scale(tmp_path):
     table = read(
-        file := save_nifti(tmp_path / "bold.nii.gz", np.stack([VOXELS, 2 * VOXELS], axis=3)), piece_rows=2
+        file := save_nifti(tmp_path / "bold.nii.gz", np.stack([VOXELS, 2 * VOXELS], axis=3)), partition_rows=2
     )
     assert table["id"].to_pylist() == [f"{file}#volume={v}#slice={k}" for v in range(2) for k in range(6)]
     assert table["slice"].to_pylist() == [*range(6)] * 2
@@ -203,7 +203,7 @@ def test_real_multi_frame_files_equal_their_nifti(real_data, maker):
 
 
 def test_every_real_scan_is_read(real_data):
-    table = read(real_data / "mri", piece_rows=64)
+    table = read(real_data / "mri", partition_rows=64)
     assert table["error"].null_count == len(table)
     files = {str(path) for path in (real_data / "mri").rglob("*") if path.suffix in (".dcm", ".nii", ".gz")}
     assert {name.partition("#")[0] for name in table["id"].to_pylist()} == files

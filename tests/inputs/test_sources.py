@@ -22,7 +22,7 @@ def test_a_folder_as_people_keep_it(root):
     put_table(f"{root}/labels.parquet", {"label": [1]})
     put_table(f"{root}/old/part-0.parquet", {"embedding_a": [[1.0]]})
     with pytest.warns(Note, match="Left out 2 file.*notes.txt"):
-        table = read(root + "/", piece_rows=3, kept=["folder"])
+        table = read(root + "/", partition_rows=3, kept=["folder"])
     assert table["id"].to_pylist() == [f"{root}/{name}" for name in images]
     assert table[IMAGE].to_pylist() == [name.encode() for name in images]
     assert table["folder"].to_pylist() == [f"{root}/B", root, root, f"{root}/sub/deep"]

@@ -128,7 +128,7 @@ def test_what_workers_find_wrong_is_bad_input_too(work, tmp_path):
     model = shutil.copytree(work / "model", tmp_path / "model")
     shard = model / "shards/0000/anchors-1.faiss"
     shard.write_bytes(shard.read_bytes()[::-1])
-    with pytest.raises(InputError, match=r"^The model .* is damaged: shards/0000/anchors-1\.faiss"):
+    with pytest.raises(InputError, match=r"^On .*: The model .* is damaged: shards/0000/anchors-1\.faiss"):
         forte_ray.score(work / "batch.parquet", model, tmp_path / "out")
 
     copies = write_embeddings(tmp_path / "copies.parquet", rows_of(TRUSTED, [0, 1] * 50))

@@ -91,13 +91,13 @@ def test_a_second_command_is_refused_and_the_output_stays_whole(tmp_path):
     )
     with (
         other_process(str(tmp_path / "out")),
-        pytest.raises(InputError, match="Another command .* is writing to"),
+        pytest.raises(InputError, match=r"Another command .* is writing to"),
     ):
         forte_ray.score(*arguments)
     summary = forte_ray.score(*arguments)
 
     (tmp_path / "out/_SUCCESS").write_bytes(b"")
-    with pytest.raises(InputError, match="_SUCCESS is empty or damaged.*Delete that file"):
+    with pytest.raises(InputError, match=r"_SUCCESS is empty or damaged.*Delete that file"):
         forte_ray.score(*arguments)
     (tmp_path / "out/_SUCCESS").unlink()
     assert forte_ray.score(*arguments) == summary

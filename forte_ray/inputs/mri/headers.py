@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from forte_ray.errors import Unreadable
 from forte_ray.images.formats import MAX_DICOM_BYTES, require_size
 from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import read_file
@@ -14,13 +15,10 @@ _BLOCK = 2048
 _SHORT_TRIPS = 3  # after these, each asks for twice as much
 
 
-class _Unfetched(BaseException):
-    """The bytes from this offset on. Not an ``Exception``, which the parser would take for damage."""
-
-
 class _Sparse(io.RawIOBase):
     def __init__(self, size: int, blocks: Mapping[int, bytes]) -> None:
         self._size, self._blocks, self._position = size, blocks, 0
+        self.wanted: range | None = None  # the first read that went beyond the blocks
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
@@ -31,7 +29,8 @@ class _Sparse(io.RawIOBase):
         while self._position < stop:
             start = max(start for start in self._blocks if start <= self._position)
             if not (more := self._blocks[start][self._position - start : stop - start]):
-                raise _Unfetched(range(self._position, stop))
+                self.wanted = self.wanted or range(self._position, stop)
+                raise OSError
             data += more
             self._position += len(more)
         return data
@@ -40,10 +39,13 @@ class _Sparse(io.RawIOBase):
 def _parse(size: int, blocks: Mapping[int, bytes], secret: str) -> Any:
     from forte_ray.inputs.mri.dicom import read_header
 
+    stream = _Sparse(size, blocks)
     try:
-        return read_header(_Sparse(size, blocks), secret)
-    except _Unfetched as wanted:
-        return wanted.args[0]
+        header = read_header(stream, secret)
+    except Unreadable:
+        if not stream.wanted:
+            raise
+    return stream.wanted or header
 
 
 def fetch_header(file: File, others: Sequence[File], head: bytes, secret: str) -> Header | None:
