@@ -9,7 +9,6 @@ from typing import ParamSpec, TypeVar
 
 import ray
 from ray import exceptions
-from ray.data.exceptions import ExecutionTimeoutError
 
 from forte_ray.cluster import internals
 from forte_ray.errors import InputError, first_line, note
@@ -28,6 +27,10 @@ class MachineLost(Exception):
     """The plan was made for a machine that is gone."""
 
 
+class Stalled(Exception):
+    """A stage has made no progress for a long time."""
+
+
 class KeepsDying(Exception):
     """A task has lost its process too often."""
 
@@ -40,7 +43,7 @@ def limit_attempts() -> None:
 
 _TRANSIENT = (
     KeepsDying,
-    ExecutionTimeoutError,
+    Stalled,
     Outage,
     MachineLost,
     exceptions.RayActorError,
@@ -100,7 +103,7 @@ def retry(
 def _told(fault: BaseException) -> str:
     if isinstance(fault, Outage | MachineLost):
         return first_line(fault)
-    if isinstance(fault, ExecutionTimeoutError):
+    if isinstance(fault, Stalled):
         return "The work has stalled"
     if isinstance(fault, exceptions.OutOfMemoryError):
         return "A machine ran out of memory"

@@ -57,8 +57,8 @@ class ActorIndex(ShardedIndex):
             num_gpus=plan.gpus,
             max_concurrency=plan.threads,  # each search has one thread
             scheduling_strategy="SPREAD",
-            max_restarts=-1,
-            max_task_retries=TASK_RETRIES,
+            max_restarts=TASK_RETRIES,
+            max_task_retries=-1,  # a call would use up any number while its actor starts again
         )
         cuts = [len(makers) * number // plan.holders for number in range(plan.holders + 1)]
         self._replicas: list[list[Any]] = [

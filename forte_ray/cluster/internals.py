@@ -3,13 +3,14 @@
 import ipaddress
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
-import ray.data
 from ray._private import ray_constants, state, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-from ray.data._internal.execution.execution_callback import ExecutionCallback
+
+if TYPE_CHECKING:  # a second of imports, which index actors do without
+    from ray.data import Dataset
 
 
 @contextmanager
@@ -48,13 +49,14 @@ def earlier_attempts() -> int:
     return worker.global_worker.core_worker.get_current_task_attempt_number()  # type: ignore[attr-defined]
 
 
-def with_own_context(dataset: ray.data.Dataset) -> ray.data.Dataset:
+def with_own_context(dataset: "Dataset") -> "Dataset":
     """A dataset shares its settings with those that it was made from. This one doesn't."""
-    return ray.data.Dataset.copy(dataset, _deep_copy=True)
+    return type(dataset).copy(dataset, _deep_copy=True)
 
 
-def on_each_step(dataset: ray.data.Dataset, call: Callable[[list[Any]], None]) -> None:
+def on_each_step(dataset: "Dataset", call: Callable[[list[Any]], None]) -> None:
     """While it runs, its executor keeps calling this with its pools' actors. What that raises ends the run."""
+    from ray.data._internal.execution.execution_callback import ExecutionCallback
 
     class Callback(ExecutionCallback):
         def on_execution_step(self, executor: Any) -> None:

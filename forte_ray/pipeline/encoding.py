@@ -80,7 +80,7 @@ def encode(
                 min_size=pool.actors,
                 max_size=None if pool.grows else pool.actors,
                 max_concurrent_calls_per_actor=calls,
-                max_tasks_in_flight_per_actor=calls + 1,
+                max_tasks_in_flight_per_actor=2 * calls,  # Ray adds actors only above 1.75 for each call
                 enable_true_multi_threading=calls > 1,
             ),
             num_cpus=pool.cpus,

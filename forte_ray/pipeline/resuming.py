@@ -51,15 +51,15 @@ def take_stock(
             found[about[0]].append((file, about[1], about[2]))
     done, stale = {}, []
     for key, own in found.items():
-        names = [file.location.name for file, _, _ in own]
-        if key in by_key and names == [
-            part_at(output.folder, by_key[key].start + n).name for n in range(own[0][1])
-        ]:
-            done[by_key.pop(key).start] = functools.reduce(operator.add, (stats for _, _, stats in own))
-        else:
-            stale += [
-                (file.location, f"{key}-{file.location.name.partition('.')[0]}.chunk") for file, _, _ in own
-            ]
+        if key in by_key:
+            names = {part_at(output.folder, by_key[key].start + n).name for n in range(own[0][1])}
+            placed = [stats for file, _, stats in own if file.location.name in names]
+            if names and len(placed) == len(names):
+                done[by_key.pop(key).start] = functools.reduce(operator.add, placed)
+                own = [entry for entry in own if entry[0].location.name not in names]
+        stale += [
+            (file.location, f"{key}-{file.location.name.partition('.')[0]}.chunk") for file, _, _ in own
+        ]
     each(lambda move: move[0].move(output.waiting / move[1]), stale)
 
     chunks = [file for file in output.waiting.files() if file.location.name.endswith(".chunk")]

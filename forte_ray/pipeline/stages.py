@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray
+from ray.data.exceptions import ExecutionTimeoutError
 
 from forte_ray.cluster import internals
-from forte_ray.cluster.faults import TASK_RETRIES
+from forte_ray.cluster.faults import TASK_RETRIES, Stalled
 from forte_ray.cluster.plan import Plan
 from forte_ray.inputs.readers.base import key_of
 from forte_ray.inputs.rows import Rows
@@ -114,7 +115,7 @@ class Stage:
         weights, cpus = [work.partition.weight for work in left], session.hardware.cpus
         lopsided = max(weights) > max(sum(weights) / cpus, 2 * chunk)
         reads = [functools.partial(work.chunks, chunk) for work in left]
-        dataset = read(reads, session.options.verbose, streams=cpus if lopsided else None)
+        dataset = read(reads, session.options.verbose, streams=min(cpus, len(reads)) if lopsided else None)
         if self.plan:
             chunks = sum(math.ceil(weight / chunk) for weight in weights) if self.rows.counted else math.inf
             pools = [
@@ -138,6 +139,8 @@ class Stage:
             for block in blocks:
                 watch.moved()
                 yield from _told(block)
+        except ExecutionTimeoutError as error:
+            raise Stalled from error
         finally:
             blocks.close()
             for actor in list(actors):  # they would linger, and hold the room that the next stage needs

@@ -3,6 +3,7 @@
 The markers start with an underscore, so Parquet readers pass over them.
 """
 
+import glob
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -124,6 +125,8 @@ class RunFolder:
 
     def clear_work(self) -> None:
         self._remove(lambda name: bool(_IN_WORK.fullmatch(name)))
+        for emptied in glob.glob("*chunks", root_dir=self.work.address):
+            remove_empty(self.work / emptied)
 
     def _remove(self, doomed: Callable[[str], bool]) -> None:
         """Also the drafts that killed writers left. Markers go first, so none outlives what it vouches for."""

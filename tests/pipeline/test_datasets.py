@@ -46,9 +46,11 @@ def test_arrays_and_hugging_faces_struct(model, form):
 
 
 def test_embedding_and_then_scoring_is_lazy(model, tmp_path):
+    files = [*map(encoded, PICTURES), b""]
+
     def images(batch):
         (tmp_path / "started").touch()
-        return {"n": batch["id"], "bytes": [b"" if n == 20 else encoded(PICTURES[n]) for n in batch["id"]]}
+        return {"n": batch["id"], "bytes": [files[n] for n in batch["id"]]}
 
     vectors = embed_dataset(ray.data.range(21).map_batches(images), "numpy:a,numpy:b")
     scores = score_dataset(vectors.drop_columns(["bytes"]), model)
