@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/forte-ray demo
 
 test: install checkpoints
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from forte_ray.cluster.embedded import embedded_cluster
 KILLS = {
     "embed": ["driver", "driver", "encoder", "node"],
     "fit": ["driver", "driver", "encoder", "shard", "node"],
-    "score": ["driver", "encoder", "shard", "node", "node"],
+    "score": ["driver", "encoder", "encoder", "node", "node"],
     "audit": ["driver", "driver", "encoder", "shard", "node", "node"],
 }
 

@@ -1,6 +1,8 @@
 """The evaluation tasks, read from the folder that FORTE_RAY_DATA names."""
 
-from collections.abc import Mapping
+import io
+import tarfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -63,3 +65,20 @@ def auroc(ordinary: np.ndarray, novel: np.ndarray) -> float:
     """In percent, for scores that are higher when more atypical."""
     labels = np.repeat([0, 1], [len(ordinary), len(novel)])
     return 100 * roc_auc_score(labels, np.concatenate([ordinary, novel]))
+
+
+def shards_of(photos: Sequence[Path], each: int) -> dict[str, bytes]:
+    """WebDataset shards by name, with a folder's name as each sample's `txt`."""
+    shards = {}
+    for start in range(0, len(photos), each):
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+            for number, photo in enumerate(photos[start : start + each], start):
+                for suffix, data in (
+                    (photo.suffix, photo.read_bytes()),
+                    (".txt", photo.parent.name.encode()),
+                ):
+                    header = tarfile.TarInfo(f"{number:09d}{suffix}")
+                    header.size = len(data)
+                    archive.addfile(header, io.BytesIO(data))
+        shards[f"{start // each:05d}.tar"] = buffer.getvalue()
+    return shards

@@ -1,8 +1,4 @@
 import os
-import socket
-import subprocess
-import sys
-import time
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,20 +6,12 @@ from pathlib import Path
 import pytest
 import stand_ins
 from hypothesis import settings
+from s3_server import CREDENTIALS, moto
 
 # Before anything reads them: tests talk to loopback and nothing else.
 for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
     del os.environ[name]
-os.environ.update(
-    HF_HUB_OFFLINE="1",
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    AWS_REGION="us-east-1",
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
-    AWS_CONFIG_FILE=os.devnull,
-    NO_PROXY="127.0.0.1",
-)
+os.environ.update(CREDENTIALS, HF_HUB_OFFLINE="1", AWS_ENDPOINT_URL="http://127.0.0.1:9")
 
 stand_ins.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -84,20 +72,8 @@ def checkpoints(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(600):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
+    with moto() as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

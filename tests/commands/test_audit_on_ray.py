@@ -2,13 +2,14 @@
 
 import json
 import threading
+import tracemalloc
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import ray
 from in_process import ABOUT
 from in_process import audit as audit_in_process
 from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
@@ -23,6 +24,7 @@ from forte_ray.pipeline import tables
 from forte_ray.storage.addresses import locate
 
 pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+POOLS = []  # a pool must outlive its buffers
 
 
 @pytest.fixture(scope="module")
@@ -56,26 +58,26 @@ def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
     assert "by site: '3' at least" in str(summary)
 
 
-def test_what_reaches_the_driver_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
-    received, get, gather = [], ray.get, tables.Stage.gather
-
-    def watch(call):
-        def watched(*args, **options):
-            result = call(*args, **options)
-            received[-1] += len(ray.cloudpickle.dumps(result))
-            return result
-
-        return watched
-
-    monkeypatch.setattr(tables, "ray", type("Watched", (), {**vars(ray), "get": watch(get)}))
-    monkeypatch.setattr(tables.Stage, "gather", watch(gather))
-    for size in (units.SAMPLE_ROWS, 3 * units.SAMPLE_ROWS):
-        received.append(0)
-        source = write_embeddings(
-            tmp_path / f"{size}.parquet", embeddings(size, size), 8192, id=np.arange(size)
-        )
-        forte_ray.audit(source, work / "model", tmp_path / str(size), by="id")
-    assert 0 < received[1] < 1.1 * received[0]
+def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
+    """The peak of all that Python, NumPy and Arrow allocate in this process, over 8 files and over 48."""
+    monkeypatch.setattr(tables, "_TASK_ROWS", 16_384)
+    monkeypatch.setattr(units, "SAMPLE_ROWS", 2048)
+    peaks, pool = [], pa.default_memory_pool()
+    for files in (8, 48):
+        for number in range(files):
+            write_embeddings(tmp_path / f"{files}/{number}.parquet", embeddings(2048, number + 1))
+        pa.set_memory_pool(counting := pa.proxy_memory_pool(pool))
+        POOLS.append(counting)
+        tracemalloc.start()
+        try:
+            forte_ray.audit(tmp_path / str(files), work / "model", tmp_path / f"out-{files}", by="id")
+            peaks.append(tracemalloc.get_traced_memory()[1] + counting.max_memory())
+        finally:
+            tracemalloc.stop()
+            pa.set_memory_pool(pool)
+    assert peaks[1] - peaks[0] < 16 * 40 * 2048, (
+        peaks
+    )  # bytes for each further row, which has 76 of embeddings
 
 
 class Receiver(BaseHTTPRequestHandler):

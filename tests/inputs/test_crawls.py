@@ -13,6 +13,8 @@ from sources import put, put_table, read, tar_of
 from forte_ray import InputError, Note
 from forte_ray.columns import IMAGE
 from forte_ray.inputs.opening import open_source
+from forte_ray.inputs.readers import registry
+from forte_ray.inputs.readers.base import Reader
 from forte_ray.inputs.scanning import scan
 from forte_ray.storage.addresses import locate
 
@@ -194,3 +196,22 @@ def test_a_pipe_is_never_run(tmp_path):
     with pytest.raises(InputError, match="would run a shell command"):
         read(f"pipe:touch {tmp_path}/ran")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_new_format_is_one_class_and_one_line(tmp_path):
+    class Lines(Reader):
+        suffixes = (".hex",)
+
+        def rows(self, wanted, with_images):
+            for number, line in enumerate(self.file.location.read().split()):
+                yield {"id": f"line {number}", IMAGE: bytes.fromhex(line.decode())}
+
+    (tmp_path / "a.hex").write_text("\n".join(image.hex() for image in JPEGS[:3]))
+    put(tmp_path, "b.png")
+    registry.READERS.append(Lines)
+    try:
+        table = read(tmp_path)
+    finally:
+        registry.READERS.remove(Lines)
+    assert table["id"].to_pylist() == ["line 0", "line 1", "line 2", f"{tmp_path}/b.png"]
+    assert table[IMAGE].to_pylist() == [*JPEGS[:3], b"b.png"]

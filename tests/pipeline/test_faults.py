@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from killing import written
-from samples import embeddings, encoded, picture, write_embeddings, write_pictures
-from scans import phantom
+from s3_server import BROKEN_OFF, proxy
+from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from scans import phantom, save_nifti, save_series
 from sources import put, put_table, read, tar_of
-from troubled_s3 import BROKEN_OFF, troubled_s3
 
 import forte_ray
 from forte_ray import InputError, Model, Note
@@ -41,7 +41,7 @@ def work(tmp_path_factory):
 
 @pytest.fixture
 def s3(bucket, s3_endpoint, monkeypatch):
-    with troubled_s3(s3_endpoint) as server:
+    with proxy(s3_endpoint) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         monkeypatch.setattr(faults, "PAUSES", (0, 0))
         yield server
@@ -73,6 +73,30 @@ def test_trouble_with_storage_is_never_blamed_on_a_file(s3, bucket, no_waiting, 
     s3.fault = lambda method, path: fault if method == "GET" else None
     with pytest.raises(error):
         list(partition.read())
+
+
+@pytest.mark.parametrize(
+    ("kind", "most"), [("tar", 1.1), ("parquet", 1.1), ("png", 1.1), ("nii.gz", 1.1), ("dcm", 1.3)]
+)
+def test_each_byte_is_fetched_once(s3, bucket, tmp_path, kind, most):
+    """benchmarks/fetching.py measures whole commands on real files."""
+    random = np.random.default_rng(0)
+    images = {f"{n}.png": random.bytes(50_000) for n in range(40)}
+    voxels = random.integers(4000, size=(128, 128, 40)).astype(np.uint16)
+    if kind == "parquet":
+        put_table(tmp_path / "a.parquet", {"png": list(images.values())}, row_group_size=8)
+    elif kind == "nii.gz":
+        save_nifti(tmp_path / "a.nii.gz", voxels)
+    elif kind == "dcm":
+        save_series(tmp_path, voxels)
+    files = {"tar": {"a.tar": tar_of(images)}, "png": images}.get(kind) or {
+        p.name: data for p, data in contents(tmp_path).items()
+    }
+    for name, data in files.items():
+        locate(f"{bucket}/{name}").write(data)
+    tables = [table for partition in scan(open_source(bucket)).partitions(8) for table in partition.read()]
+    assert pa.concat_tables(tables)["error"].to_pylist() == [None] * 40
+    assert 0.99 < sum(s3.sent) / sum(map(len, files.values())) <= most
 
 
 def test_one_denied_object_is_that_rows_error(s3, bucket):

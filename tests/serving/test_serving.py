@@ -119,12 +119,10 @@ def test_scans(server, model, tmp_path):
 
 
 def test_embeddings_as_json(server, model):
-    vectors = np.random.default_rng(0).random(
-        (3, server.get("/model").json()["encoders"]["resnet"]), np.float32
-    )
-    body = {"embeddings": {"resnet": [*vectors.tolist(), [1], None]}, "ids": [*"abc", 7, 8]}
+    vectors = np.random.default_rng(0).random((3, server.get("/model").json()["encoders"]["net"]), np.float32)
+    body = {"embeddings": {"net": [*vectors.tolist(), [1], None]}, "ids": [*"abc", 7, 8]}
     results = server.post(json=body).json()["results"]
-    assert results[:3] == model.score({"resnet": vectors}, ids="abc").to_pylist()
+    assert results[:3] == model.score({"net": vectors}, ids="abc").to_pylist()
     assert [(row["id"], row["score"], bool(row["error"])) for row in results[3:]] == [
         ("7", None, True),
         ("8", None, True),
@@ -145,10 +143,10 @@ def test_embeddings_as_json(server, model):
         ({"data": bytes(2**21 + 1)}, 413, "limit of 2 MiB"),
         ({"data": iter([bytes(2**20)] * 3)}, 413, "limit of 2 MiB"),
         ({"json": {"url": "http://127.0.0.1:9/a.jpg"}}, 422, "JSON can't be used"),
-        ({"json": {"embeddings": {"other": [[1]]}}}, 422, "needs embedding_resnet"),
-        ({"json": {"embeddings": {"resnet": [[1]]}, "ids": []}}, 422, "as there are ids"),
-        ({"json": {"embeddings": {"resnet": [[1]] * 21}}}, 413, "limit of 20"),
-        ({"json": {"embeddings": {"resnet": [[0] * 500_000]}}}, 413, "JSON is larger"),
+        ({"json": {"embeddings": {"other": [[1]]}}}, 422, "needs embedding_net"),
+        ({"json": {"embeddings": {"net": [[1]]}, "ids": []}}, 422, "as there are ids"),
+        ({"json": {"embeddings": {"net": [[1]] * 21}}}, 413, "limit of 20"),
+        ({"json": {"embeddings": {"net": [[0] * 500_000]}}}, 413, "JSON is larger"),
         ({"data": b"x", "headers": {"Authorization": "Bearer sésame"}}, 401, "token"),
     ],
 )
@@ -298,6 +296,6 @@ def test_sigterm_ends_it_all_with_the_log_written(server, work):
     logged = logged.filter(pc.field("group") == "last")
     assert logged["error"].to_pylist() == [row["error"] for row in answer["results"]]
     model = Model.load(work / ("old" if (work / "current").read_text().strip() == "old" else "new"))
-    rescored = model.score({"resnet": logged["embedding_resnet"].drop_null().to_pylist()})
+    rescored = model.score({"net": logged["embedding_net"].drop_null().to_pylist()})
     assert rescored["score"].to_pylist() == [row["score"] for row in answer["results"][:-1]]
     assert open_source(folder).specs == model._scorer.specs
