@@ -17,9 +17,9 @@ from timing import hardware, seconds
 import forte_ray
 from forte_ray.cluster.embedded import embedded_cluster
 
-ENCODER_SECONDS = {"a": 0.012, "b": 0.008}  # for each image
-SEARCH_SECONDS = 0.001
-ROWS_PER_GPU, SHARD_ROWS = 4096, 1024
+ENCODER_SECONDS = {"a": 0.024, "b": 0.016}  # for each image
+SEARCH_SECONDS = 0.002
+ROWS_PER_GPU, SHARD_ROWS = 2048, 1024
 
 
 def steady_state(log: Path, gpus: int) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,27 @@ from pydicom.pixels import apply_color_lut
 
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import require_pixels, require_voxels
-from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
+from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
 from forte_ray.inputs.mri.patients import pseudonym
 
+_PIXEL_TAGS = (
+    *(
+        "Rows",
+        "Columns",
+        "NumberOfFrames",
+        "SamplesPerPixel",
+        "PhotometricInterpretation",
+        "PlanarConfiguration",
+    ),
+    *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
+    *("ExtendedOffsetTable", "ExtendedOffsetTableLengths"),
+)
 # All that `read_header` looks at. Other tags are stepped over, and their bytes are not fetched.
 _HEADER_TAGS = (
     *SCANNER_COLUMNS,
     *("SOPClassUID", "StudyInstanceUID", "SeriesInstanceUID", "SeriesNumber", "InstanceNumber"),
-    *("PatientID", "PatientName", "PatientBirthDate", "ImageType", "FrameType", "NumberOfFrames"),
-    *("Rows", "Columns", "BitsAllocated", "SamplesPerPixel", "PhotometricInterpretation"),
+    *("PatientID", "PatientName", "PatientBirthDate", "ImageType", "FrameType"),
+    *(*_PIXEL_TAGS, "RescaleSlope", "RescaleIntercept"),
     *("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "EchoNumbers", "EffectiveEchoTime"),
     *("TemporalPositionIndex", "TemporalPositionIdentifier"),
     *("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"),
@@ -65,7 +77,26 @@ def read_header(stream: Any, secret: str) -> Header | None:
             layers=_mosaic(file)
             if _is_mosaic(file)
             else [_layer(file, i) for i in range(_frame_count(file))],
+            pixels=_pixels(file, stream.tell()),
         )
+
+
+def _pixels(file: Any, start: int) -> Pixels | None:
+    with suppress(Exception):  # `read_frames` then meets the same fault, and names it
+        syntax = file.file_meta.TransferSyntaxUID
+        as_declared = file.original_encoding == (syntax.is_implicit_VR, syntax.is_little_endian)
+        if as_declared and not syntax.is_deflated and file.PhotometricInterpretation != "PALETTE COLOR":
+            stub = pydicom.Dataset({file[name].tag: file[name] for name in _PIXEL_TAGS if name in file})
+            stub.file_meta = pydicom.dataset.FileMetaDataset()
+            stub.file_meta.TransferSyntaxUID = syntax
+            pydicom.dcmwrite(buffer := io.BytesIO(), stub)
+            return Pixels(
+                start=start,
+                stub=buffer.getvalue().hex(),
+                scales=[_scale(file, frame) for frame in range(_frame_count(file))],
+                tiles=_tiles(file)[0] if _is_mosaic(file) else None,
+            )
+    return None
 
 
 def _digest(*values: object) -> str:
@@ -149,9 +180,10 @@ def _mosaic(file: Any) -> list[Layer]:
     ]
 
 
-def read_frames(data: bytes) -> Frames:
+def read_frames(data: bytes, known: Pixels | None = None) -> Frames:
+    """``data`` is the whole file, or starts where ``known`` says."""
     with _fault("the DICOM header is damaged"):
-        file = pydicom.dcmread(io.BytesIO(data), force=True)
+        file = pydicom.dcmread(io.BytesIO(bytes.fromhex(known["stub"]) + data if known else data), force=True)
         if "TransferSyntaxUID" not in file.file_meta:
             implicit, little = file.original_encoding
             explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -172,13 +204,18 @@ def read_frames(data: bytes) -> Frames:
             raise EOFError
         if colour:
             pixels = (pixels >> max(bits - 8, 0)).astype(np.uint8)
-        scales = [_scale(file, frame) for frame in range(count)]
-        if _is_mosaic(file):
-            count = _tiles(file)[0]
-            side = math.isqrt(count - 1) + 1
+        if known:
+            scales, tiles = [(slope, intercept) for slope, intercept in known["scales"]], known["tiles"]
+        else:
+            scales, tiles = (
+                [_scale(file, frame) for frame in range(count)],
+                _is_mosaic(file) and _tiles(file)[0],
+            )
+        if tiles:
+            side = math.isqrt(tiles - 1) + 1
             rows, columns = file.Rows // side, file.Columns // side
             tiled = pixels[0, : side * rows, : side * columns].reshape(side, rows, side, columns)
-            pixels, scales = tiled.swapaxes(1, 2).reshape(-1, rows, columns)[:count], scales * count
+            pixels, scales = tiled.swapaxes(1, 2).reshape(-1, rows, columns)[:tiles], scales * tiles
         return Frames(pixels, scales)
 
 

@@ -19,11 +19,21 @@ class Layer(TypedDict):
     pixels: int
 
 
+class Pixels(TypedDict):
+    """What decoding needs of a header, so that the header is not fetched again."""
+
+    start: int  # of the pixel data in the file
+    stub: str  # in hex, a header of only the tags that describe the pixels
+    scales: list[tuple[float, float]]
+    tiles: int | None  # of a mosaic
+
+
 class Header(TypedDict):
     patient: str | None
     series: str
     scanner: dict[str, str | None]
     layers: list[Layer]
+    pixels: Pixels | None  # None if decoding needs the whole file
 
 
 class Frames(NamedTuple):

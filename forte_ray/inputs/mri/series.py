@@ -14,7 +14,7 @@ from forte_ray.errors import Unreadable
 from forte_ray.images.formats import MAX_DICOM_BYTES, require_voxels
 from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import read_file
-from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer
+from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
 from forte_ray.inputs.mri.slicing import Volume
 from forte_ray.inputs.mri.volumes import Volumes
 from forte_ray.inputs.readers.base import Row
@@ -38,6 +38,7 @@ class _Stack(NamedTuple):
 class DicomSeries(Volumes):
     stacks: Sequence[_Stack]
     scanner: Row
+    pixels: Sequence[Pixels | None]  # for each file
 
     @classmethod
     def assemble(cls, entries: Sequence[InputFile], headers: Sequence[Header], patient: str) -> Self:
@@ -51,7 +52,10 @@ class DicomSeries(Volumes):
                 plane.append((_Frame(file, number), layer))
         stacks = [stack for planes in alike.values() for plane in planes for stack in _repeats(plane)]
         stacks.sort(key=lambda stack: min(stack.frames))
-        return cls(entries=entries, patient=patient, stacks=stacks, scanner=headers[0]["scanner"])
+        pixels = [header["pixels"] for header in headers]
+        return cls(
+            entries=entries, patient=patient, stacks=stacks, scanner=headers[0]["scanner"], pixels=pixels
+        )
 
     @property
     def weight(self) -> int:
@@ -79,9 +83,13 @@ class DicomSeries(Volumes):
     def _read(self, file: int) -> Frames | str:
         from forte_ray.inputs.mri.dicom import read_frames
 
+        own, known = self.entries[file].file, self.pixels[file]
+        if known and known["start"] >= own.size:
+            known = None
+        part = range(known["start"], own.size) if known else None
         try:
             return isolated(
-                read_frames, read_file(self.entries[file].file, access_probes(self.entries), MAX_DICOM_BYTES)
+                read_frames, read_file(own, access_probes(self.entries), MAX_DICOM_BYTES, part), known
             )
         except Unreadable as error:
             return str(error)
