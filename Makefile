@@ -7,7 +7,8 @@ demo: install
 	$(BIN)/forte-ray demo
 
 test: install checkpoints
-	$(BIN)/pytest --numprocesses auto --dist loadfile
+	$(BIN)/python -m compileall -q forte_ray
+	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

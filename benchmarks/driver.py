@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from forte_ray.inputs.scanning import scan
 from forte_ray.pipeline.reading import sizes
 from forte_ray.pipeline.resuming import key_of_partition
 
-ROWS = 300_000
+ROWS = 500_000
 SINGLE = ("gcs_server", "_StatsActor", "AutoscalingCoordinator", "ActorLocationTracker", "raylet/raylet")
 
 
@@ -58,8 +59,22 @@ def link_files(folder: Path, photos: list[Path], count: int) -> Path:
     return folder
 
 
+def polling_shares(work: Path) -> dict[str, float]:
+    """The share of a core that each takes while a job's only chunk is in the encoder, so that no row moves."""
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(
+            forte_ray.embed, work / "photos/0.png", work / "slow", encoders="a=numpy:a@40", progress=False
+        )
+        time.sleep(20)
+        before = cpu_seconds()
+        time.sleep(20)
+        used = cpu_seconds() - before
+        job.result()
+    return {name: used[name] / 20 for name in ("driver", *SINGLE)}
+
+
 def cpu(work: Path) -> None:
-    """Whole `score` jobs on 2 GPUs that are only resources, after a small one that starts the workers."""
+    """Whole `score` jobs on 2 GPUs that are only resources."""
     photos = write_photos(work / "photos", 300)
     forte_ray.Model.fit(photos, encoders="numpy:a").save(work / "model")
     (shard,) = shards_of(list(itertools.islice(itertools.cycle(photos), 10_000)), 10_000).values()
@@ -67,37 +82,41 @@ def cpu(work: Path) -> None:
     (work / "shard").write_bytes(shard)
     for number in range(ROWS // 10_000):
         os.link(work / "shard", work / f"tars/{number:05d}.tar")
-    sources = {
-        "": work / "photos",
-        "Tars": work / "tars",
-        "Image files": link_files(work / "files", photos, ROWS),
-    }
-    print(f"| µs a row, of {ROWS:,} | driver | {' | '.join(SINGLE)} | Seconds |")
+    sources = {"Tars": work / "tars", "Image files": link_files(work / "files", photos, ROWS)}
+    print(f"| µs a row, of {ROWS:,}, and without the polling | driver | {' | '.join(SINGLE)} | Seconds |")
     with embedded_cluster(False, num_gpus=2, log_to_driver=False), pretended():
+        polling = polling_shares(work)
+        print(
+            "| Polling, of a core |", " | ".join(f"{polling[name]:.1%}" for name in ("driver", *SINGLE)), "|"
+        )
         for label, source in sources.items():
             before, started = cpu_seconds(), time.monotonic()
-            rows = forte_ray.score(source, work / "model", work / f"out-{source.name}", progress=False).scored
-            used = cpu_seconds() - before
-            if label:
-                cells = " | ".join(f"{1e6 * used[name] / rows:.1f}" for name in ("driver", *SINGLE))
-                print(f"| {label} | {cells} | {time.monotonic() - started:.0f} |", flush=True)
+            forte_ray.score(source, work / "model", work / f"out-{source.name}", progress=False)
+            used, took = cpu_seconds() - before, time.monotonic() - started
+            cells = [
+                f"{1e6 * used[name] / ROWS:.1f}, {1e6 * (used[name] - polling[name] * took) / ROWS:.1f}"
+                for name in ("driver", *SINGLE)
+            ]
+            print(f"| {label} | {' | '.join(cells)} | {took:.0f} |", flush=True)
 
 
-def _plan_a_job(source: Path) -> int:
-    """All that the driver does with its list before the work starts. Returns the bytes in use then."""
+def _plan_a_job(source: Path) -> tuple[int, float]:
+    """All that the driver does with its list before the work starts: the bytes in use then, and its CPU time."""
+    started = time.process_time()
     rows = scan(opened := open_source(source))
     partitions = rows.partitions(1024)
     opened.identity(), list(map(key_of_partition, partitions))
-    return psutil.Process().memory_info().rss
+    return psutil.Process().memory_info().rss, time.process_time() - started
 
 
 def memory(work: Path) -> None:
     photos, count = write_photos(work / "photos", 300), 1_000_000
-    (few, few_peak), (many, peak) = (
+    ((few, _), few_peak), ((many, took), peak) = (
         alone(_plan_a_job, s) for s in (work / "photos", link_files(work / "files", photos, count))
     )
     held, most = (many - few) / count, (peak - few_peak) * 2**20 / count
     print(f"Bytes for each of {count:,} files: {held:.0f} held, {most:.0f} at the peak.")
+    print(f"Listing and dividing them takes {1e6 * took / count:.1f} µs each.")
 
 
 def files(work: Path) -> None:

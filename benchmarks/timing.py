@@ -4,7 +4,6 @@ import functools
 import multiprocessing
 import platform
 import re
-import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +23,9 @@ def seconds(work: Callable[[], object], tries: int = 1) -> float:
 
 
 def _with_peak(function: Callable[[], Any]) -> tuple[Any, float]:
-    return function(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """The peak that ``getrusage`` gives may be the parent's."""
+    result, status = function(), Path("/proc/self/status").read_text()
+    return result, int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def alone(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:

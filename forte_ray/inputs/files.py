@@ -41,7 +41,13 @@ class Files:
         held = pa.Table.from_batches(batches, _SCHEMA).columns
         del batches
         order = pc.sort_indices(held[0], memory_pool=_POOL)
-        arrays = [pc.take(held.pop(0), order, memory_pool=_POOL) for _ in _SCHEMA]  # one copy at a time
+        arrays = []
+        while held:  # one copy of one column at a time
+            column = held.pop(0).combine_chunks(_POOL)
+            _POOL.release_unused()
+            arrays.append(pc.take(column, order, memory_pool=_POOL))
+        del column, order
+        _POOL.release_unused()
         return cls(root, pa.table(arrays, _SCHEMA))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -25,6 +25,12 @@ _MOST_PARTITIONS = 16_384
 _STALLED_SECONDS = 3600
 
 
+def largest_chunk(specs: Sequence[EncoderSpec], plan: Plan) -> int:
+    if not all(spec.geometry for spec in specs):  # those images travel at their own size
+        return 32
+    return 1024 if plan.pools[0].gpus else 128
+
+
 def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[int, int]:
     """The rows in a chunk, which is the most that a fault costs a worker, and in a partition.
 
@@ -34,10 +40,7 @@ def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[i
     if not plan:
         partition = max(8 * partition, 1024)
         return min(partition, 8192), partition
-    pool = plan.pools[0]
-    most = 1024 if pool.gpus else 128
-    if not all(spec.geometry for spec in specs):  # those images travel at their own size
-        most = 32
+    pool, most = plan.pools[0], largest_chunk(specs, plan)
     chunk = int(np.clip(2 ** (rows // _CHUNKS).bit_length() // 2, 32, most))
     chunk = math.ceil(chunk / pool.batch_size) * pool.batch_size
     return chunk, math.ceil(partition / chunk) * chunk

@@ -24,7 +24,7 @@ from forte_ray.inputs.scanning import no_rows
 from forte_ray.pipeline.chunks import Chunk
 from forte_ray.pipeline.encoding import Finish, apply, encode
 from forte_ray.pipeline.progress import Progress, say
-from forte_ray.pipeline.reading import decode, read, sizes
+from forte_ray.pipeline.reading import decode, largest_chunk, read, sizes
 from forte_ray.pipeline.resuming import each, take_stock
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.searching import Search, Step
@@ -110,11 +110,14 @@ class Stage:
         session, then = self.run.session, functools.partial(_saving, self.step, output)
         if session.in_process:
             finish = then(False)
-            yield from (found for work in left for one in work.chunks(chunk) for found in _told(finish(one)))
+            yield from (
+                found for work in left for one in work.chunks(chunk, chunk) for found in _told(finish(one))
+            )
             return
         weights, cpus = [work.partition.weight for work in left], session.hardware.cpus
         lopsided = max(weights) > max(sum(weights) / cpus, 2 * chunk)
-        reads = [functools.partial(work.chunks, chunk) for work in left]
+        most = largest_chunk(self.run.specs, self.plan) if self.plan and not self.rows.counted else chunk
+        reads = [functools.partial(work.chunks, chunk, most) for work in left]
         dataset = read(reads, session.options.verbose, streams=min(cpus, len(reads)) if lopsided else None)
         if self.plan:
             chunks = sum(math.ceil(weight / chunk) for weight in weights) if self.rows.counted else math.inf

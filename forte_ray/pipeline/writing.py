@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from forte_ray.columns import KEY, ROW
 from forte_ray.errors import SourceChanged, Unreadable
+from forte_ray.inputs.readers.base import ROW_BYTES
 from forte_ray.inputs.readers.footers import open_parquet
 from forte_ray.inputs.rows import Partition, expanded, holds
 from forte_ray.pipeline.chunks import Chunk
@@ -63,8 +64,11 @@ class Work:
     key: int
     saved: Sequence[File] = ()  # files that may hold some of its rows already
 
-    def chunks(self, size: int) -> Iterator[Chunk]:
-        """The rows that are still to do. The last chunk, which may be empty, says that it is the last."""
+    def chunks(self, size: int, most: int) -> Iterator[Chunk]:
+        """The rows that are still to do. The last chunk, which may be empty, says that it is the last.
+
+        A chunk has ``size`` rows. Where they are far smaller than was guessed, it has a multiple, up to ``most``.
+        """
         records = [record for record in map(record_of, self.saved) if record]
         done = np.sort(np.concatenate([np.empty(0, np.int64), *(expanded(r.runs) for r in records)]))
         ends = {key: count for record in records for key, count in record.ends.items()}
@@ -78,11 +82,12 @@ class Work:
 
         for table in self.partition.read_without(done, ends):
             while len(table):
-                if count == size or filled > _CHUNK_BYTES:
+                full = count % size == 0 and (count + size > most or filled > size * ROW_BYTES / 4)
+                if count and (full or filled > _CHUNK_BYTES):
                     yield chunk(pa.concat_tables(held), last=False)
                     held, count, filled, number = [], 0, 0, number + 1
-                held.append(table[: size - count])
-                table, count, filled = table[size - count :], count + len(held[-1]), filled + held[-1].nbytes
+                held.append(taken := table[: size - count % size])
+                table, count, filled = table[len(taken) :], count + len(taken), filled + taken.nbytes
         yield chunk(pa.concat_tables(held), last=True)
 
 

@@ -18,7 +18,6 @@ from tasks import joined, rows_of
 import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.cli import main
-from forte_ray.drift import units
 from forte_ray.monitoring import webhook
 from forte_ray.pipeline import tables
 from forte_ray.storage.addresses import locate
@@ -61,7 +60,8 @@ def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
 def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
     """The peak of all that Python, NumPy and Arrow allocate in this process, over 8 files and over 48."""
     monkeypatch.setattr(tables, "_TASK_ROWS", 16_384)
-    monkeypatch.setattr(units, "SAMPLE_ROWS", 2048)
+    for module in ("units", "auditing"):
+        monkeypatch.setattr(f"forte_ray.drift.{module}.SAMPLE_ROWS", 2048)
     peaks, pool = [], pa.default_memory_pool()
     for files in (8, 48):
         for number in range(files):
