@@ -1,5 +1,6 @@
 """An index held by actors: its shards are shared out between holders, and the holders are replicated."""
 
+import itertools
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -61,9 +62,10 @@ class ActorIndex(ShardedIndex):
             max_task_retries=-1,  # a call would use up any number while its actor starts again
         )
         cuts = [len(makers) * number // plan.holders for number in range(plan.holders + 1)]
+        # Kept, since an actor can't start again once its arguments are gone.
+        self._shares = [ray.put(makers[start:stop]) for start, stop in itertools.pairwise(cuts)]
         self._replicas: list[list[Any]] = [
-            [holder.remote(makers[cuts[n] : cuts[n + 1]], plan.gpus > 0) for n in range(plan.holders)]
-            for _ in range(plan.replicas)
+            [holder.remote(share, plan.gpus > 0) for share in self._shares] for _ in range(plan.replicas)
         ]
         self._updates: list[ray.ObjectRef] = []
         self._machines = live_machines()

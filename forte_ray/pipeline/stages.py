@@ -57,6 +57,8 @@ class Stage:
         output = Output(folder, run.folder.work / f"{name}chunks", self.metadata, self.numbered)
         done, left, saved = take_stock(partitions, output)
         saved += sum(stats.read for stats in done.values())
+        if left and not run.session.in_process:
+            run.session.start()
         with Progress(self.label, partitions, self.rows.counted, done, saved, run.options) as progress:
             if left and self.plan:
                 say(f"Encoders: {self.plan}", run.options)

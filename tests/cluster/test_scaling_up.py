@@ -1,4 +1,4 @@
-"""A head with nothing to offer, which workers join once the job has started."""
+"""A head with nothing to offer, which workers join. Ray Data looks for new machines every 20 seconds."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +27,7 @@ def test_a_job_waits_for_its_first_gpu_and_takes_on_a_second(tmp_path, monkeypat
         ThreadPoolExecutor(1) as pool,
     ):
         job = pool.submit(
-            forte_ray.embed, photos, tmp_path / "out", encoders=f"a=numpy:a@0.03@{log}", batch_size=8
+            forte_ray.embed, photos, tmp_path / "out", encoders=f"a=numpy:a@0.1@{log}", batch_size=8
         )
         while not (notes.list or job.done()):
             time.sleep(0.1)

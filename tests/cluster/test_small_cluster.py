@@ -97,12 +97,12 @@ def test_an_actor_that_cannot_use_its_gpu_ends_the_job(work, tmp_path, monkeypat
 
 
 def reserved_during(command):
-    """The most GPU that Ray had set aside, and the classes of the actors that were alive then."""
+    """The most GPU that Ray had set aside, and the classes of the actors that it had then."""
     most = (0, [])
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(command)
         while not running.done():
-            alive = state.actors(actor_state_name="ALIVE").values()
+            alive = [actor for actor in state.actors().values() if actor["State"] != "DEAD"]
             names = [kind for a in alive for kind in ("Encode", "IndexHolder") if kind in a["ActorClassName"]]
             most = max(
                 most,

@@ -58,12 +58,12 @@ def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
 
 
 def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
-    """The peak of all that Python, NumPy and Arrow allocate in this process, over 8 files and over 48."""
-    monkeypatch.setattr(tables, "_TASK_ROWS", 16_384)
+    """The peak of all that Python, NumPy and Arrow allocate in this process, over 6 files and over 24."""
+    monkeypatch.setattr(tables, "_TASK_ROWS", 8192)
     for module in ("units", "auditing"):
         monkeypatch.setattr(f"forte_ray.drift.{module}.SAMPLE_ROWS", 2048)
     peaks, pool = [], pa.default_memory_pool()
-    for files in (8, 48):
+    for files in (6, 24):
         for number in range(files):
             write_embeddings(tmp_path / f"{files}/{number}.parquet", embeddings(2048, number + 1))
         pa.set_memory_pool(counting := pa.proxy_memory_pool(pool))
@@ -75,7 +75,7 @@ def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeyp
         finally:
             tracemalloc.stop()
             pa.set_memory_pool(pool)
-    assert peaks[1] - peaks[0] < 16 * 40 * 2048, (
+    assert peaks[1] - peaks[0] < 16 * 18 * 2048, (
         peaks
     )  # bytes for each further row, which has 76 of embeddings
 

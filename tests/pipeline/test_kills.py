@@ -2,7 +2,7 @@
 
 import pyarrow.parquet as pq
 import pytest
-from killing import actors, run, second_machine, written
+from killing import run, second_machine, written
 from samples import embeddings, picture, write_embeddings, write_pictures
 from tasks import joined
 
@@ -48,10 +48,12 @@ def test_a_killed_shard_costs_a_fit_only_time(tmp_path):
 
 def test_a_killed_encoder_and_a_lost_machine_cost_only_time(tmp_path):
     Model.fit([picture(seed) for seed in range(60)], encoders="net=numpy:net@0.01").save(tmp_path / "model")
-    photos = write_pictures(tmp_path / "photos", range(160))
+    photos = write_pictures(tmp_path / "photos", range(320))
     expected = Model.load(tmp_path / "model").score(sorted(photos.iterdir()))
     with second_machine(cpus=2) as node:
         for victim in ("encoder", "node"):
             arguments = ["score", photos, "--model", tmp_path / "model", "--out", out := tmp_path / victim]
-            assert run(arguments, victim, lambda: actors("encoder"), node).killed
+            killed, messages = run(arguments, victim, has(out, "part-*"), node)
+            assert killed
+            assert victim == "node" or "Going on" not in messages
             assert pq.read_table(out).equals(expected)
