@@ -45,7 +45,10 @@ def kill_once(arguments: list[object], out: Path, victim: str, delay: float) -> 
 
 def main() -> None:
     random = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder, embedded_cluster(False, num_cpus=1, log_to_driver=False):
+    os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # the head has another HOME
+    sooner = {"health_check_period_ms": 1000}  # to notice a dead machine
+    cluster = embedded_cluster(False, num_cpus=1, log_to_driver=False, _system_config=sooner)
+    with tempfile.TemporaryDirectory() as folder, cluster:
         work = Path(folder)
         print(
             "| Command | Killed | At, of the undisturbed time | Time, to the undisturbed | Files that differ |"
