@@ -110,5 +110,6 @@ def test_every_flag_is_a_documented_argument_of_its_function():
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys, forte_ray.cli as c; c.arguments.build_parser(); print({'numpy', 'ray', 'torch'} & {*sys.modules})"
+    program = "import sys, forte_ray.cli.arguments as c; c.build_parser()\n"
+    program += "print({'numpy', 'ray', 'torch'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
