@@ -18,13 +18,24 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+_LONGEST = (
+    "test_jobs",
+    "test_own_cluster",
+    "test_serving",
+    "test_kills",
+    "test_small_cluster",
+    "test_scaling_up",
+)
 _shared_cluster, _on_shared_cluster = ExitStack(), set()
 
 
 def pytest_collection_modifyitems(items):
-    """Tests on the shared cluster follow each other, so that it is started once in each process."""
+    """Tests on the shared cluster follow each other, so that it is started once in each process.
+
+    The longest files come next, so that no process is left with one at the end.
+    """
     _on_shared_cluster.update(item.module for item in items if "cluster" in item.fixturenames)
-    items.sort(key=lambda item: item.module not in _on_shared_cluster)
+    items.sort(key=lambda item: (item.module not in _on_shared_cluster, item.path.stem not in _LONGEST))
 
 
 @pytest.hookimpl(tryfirst=True)
