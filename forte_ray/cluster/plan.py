@@ -150,8 +150,9 @@ def make_plan(
         # An actor mostly waits for its GPU, so decoders come first.
         roomy = all(node.cpus >= (per_gpu + _DECODERS_PER_GPU) * node.gpus for node in nodes)
         slots, batch_size = per_gpu * gpus, options.batch_size or default_batch_size(gpu=True)
-        # A pool that grew could take the GPU of an index actor that is starting again.
-        actor = Pool((), 1, int(roomy), share, 1, batch_size, grows=not (index and index.gpus))
+        # A pool that grew could take the GPU of an index actor, or another pool's, that is starting again.
+        grows = not (index and index.gpus) and (hardware.autoscaling or not pooled)
+        actor = Pool((), 1, int(roomy), share, 1, batch_size, grows)
     else:
         slots, threads = _cpu_slots(hardware, len(specs), options.encoder_plan)
         pooled = options.encoder_plan == "pools" or (

@@ -41,6 +41,7 @@ def test_gpu_plans():
     assert pools(one, "ab", gpus_per_actor=0) == [("ab", 2, 4)]
     assert pools(four, "az", encoder_plan="pools") == [("a", 1, 1), ("z", 3, 1)]
     assert plan(four, "ab").pools[0].grows
+    assert not plan(four, "ab", encoder_plan="pools").pools[0].grows
 
 
 def test_an_index_goes_by_its_bytes():

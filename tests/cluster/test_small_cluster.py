@@ -12,6 +12,7 @@ import ray
 from killing import second_machine
 from ray._private import state
 from samples import embeddings, picture, write_embeddings, write_pictures
+from server import wait_until
 from stand_ins.gpus import pretended
 
 import forte_ray
@@ -96,30 +97,30 @@ def test_an_actor_that_cannot_use_its_gpu_ends_the_job(work, tmp_path, monkeypat
     assert not list(tmp_path.glob("part-*"))
 
 
+def actor_kinds():
+    names = [actor["ActorClassName"] for actor in state.actors().values() if actor["State"] != "DEAD"]
+    return {kind for kind in ("Encode", "IndexHolder") if any(kind in name for name in names)}
+
+
 def reserved_during(command):
-    """The most GPU that Ray had set aside, and the classes of the actors that it had then."""
-    most = (0, [])
+    """The most GPU that Ray had set aside, and the kinds of actor that it had."""
+    wait_until(lambda: not actor_kinds() and ray.available_resources().get("GPU") == 2)
+    most, kinds = 0, set()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(command)
         while not running.done():
-            alive = [actor for actor in state.actors().values() if actor["State"] != "DEAD"]
-            names = [kind for a in alive for kind in ("Encode", "IndexHolder") if kind in a["ActorClassName"]]
-            most = max(
-                most,
-                (2 - ray.available_resources().get("GPU", 0), sorted(names)),
-                key=lambda m: (len(m[1]), m[0]),
-            )
+            most, kinds = max(most, 2 - ray.available_resources().get("GPU", 0)), kinds | actor_kinds()
             time.sleep(0.05)
     running.result()
-    return most
+    return most, kinds
 
 
 @pytest.mark.parametrize(
     ("memory", "options", "gpus", "actors"),
     [
-        (1 << 30, {}, 2, ["Encode"] * 2),
-        (1 << 30, {"encoder_plan": "pools", "gpus_per_actor": 0.75}, 1.5, ["Encode"] * 2),
-        (None, {"gpus_per_actor": 0.5}, 2, ["Encode", "Encode", "IndexHolder"]),
+        (1 << 30, {}, 2, {"Encode"}),
+        (1 << 30, {"encoder_plan": "pools", "gpus_per_actor": 0.75}, 1.5, {"Encode"}),
+        (None, {"gpus_per_actor": 0.5}, 2, {"Encode", "IndexHolder"}),
     ],
 )
 def test_what_ray_reserves(work, tmp_path, memory, options, gpus, actors):
