@@ -1,21 +1,22 @@
-"""The product's audit steps on rows in memory, so that a simulation needs no cluster."""
+"""The product's steps on rows in memory, so that a simulation needs no cluster."""
 
-import functools
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from forte_ray import Model
-from forte_ray.columns import ROW
+from forte_ray.columns import APPEARANCE_PREFIX, EMBEDDING_PREFIX, ID, ROW
 from forte_ray.drift.auditing import Findings, Settings, examine
+from forte_ray.drift.in_memory import BatchInMemory
 from forte_ray.drift.series import alone
-from forte_ray.drift.tables import Arrays, Step
 from forte_ray.drift.verdict import Verdict
+from forte_ray.inputs.encoder_spec import AppearanceParts
 from forte_ray.inputs.memory import embedding_rows
+from forte_ray.model import _Compute
+from forte_ray.typicality.fitting import FitConfig, fit_rows
+from forte_ray.typicality.in_memory import RowsInMemory
 
 ABOUT = {
     "source": "batch",
@@ -25,36 +26,6 @@ ABOUT = {
 }
 
 
-@dataclass(frozen=True)
-class TablesInMemory:
-    tables: Sequence[pa.Table]
-
-    def regroup(self, step: Step, key: str) -> "TablesInMemory":
-        table, count = pa.concat_tables(map(step, self.tables)), len(self.tables)
-        return TablesInMemory(
-            [table.filter(table[key].to_numpy() % count == place) for place in range(count)]
-        )
-
-    def total(self, step: Callable[[pa.Table], Any]) -> Any:
-        return functools.reduce(operator.add, map(step, self.tables))
-
-
-@dataclass(frozen=True)
-class BatchInMemory:
-    table: pa.Table
-    parts: int
-
-    def store(self, step: Step, label: str) -> TablesInMemory:
-        blocks = np.array_split(np.arange(len(self.table)), self.parts)
-        return TablesInMemory([step(self.table.take(rows)) for rows in blocks])
-
-    def take(self, rows: np.ndarray, label: str) -> pa.Table:
-        return self.table.take(rows)
-
-    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
-        return make()
-
-
 class Audited(NamedTuple):
     verdict: Verdict
     scores: pa.Table
@@ -62,14 +33,36 @@ class Audited(NamedTuple):
     batch: BatchInMemory
 
 
+def fitted(table: pa.Table, parts: AppearanceParts | None, seed: int = 0, **options: Any) -> Model:
+    """As ``fit`` would on these stored embeddings. ``parts`` is the form of their one appearance."""
+    names, config = table.column_names, FitConfig("margin", 5, 1, None, seed, "exact", **options)
+    widths = {
+        n.removeprefix(EMBEDDING_PREFIX): len(table[n][0]) for n in names if n.startswith(EMBEDDING_PREFIX)
+    }
+    offered = {n.removeprefix(APPEARANCE_PREFIX): parts for n in names if n.startswith(APPEARANCE_PREFIX)}
+    found = fit_rows(RowsInMemory(numbered(table)), widths, {}, config, offered=offered)
+    return Model(found, _Compute.checked("cpu", "auto", None))
+
+
+def numbered(table: pa.Table) -> pa.Table:
+    table = table.drop_columns([name for name in (ROW, ID) if name in table.column_names])
+    rows = pa.array(np.arange(len(table)))
+    return table.append_column(ROW, rows).append_column(ID, rows.cast(pa.string()))
+
+
+def scored(model: Model, table: pa.Table, alpha: float = 0.05) -> pa.Table:
+    return model._scorer.score(numbered(table), model._index, alpha)
+
+
 def audit(
     model: Model,
-    views: Mapping[str, np.ndarray],
+    views: Mapping[str, np.ndarray] | pa.Table,
     columns: Mapping[str, Sequence[Any]] | None = None,
     parts: int = 1,
     **options: Any,
 ) -> Audited:
-    table, settings, written = embedding_rows(views)[0], Settings(**options), []
+    table = numbered(views) if isinstance(views, pa.Table) else embedding_rows(views)[0]
+    settings, written = Settings(**options), []
     for name, values in (columns or {}).items():
         table = (table.drop_columns(name) if name in table.column_names else table).append_column(
             name, [values]

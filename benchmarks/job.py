@@ -1,5 +1,6 @@
-"""A whole `score` job on 1,000 photographs against the plain loop, and how fast small commands return."""
+"""A whole `score` job on 1,000 photographs against the plain loop, what appearance adds, and how fast small commands return."""
 
+import functools
 import itertools
 import os
 import subprocess
@@ -17,6 +18,8 @@ from timing import hardware, seconds
 from forte_ray import Model
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import default_batch_size
+from forte_ray.images.decoding import decode
+from forte_ray.images.near_hash import near_hash
 
 DATA, PHOTOS = Path(os.environ["FORTE_RAY_DATA"]), 1000
 
@@ -53,6 +56,26 @@ def photographs(work: Path) -> None:
     print(f"Once started: {steady:.2f} images/s, {steady / bare:.0%} of the bare forward passes' {bare:.2f}.")
 
 
+def appearance(work: Path) -> None:
+    """The two kinds of model take turns, so that the machine's changes of pace fall on both."""
+    flowers = sorted((DATA / "images/flowers").rglob("*.jpg"))
+    images = [decode(photo.read_bytes()) for photo in flowers]
+    hashing = seconds(lambda: list(map(near_hash, images))) / len(images)
+    for preset, turns in (("fast", 40), ("default", 12)):
+        models = [Model.fit(flowers[::8], encoders=preset, appearance=both) for both in (False, True)]
+        times = np.zeros(2)
+        for turn in range(turns):
+            for which in (0, 1) if turn % 2 else (1, 0):
+                times[which] += seconds(functools.partial(models[which].score, flowers[5 * turn :][:32])) / (
+                    32 * turns
+                )
+        before = times[0] - hashing
+        print(
+            f"{preset}: {1e3 * before:.1f} ms an image. Appearance adds {(times[1] - times[0]) / before:.1%}, "
+            f"and the near hash {hashing / before:.1%}."
+        )
+
+
 def small(work: Path) -> None:
     trusted, ordinary, _ = load_task(DATA, "cifar")
     Model.fit(trusted).save(work / "cifar")
@@ -70,6 +93,6 @@ def small(work: Path) -> None:
 if __name__ == "__main__":
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:
-        parts = {"small": small, "photographs": photographs}
+        parts = {"small": small, "photographs": photographs, "appearance": appearance}
         for name in sys.argv[1:] or parts:
             parts[name](Path(folder))

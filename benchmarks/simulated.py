@@ -94,3 +94,13 @@ def real_audits(
             audit(model, joined(rows_of(pool, slice(size - count)), drawn(novel, count, random))).verdict
         )
     return verdicts
+
+
+def near_hashes(pictures: np.ndarray, random: np.random.Generator, changed: int = 2) -> list[str]:
+    """A random hash for each picture's number. Each row has its own size, and about so many of 256 bits changed."""
+    bits = random.integers(0, 256, (pictures.max() + 1, 64), np.uint8)[pictures]
+    for _ in range(2 * changed):
+        places = random.integers(0, 512, len(bits))
+        bits[np.arange(len(bits)), places // 8] ^= (1 << places % 8).astype(np.uint8)
+    sizes = random.integers(10_000, 100_000, len(bits)).astype(">u4").view(np.uint8).reshape(-1, 4)
+    return [row.tobytes().hex() for row in np.hstack([bits, sizes])]

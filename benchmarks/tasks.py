@@ -28,6 +28,12 @@ def _views(table: pa.Table) -> Views:
     return {name: np.stack(table[f"embedding_{name}"].to_numpy()) for name in ENCODERS}
 
 
+def pictures(data: Path, name: str) -> list[bytes]:
+    table = pq.read_table(data / "images" / f"{name}.parquet")
+    cells = table["image" if "image" in table.column_names else "img"].to_pylist()
+    return [cell["bytes"] if isinstance(cell, dict) else cell for cell in cells]
+
+
 def load_task(data: Path, task: str) -> list[Views]:
     return [_views(pq.read_table(data / "embeddings" / f"{name}.parquet")) for name in TASKS[task]]
 

@@ -25,6 +25,7 @@ spec:
                 - --model=s3://models/v1
                 - --history=s3://audits/v1
                 - --tolerance=0.01
+                - --gate # drift, or a batch that is broken or too small to judge, fails the job
                 - --no-thumbnails
                 - --webhook=$(WEBHOOK)
               envFrom:

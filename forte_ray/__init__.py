@@ -22,14 +22,16 @@ if TYPE_CHECKING:
     from forte_ray.drift.bounds import novel_fraction_bound
     from forte_ray.encoders.base import Encoder
     from forte_ray.images.geometry import Geometry
-    from forte_ray.inputs.encoder_spec import EncoderSpec, Preprocessing
-    from forte_ray.model import Model
+    from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
+    from forte_ray.model import AuditResult, Model
     from forte_ray.pipeline.datasets import embed_dataset, score_dataset
     from forte_ray.serving.application import application
     from forte_ray.serving.guards import proxy_middleware
     from forte_ray.typicality.statistics import prdc
 
 __all__ = [
+    "AppearanceParts",
+    "AuditResult",
     "AuditSummary",
     "Comparison",
     "DemoSummary",
@@ -65,6 +67,7 @@ __all__ = [
 # Imported on first use: `--help` needs none of them, and all but the commands work without Ray.
 _HOMES = {
     "Model": "model",
+    "AuditResult": "model",
     "prdc": "typicality.statistics",
     "novel_fraction_bound": "drift.bounds",
     "audit": "commands.audit",
@@ -90,6 +93,7 @@ _HOMES = {
     "score_dataset": "pipeline.datasets",
     "Encoder": "encoders.base",
     "EncoderSpec": "inputs.encoder_spec",
+    "AppearanceParts": "inputs.encoder_spec",
     "Preprocessing": "inputs.encoder_spec",
     "Geometry": "images.geometry",
 }

@@ -3,7 +3,7 @@
 A row that fails keeps travelling, with its reason in ``ERROR``, so every row comes out once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 ID = "id"
 ERROR = "error"
 PIXEL_HASH = "pixel_hash"
+NEAR_HASH = "near_hash"
 EMBEDDING_PREFIX = "embedding_"
+APPEARANCE_PREFIX = "appearance_"
 
 FOLDER = "folder"  # of a file
 PATIENT, VOLUME, SLICE = SLICE_COLUMNS = "patient", "volume", "slice"  # these travel without being asked for
@@ -23,10 +25,20 @@ IMAGE = "__image"  # the file's bytes
 PIXELS_PREFIX = "__pixels_"
 KEY = "__key"  # the same in any run that reads this row from an unchanged file
 KNOWN = "__known"  # the row is one of the trusted images, up to rounding
+VIEW = "__view"  # the one that finds the row odder: content or appearance
 
 
 def embedding_column(encoder: str) -> str:
     return EMBEDDING_PREFIX + encoder
+
+
+def appearance_column(encoder: str) -> str:
+    return APPEARANCE_PREFIX + encoder
+
+
+def beside(kept: Collection[str], name: str) -> str:
+    """What a result is called where the user keeps a column of that name. Theirs stays as it is."""
+    return beside(kept, f"forte_{name}") if name in kept else name
 
 
 def usable(table: pa.Table) -> np.ndarray:

@@ -17,6 +17,10 @@ class EmptySource(InputError):
     """It holds no image and no row."""
 
 
+class AllFailed(InputError):
+    """It has rows, and none could be used."""
+
+
 class TooLarge(InputError):
     """A request is past one of the server's limits."""
 

@@ -1,20 +1,24 @@
-"""Fitting and scoring in one process, with no cluster."""
+"""Fitting, scoring and auditing in one process, with no cluster."""
 
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS, regrouped
+from forte_ray.drift.auditing import Settings, examine
+from forte_ray.drift.in_memory import BatchInMemory
+from forte_ray.drift.series import alone
+from forte_ray.drift.verdict import Verdict, now
 from forte_ray.encoders.catalogue import PRECISIONS, parse_encoders
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.kinds import describe
-from forte_ray.errors import InputError, MachineFault, require_choice, require_count
+from forte_ray.errors import EmptySource, InputError, MachineFault, note, require_choice, require_count
 from forte_ray.hardware import gpu_memory, has_gpu
 from forte_ray.index.sharded import LocalIndex
 from forte_ray.inputs.encoder_spec import EncoderSpec
@@ -70,6 +74,16 @@ class _Compute:
         return Embedder(specs, gpu=self.gpu, precision=self.precision, batch_size=self.batch_size)
 
 
+@dataclass(frozen=True, kw_only=True)
+class AuditResult(Verdict):
+    """The keys of ``audit.json``, and the rows that an audit writes to ``scores/``."""
+
+    scores: pa.Table = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.verdict}\n{self.explanation}".rstrip()
+
+
 class Model:
     """A fitted detector. Make one with ``Model.fit`` or ``Model.load``.
 
@@ -95,6 +109,8 @@ class Model:
         ids: Sequence[Any] | None = None,
         seed: int = 0,
         index: str = "exact",
+        copies: str = "auto",
+        appearance: bool = True,
         device: str = "auto",
         precision: str = "auto",
         batch_size: int | None = None,
@@ -121,6 +137,10 @@ class Model:
             Decides the split.
         index : {"exact", "approximate"}, default="exact"
             The approximate one is faster on a large reference.
+        copies : {"auto", "near", "exact"}, default="auto"
+            Which copies count once, here and in audits. ``auto`` is ``near``, unless the images are too much alike.
+        appearance : bool, default=True
+            Whether the model judges appearance as well as content, where the rows have one.
         device, precision, batch_size
             As for ``Model.load``.
 
@@ -134,22 +154,21 @@ class Model:
         InputError
             If an argument or the device can't be used, or there are fewer than 3k + 2 distinct rows.
         """
-        config = FitConfig(detector, k, shards, None if groups is None else _GROUP, seed, index)
+        config = FitConfig(detector, k, shards, None, seed, index, copies, appearance)
         compute, embedder, specs = _Compute.checked(device, precision, batch_size), None, list[EncoderSpec]()
         with compute.selected():
             if isinstance(data, Mapping):
                 table, widths = embedding_rows(data)
             else:
-                images, specs = image_rows(data), describe(parse_encoders(encoders))
+                images, specs = image_rows(data), describe(parse_encoders(encoders), appearance)
                 embedder = compute.embedder(specs)
                 table, widths = _embed(images, embedder), {spec.name: spec.width for spec in specs}
-            table = _with_ids(table, ids)
-            if groups is not None:
-                table = table.append_column(_GROUP, _text_column("groups", groups, len(table)))
-            elif PATIENT in table.column_names:
-                config = replace(config, group_by=PATIENT)
+            table, group_by = _grouped(_with_ids(table, ids), groups)
+            config = replace(config, group_by=group_by)
             by_name = {spec.name: spec for spec in specs}
-            return cls(fit_rows(RowsInMemory(table, compute.gpu), widths, by_name, config), compute, embedder)
+            offered = {spec.name: spec.appearance for spec in specs if spec.appearance}
+            fitted = fit_rows(RowsInMemory(table, compute.gpu), widths, by_name, config, offered=offered)
+            return cls(fitted, compute, embedder)
 
     def score(
         self, data: Data, *, alpha: float = 0.05, ids: Sequence[Any] | None = None, two_sample: bool = False
@@ -182,13 +201,9 @@ class Model:
         if two_sample:
             require_exact(self._scorer)
         with self._compute.selected():
-            if isinstance(data, Mapping):
-                table, widths = embedding_rows(data)
-                self._scorer.check_embeddings(widths, {})
-            else:
-                images = image_rows(data)
-                self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
-                table = _embed(images, self._embedder)
+            table = self._embeddings(data)
+            if not two_sample and (lack := self._scorer.without_appearance(table.column_names)):
+                note(lack)
             kept = [name for name in SLICE_COLUMNS if name in table.column_names]
             step = functools.partial(self._scorer.score, index=self._index)
             if two_sample:
@@ -196,6 +211,72 @@ class Model:
                 step = functools.partial(pool.score, scorer=refitted(self._scorer, pool.refit(self._scorer)))
             scored = (step(batch, alpha=alpha, kept=kept) for batch in batches(_with_ids(table, ids)))
             return pa.concat_tables(scored).drop_columns(ROW)
+
+    def audit(
+        self,
+        data: Data,
+        *,
+        confidence: float = 0.95,
+        tolerance: float = 0,
+        max_failed: float = 0.5,
+        fdr: float = 0.1,
+        alpha: float = 0.05,
+        rule: str = "strict",
+        groups: Sequence[Any] | None = None,
+        ids: Sequence[Any] | None = None,
+    ) -> AuditResult:
+        """Find at least what share of ``data`` is unlike the reference, and which rows.
+
+        Parameters
+        ----------
+        data : mapping of str to array of shape (n, d), or sequence of images
+            Embeddings or images.
+        confidence, tolerance, max_failed, fdr, alpha, rule
+            As for ``forte_ray.audit``.
+        groups : sequence of length n, optional
+            Rows that share a label depend on each other. By default, slices are grouped by patient.
+        ids : sequence of length n, optional
+            For the ``id`` and ``copy_of`` columns. By default a row's path, or else its position.
+
+        Returns
+        -------
+        AuditResult
+            The keys of ``audit.json``, such as ``status``, and a row of ``scores`` for each input.
+
+        Raises
+        ------
+        InputError
+            If an argument can't be used, ``data`` is empty or doesn't match the model's encoders, or the
+            model was fitted with groups and none are given.
+        """
+        settings = Settings(confidence, tolerance, fdr, alpha, rule, max_failed=max_failed)
+        written: list[pa.Table] = []
+        with self._compute.selected():
+            table, group_by = _grouped(_with_ids(self._embeddings(data), ids), groups)
+            if not len(table):
+                raise EmptySource("There is nothing to audit. Give at least one row.")
+            if self._scorer.provenance["group_by"] and not group_by:
+                raise InputError(
+                    "The model was fitted with groups, so the audit needs them too. Give groups, or "
+                    "range(n) if the rows are independent."
+                )
+            settings = replace(settings, group_by=group_by)
+            kept = [name for name in SLICE_COLUMNS if name in table.column_names]
+            findings = examine(
+                BatchInMemory(table), self._scorer, self._index, settings, written.append, kept
+            )
+        about = {"source": "", "model": "", "model_fingerprint": "", "created": now()}
+        verdict = Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)
+        return AuditResult(**vars(verdict), scores=pa.concat_tables(written).drop_columns(ROW))
+
+    def _embeddings(self, data: Data) -> pa.Table:
+        if isinstance(data, Mapping):
+            table, widths = embedding_rows(data)
+            self._scorer.check_embeddings(widths, {})
+            return table
+        images = image_rows(data)
+        self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
+        return _embed(images, self._embedder)
 
     def save(self, path: PathLike) -> None:
         """Write the model as the folder that the commands take.
@@ -258,6 +339,13 @@ def _text_column(name: str, values: Sequence[Any], rows: int) -> pa.Array:
     if len(values) != rows:
         raise InputError(f"{name} has {len(values):,} entries for {rows:,} rows. Give one for each row.")
     return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def _grouped(table: pa.Table, groups: Sequence[Any] | None) -> tuple[pa.Table, str | None]:
+    """The rows, and the column of their groups if they have any."""
+    if groups is not None:
+        return table.append_column(_GROUP, _text_column("groups", groups, len(table))), _GROUP
+    return table, PATIENT if PATIENT in table.column_names else None
 
 
 def _with_ids(table: pa.Table, ids: Sequence[Any] | None) -> pa.Table:

@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 from scipy.stats import binom
 
+from forte_ray import AppearanceParts
+
 
 def assert_at_most(rates, limit):
     """Up to three standard errors of the simulation."""
@@ -43,6 +45,19 @@ def embeddings(n, seed=0, novel=False):
     for view in views.values():
         view[:, int(novel)] += 6
     return {name: view.astype(np.float32) for name, view in views.items()}
+
+
+PARTS = AppearanceParts(token=5, mean=3, peaks=2)
+
+
+def with_appearance(n, seed=0, novel=False, damaged=False):
+    """Stored embeddings, with an appearance that has a heavy tail."""
+    random = np.random.default_rng([seed, 1])
+    looks = random.standard_t(3, (n, 1)) * random.normal(size=(n, sum(PARTS))) + 60 * damaged
+    columns = {f"embedding_{name}": list(view) for name, view in embeddings(n, seed, novel).items()}
+    return pa.table(
+        {**columns, "appearance_a": list(looks.astype(np.float32)), "error": pa.nulls(n, pa.string())}
+    )
 
 
 def write_embeddings(path, views, row_group_size=None, **columns):

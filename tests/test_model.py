@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from samples import brute_counts, contents, distances, embeddings, encoded, picture
+from scipy.spatial.distance import cosine
 from tasks import joined, rows_of
 
 from forte_ray import InputError, Model
@@ -19,6 +20,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 def sides(model):
     members = model._index.shards[0].members
     return [members.rows[members.sides == side] for side in Split]
+
+
+@pytest.mark.parametrize("detector", ["margin", "gmm"])
+def test_nearest_distance_is_the_cosine_distance_and_finds_a_leak(detector):
+    trusted = embeddings(90)
+    batch = joined(rows_of(trusted, [7]), embeddings(20, 1))
+    table = Model.fit(trusted, detector=detector, shards=2).score(batch)
+    nearest = trusted["a"][np.array(table["nearest_id"].to_pylist(), int)]
+    np.testing.assert_allclose(table["nearest_distance"], list(map(cosine, batch["a"], nearest)), atol=1e-6)
+    assert table["nearest_distance"][0].as_py() == 0
 
 
 def test_every_column_equals_the_method_done_by_brute_force():

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from in_process import ABOUT, audit
+from in_process import ABOUT, audit, scored
 
 from forte_ray import Model
 from forte_ray.drift.auditing import Settings
@@ -24,8 +26,9 @@ def stored(request, tmp_path):
 
 
 def test_a_model_gives_the_scores_that_it_gave(stored):
-    rows, then = (pd.read_parquet(stored / name) for name in ("new.parquet", "scores"))
-    now = Model.load(stored / "model").score({"a": np.stack(rows["embedding_a"])}).to_pandas()
+    rows, then = pq.read_table(stored / "new.parquet"), pd.read_parquet(stored / "scores")
+    rows = rows.append_column("error", pa.nulls(len(rows), pa.string()))
+    now = scored(Model.load(stored / "model"), rows).to_pandas()
     pd.testing.assert_frame_equal(now[then.columns.drop("id")], then.drop(columns="id"))
 
 
@@ -44,6 +47,7 @@ def test_a_history_goes_on(stored):
     batch = {"a": np.random.default_rng(1).standard_normal((60, 4))}
     earlier, this = history.add(audit(Model.load(stored / "model"), batch).findings, **ABOUT)
     assert first.items() <= asdict(earlier).items()
+    assert earlier.status == first.get("status", "drift" if first["drift"] else "no_alarm")
     assert this.history["number"] == 2
     assert Arrivals(history.location).unfinished() is None
     (arrival,) = Claim.read(history.location / "arrivals/000001.parquet").keys

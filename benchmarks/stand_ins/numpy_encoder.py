@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forte_ray import Encoder, EncoderSpec, Geometry, Preprocessing
+from forte_ray import AppearanceParts, Encoder, EncoderSpec, Geometry, Preprocessing
 
-EDGE, WIDTH = 8, 16
+EDGE, WIDTH, EARLY = 8, 16, 4
 
 
 def _seconds(spec: EncoderSpec) -> float:
@@ -23,7 +23,9 @@ class Projection(Encoder):
     @classmethod
     def describe(cls, name: str, checkpoint: str) -> EncoderSpec:
         steps = Preprocessing(Geometry(None, (EDGE, EDGE), (EDGE, EDGE), 2), (1, 1, 1), (0, 0, 0))
-        return EncoderSpec(name, checkpoint, checkpoint.partition("@")[0], WIDTH, "mean", steps)
+        return EncoderSpec(
+            name, checkpoint, checkpoint.partition("@")[0], WIDTH, "mean", steps, AppearanceParts(mean=EARLY)
+        )
 
     @classmethod
     def cost(cls, spec: EncoderSpec) -> float:
@@ -33,6 +35,9 @@ class Projection(Encoder):
         random = np.random.default_rng(zlib.crc32(spec.revision.encode()))
         # Whole numbers, so that no batch size changes the rounding.
         self._weights = random.integers(-9, 10, (EDGE * EDGE * 3, WIDTH)).astype(np.float32)
+        if spec.appearance:
+            early = random.integers(-9, 10, (len(self._weights), EARLY))
+            self._weights = np.hstack([self._weights, early], dtype=np.float32)
         self._seconds, self._logs = _seconds(spec), spec.checkpoint.split("@")[2:]
 
     def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:

@@ -44,6 +44,12 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="keep rows that share a value together; image files have `folder` (default: `patient`, for MRI)",
     )
+    fit.add_argument(
+        "--copies",
+        choices=["auto", "near", "exact"],
+        help="which count once, here and in audits (default: near, unless the images are too much alike)",
+    )
+    fit.add_argument("--no-appearance", dest="appearance", action="store_false", help="judge content alone")
     fit.add_argument("--seed", type=int, help="decides the split (default: 0)")
 
     score = command("score", "Give each image or embedding a score and a p-value.")
@@ -125,6 +131,9 @@ def _add_evaluate_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--seeds", type=int, metavar="N", help="(default: 10)")
     add("--group-by", metavar="COLUMN", help="keep rows that share a value together in the splits")
+    add(
+        "--label-column", metavar="COLUMN", help="the trusted rows' classes, for the baselines that need them"
+    )
     _add_set_options(parser, "forte-ray-evaluation")
 
 
@@ -154,6 +163,13 @@ def _add_audit_options(parser: argparse.ArgumentParser, series: bool = False) ->
         help="keep every audit here, with one false alarm rate for them all",
     )
     add("--webhook", metavar="URL", help="post the verdict here as JSON")
+    add(
+        "--max-failed",
+        type=float,
+        metavar="SHARE",
+        help="of rows that fail or repeat one image, over which a batch is broken (default: 0.5)",
+    )
+    add("--gate", action="store_true", help="exit with status 3 on drift, and 4 if broken or inconclusive")
     add("--fail-on-drift", action="store_true", help="exit with status 3 on drift")
     add("--no-thumbnails", dest="thumbnails", action="store_false", help="keep pixels out of the report")
     add("--images", metavar="SOURCE", help="the batch's images, for thumbnails, if SOURCE is embeddings")

@@ -11,7 +11,9 @@ from typing import Any
 
 import forte_ray
 from forte_ray.cli.arguments import build_parser
-from forte_ray.errors import InputError, Note
+from forte_ray.errors import AllFailed, InputError, Note
+
+_GATE = {"drift": 3, "inconclusive": 4, "broken": 4}
 
 
 def _plain(text: object) -> str:
@@ -28,7 +30,7 @@ def _tell(text: str) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     command, verbose = arguments.pop("command"), arguments.get("verbose", False)
-    fail_on_drift = arguments.pop("fail_on_drift", False)
+    fail_on_drift, gate = arguments.pop("fail_on_drift", False), arguments.pop("gate", False)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     show_as_usual = warnings.showwarning
 
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             summary = getattr(forte_ray, command)(**arguments)
     except InputError as error:
         _tell(f"forte-ray: {error}")
-        return 2
+        return _GATE["broken"] if gate and isinstance(error, AllFailed) else 2
     except OSError as error:
         if verbose:
             raise
@@ -60,4 +62,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(_plain(summary), flush=True)
         except BrokenPipeError:  # `head` has seen enough, and the flush at exit would fail too
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if gate:
+        return _GATE.get(summary.status, 0)
     return 3 if fail_on_drift and summary.drift else 0

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
 from typing import Any, Unpack
 
 from forte_ray.cluster.faults import retry_storage
@@ -14,10 +13,10 @@ from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.score import open_batch
 from forte_ray.commands.summaries import AuditSummary, require_some_success
 from forte_ray.commands.volumes import summarise_volumes, volume_summary
-from forte_ray.drift.auditing import COLUMNS, Findings, Settings, examine
+from forte_ray.drift.auditing import COLUMNS, MAX_FAILED, Findings, Settings, examine
 from forte_ray.drift.series import alone
-from forte_ray.drift.verdict import Verdict
-from forte_ray.errors import InputError, note
+from forte_ray.drift.verdict import Verdict, now
+from forte_ray.errors import AllFailed, InputError, note
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources
 from forte_ray.inputs.source import MissingColumn
@@ -44,6 +43,7 @@ def audit(
     *,
     confidence: float = 0.95,
     tolerance: float = 0,
+    max_failed: float = 0.5,
     fdr: float = 0.1,
     alpha: float = 0.05,
     rule: str = "strict",
@@ -75,6 +75,8 @@ def audit(
         With which the bound holds.
     tolerance : float, default=0
         The novel share above which a batch has drifted.
+    max_failed : float, default=0.5
+        Over this share of rows that failed or repeat a single image, the batch's ``status`` is broken.
     fdr : float, default=0.1
         The share of named images that may be ordinary, on average.
     alpha : float, default=0.05
@@ -120,11 +122,11 @@ def audit(
     options, reader = Options(**run_options), ModelReader.open(locate(model))
     scorer = Scorer.load(reader)
     settings = Settings(
-        confidence, tolerance, fdr, alpha, rule, group_by or scorer.provenance["group_by"], by
+        confidence, tolerance, fdr, alpha, rule, group_by or scorer.provenance["group_by"], by, max_failed
     )
     if webhook is not None:
         webhooks.check_address(webhook)
-    kept = kept_columns(keep_columns, [*scorer.columns, *COLUMNS])
+    kept = kept_columns(keep_columns, [*scorer.reserved, *COLUMNS])
     labels = kept_columns([name for name in (settings.group_by, by) if name], [])
     refuse_if_claimed(locate(out))
     batch = open_batch(scorer, source, image_column, image_root, list(dict.fromkeys([*labels, *kept])))
@@ -141,6 +143,7 @@ def audit(
         "source": batch.identity(),
         "model": reader.manifest["fingerprint"],
         **asdict(settings),
+        "max_failed": None if max_failed == MAX_FAILED else max_failed,  # as a run without it recorded
         "history": kept_in and kept_in.address,
         "thumbnails": albums and [album.origin for album in albums],
         "precision": options.precision,
@@ -148,8 +151,12 @@ def audit(
     }
     folder = RunFolder(locate(out), identity)
     run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
-    with _asking_for(None if group_by else settings.group_by):
-        run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
+    try:
+        with _asking_for(None if group_by else settings.group_by):
+            run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
+    except AllFailed:
+        _announce(folder.location, webhook)
+        raise
     folder.counts()
     return _announce(folder.location, webhook)
 
@@ -201,7 +208,7 @@ def _audit(
     verdict, albums = verdicts[-1], albums and (albums[0].knowing(rows), albums[1])
     (out / "audit.json").write(verdict.to_json())
     pictures = Pictures.find(shown_suspects(verdict, exhibits), albums)
-    (out / "report.html").write(render(verdicts, findings, exhibits, pictures, scorer.calibration.scores))
+    (out / "report.html").write(render(verdicts, findings, exhibits, pictures))
     stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
     require_some_success(run.folder, stats, out / "scores")
     if rows.of_slices:
@@ -212,7 +219,7 @@ def _audit(
 def _judge(
     findings: Findings, settings: Settings, series: History | None, about: dict[str, Any]
 ) -> list[Verdict]:
-    about = about | {"created": datetime.now(UTC).isoformat(timespec="seconds")}
+    about = about | {"created": now()}
     if series and findings.census.units:
         return series.add(findings, **about)
     return [Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)]
@@ -220,9 +227,9 @@ def _judge(
 
 def _announce(out: Location, webhook: str | None) -> AuditSummary:
     """Everything is on disk by now, so nothing here can lose a result."""
-    content, report = json.loads((out / "audit.json").read()), str(out / "report.html")
+    verdict, report = Verdict.from_json(json.loads((out / "audit.json").read())), str(out / "report.html")
     volumes = volume_summary(out / "scores")
-    problem = webhooks.post(webhook, Verdict(**content), report) if webhook else None
+    problem = webhooks.post(webhook, verdict, report) if webhook else None
     if problem:
         note(f"The webhook failed: {problem}. The audit is saved, and the same command will post it again.")
-    return AuditSummary(**content, out=str(out), report=report, volumes=volumes, webhook_error=problem)
+    return AuditSummary(**vars(verdict), out=str(out), report=report, volumes=volumes, webhook_error=problem)

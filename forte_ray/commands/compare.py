@@ -97,7 +97,7 @@ def compare(
     require_count("seed", seed, least=0)
     sets = Sets(locate(out), encoders, image_column, image_root, max_rows, run_options)
     with sets.claiming([_JSON]) as folder:
-        one, other = samples = sets.samples([a, b], [None, None])
+        one, other = samples = sets.samples([a, b])
         for sample in samples:
             if len(sample) <= max(k, 3):
                 raise InputError(

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.options import Options, RunOptions, kept_columns
-from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, embedding_column
+from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, ROW, appearance_column, embedding_column
 from forte_ray.commands.summaries import EmbedSummary, require_some_success
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
@@ -69,7 +69,8 @@ def embed(
         If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
     options, chosen = Options(**run_options), parse_encoders(encoders)
-    kept = kept_columns(keep_columns, [PIXEL_HASH, *map(embedding_column, chosen)])
+    made = [column(name) for name in chosen for column in (embedding_column, appearance_column)]
+    kept = kept_columns(keep_columns, [PIXEL_HASH, NEAR_HASH, *made])
     refuse_if_claimed(locate(out))
     images = open_source(
         source, prefer_images=True, image_column=image_column, image_root=image_root, kept=kept
@@ -107,9 +108,9 @@ def embeddings_of(run: Run) -> Rows:
 
 
 def _embedding(run: Run) -> Stage:
-    rows, vectors = run.rows, [embedding_column(spec.name) for spec in run.specs]
+    rows, vectors = run.rows, [name for spec in run.specs for name in spec.columns]
     in_order = functools.partial(
-        _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, ERROR, *rows.kept, ROW])]
+        _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, NEAR_HASH, ERROR, *rows.kept, ROW])]
     )
     record = encoder_record(run.specs, run.source.origin, rows.of_slices)
     plan = run.session.plan(run.specs)

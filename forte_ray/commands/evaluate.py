@@ -12,6 +12,7 @@ from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.commands.sets import Sets
 from forte_ray.errors import InputError, require_choice, require_count
+from forte_ray.evaluation.labelled import LABELLED
 from forte_ray.evaluation.plots import prdc_plot, roc_plot
 from forte_ray.evaluation.protocols import Experiment, subsets_of
 from forte_ray.evaluation.results import tabulate
@@ -22,6 +23,10 @@ from forte_ray.storage.paths import PathLike
 
 PROTOCOLS = {"per-image": Experiment.per_image, "paper": Experiment.paper}
 _JSON, _ROC, _PRDC = "evaluation.json", "roc.png", "prdc.png"
+_PROBES = (
+    "mls, vim and nnguide use a linear probe of the embeddings. "
+    "In the paper, they and rmds use a trained classifier.\n"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +63,7 @@ class Evaluation:
         return (
             f"{''.join(tables)}In percent: the mean and standard deviation of {self.seeds} seed(s), by the "
             f"{self.protocol} protocol.{f' {failed:,} row(s) failed, and were left out.' if failed else ''}\n"
+            f"{_PROBES if any(row['method'] in LABELLED for row in self.results) else ''}"
             f"{_JSON}, {_ROC} and {_PRDC} are in {self.out}"
         )
 
@@ -79,6 +85,7 @@ def evaluate(
     k: int = 5,
     encoders: str | Sequence[str] | None = None,
     group_by: str | None = None,
+    label_column: str | None = None,
     max_rows: int = 10_000,
     image_column: str | None = None,
     image_root: PathLike | None = None,
@@ -108,6 +115,8 @@ def evaluate(
         Names, presets or checkpoints. By default, all embeddings, or the default encoders.
     group_by : str, optional
         The column whose rows depend on each other, such as a patient.
+    label_column : str, optional
+        The trusted rows' classes. With them, MLS, ViM, NNGuide and RMDS join the baselines.
     max_rows : int, default=10000
         The most rows that are drawn from each set.
     image_column : str, optional
@@ -141,7 +150,7 @@ def evaluate(
     sets = Sets(locate(out), encoders, image_column, image_root, max_rows, run_options)
     with sets.claiming([_JSON, _ROC, _PRDC]) as folder:
         paths = [*([] if reference is None else [reference]), ordinary, *others]
-        samples = sets.samples(paths, [group_by, *[None] * (len(paths) - 1)])  # only the first is ever split
+        samples = sets.samples(paths, group_by, label_column)
 
         names, trusted = list(samples[0].vectors), None if reference is None else samples[0]
         experiment = Experiment(

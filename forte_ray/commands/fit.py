@@ -37,6 +37,8 @@ def fit(
     group_by: str | None = None,
     seed: int = 0,
     index: str = "exact",
+    copies: str = "auto",
+    appearance: bool = True,
     image_column: str | None = None,
     image_root: PathLike | None = None,
     **run_options: Unpack[RunOptions],
@@ -65,6 +67,10 @@ def fit(
         Of every random choice.
     index : {"exact", "approximate"}, default="exact"
         The kind of search.
+    copies : {"auto", "near", "exact"}, default="auto"
+        Which copies count once, here and in audits. ``auto`` is ``near``, unless the images are too much alike.
+    appearance : bool, default=True
+        Whether the model judges appearance as well as content, where the rows have one.
     image_column : str, optional
         The column, or the suffix in a tar, that holds the images or their paths.
     image_root : str or path, optional
@@ -85,7 +91,10 @@ def fit(
     OSError
         If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
-    options, config = Options(**run_options), FitConfig(detector, k, shards, group_by, seed, index)
+    options, config = (
+        Options(**run_options),
+        FitConfig(detector, k, shards, group_by, seed, index, copies, appearance),
+    )
     chosen = parse_encoders("default" if encoders is None else encoders)
     refuse_if_claimed(locate(out))
     trusted = open_source(
@@ -95,13 +104,16 @@ def fit(
         image_root=image_root,
         kept=[group_by] if group_by else [],
     )
-    specs = describe(chosen) if trusted.holds_images else []
+    specs = describe(chosen, appearance) if trusted.holds_images else []
     identity = {
         "command": "fit",
         "source": trusted.identity(),
         "encoders": [spec.identity() for spec in specs] or list(trusted.widths),
         "precision": options.precision,
         **asdict(config),
+        # None for the defaults, as a run without these options recorded.
+        "copies": None if copies == "auto" else copies,
+        "appearance": None if appearance else False,
     }
     folder = RunFolder(locate(out), identity)
     run = Run(folder, trusted, specs, options)
@@ -118,8 +130,9 @@ def _fit(run: Run, config: FitConfig) -> None:
     config = replace(config, shards=shards, group_by=rows.grouping(config.group_by))
     with ExitStack() as actors:
         trusted = RowsOnRay(run, embeddings, actors)
+        made = embeddings.source
         scorer, index, failures = fit_rows(
-            trusted, widths, embeddings.source.specs, config, str(run.source), run.source.origin
+            trusted, widths, made.specs, config, str(run.source), run.source.origin, made.appearances
         )
         replace(scorer, rows=scorer.rows | {"skipped": rows.skipped}).save(
             run.folder.location, index, failures
@@ -136,5 +149,7 @@ def _summary(location: Location) -> FitSummary:
         detector=manifest["detector"]["name"],
         shards=manifest["shards"],
         first_failure=f"{failures[0][ID]}: {failures[0][ERROR]}" if failures else None,
+        views=["content", "appearance"] if manifest.get("appearance") else ["content"],
+        copy_rule=manifest["provenance"].get("copies", "exact"),
         **manifest["rows"],
     )

@@ -9,6 +9,7 @@ from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.options import RunOptions
 from forte_ray.commands.audit import audit
 from forte_ray.commands.summaries import AuditSummary
+from forte_ray.drift.verdict import STATUSES
 from forte_ray.errors import EmptySource, FolderInUse, InputError, note
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
@@ -28,6 +29,11 @@ class MonitorSummary:
     def drift(self) -> bool:
         return any(summary.drift for summary in self.audits)
 
+    @property
+    def status(self) -> str | None:
+        """The worst of its audits', or None if nothing has arrived."""
+        return next((status for status in STATUSES if any(a.status == status for a in self.audits)), None)
+
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.audits)) or "No new image has arrived, so nothing was done."
 
@@ -41,6 +47,7 @@ def monitor(
     out: PathLike | None = None,
     confidence: float = 0.95,
     tolerance: float = 0,
+    max_failed: float = 0.5,
     fdr: float = 0.1,
     alpha: float = 0.05,
     rule: str = "strict",
@@ -71,6 +78,8 @@ def monitor(
         With which the bound holds.
     tolerance : float, default=0
         The novel share above which a batch has drifted.
+    max_failed : float, default=0.5
+        Over this share of rows that failed or repeat a single image, the batch's ``status`` is broken.
     fdr : float, default=0.1
         The share of named images that may be ordinary, on average.
     alpha : float, default=0.05
@@ -128,6 +137,7 @@ def monitor(
                 history=history,
                 confidence=confidence,
                 tolerance=tolerance,
+                max_failed=max_failed,
                 fdr=fdr,
                 alpha=alpha,
                 rule=rule,

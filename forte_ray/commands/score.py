@@ -10,6 +10,7 @@ from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.index_actors import actor_index
 from forte_ray.cluster.options import Options, RunOptions, kept_columns
 from forte_ray.cluster.plan import default_shards
+from forte_ray.columns import appearance_column
 from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.summaries import ScoreSummary, require_some_success
 from forte_ray.commands.volumes import summarise_volumes, volume_summary
@@ -89,10 +90,14 @@ def score(
     scorer.calibration.check_level(alpha)
     if two_sample:
         require_exact(scorer)
-    kept = kept_columns(keep_columns, scorer.columns)
+    kept = kept_columns(keep_columns, scorer.reserved)
     refuse_if_claimed(locate(out))
     batch = open_batch(scorer, source, image_column, image_root, kept)
     specs = scorer.image_encoders() if batch.holds_images else []
+    if not (specs or two_sample) and (
+        lack := scorer.without_appearance([*map(appearance_column, batch.appearances)])
+    ):
+        note(lack)
     identity = {
         "command": "score",
         "source": batch.identity(),

@@ -43,8 +43,11 @@ class Sets:
         with claimed(self.out) as out:
             yield out
 
-    def samples(self, paths: Sequence[PathLike], groups: Sequence[str | None]) -> list[Sample]:
-        """``groups`` has, for each path, the column that its rows are grouped by."""
+    def samples(
+        self, paths: Sequence[PathLike], group: str | None = None, label: str | None = None
+    ) -> list[Sample]:
+        """``group`` and ``label`` are columns of the first set, which alone is ever split or fitted on."""
+        groups, labels = ([column, *[None] * (len(paths) - 1)] for column in (group, label))
         require_count("max rows", self.max_rows)
         options, names = Options(**self.run_options), self.encoders and list(parse_encoders(self.encoders))
         sources = [
@@ -53,9 +56,9 @@ class Sets:
                 encoders=names or None,
                 image_column=self.image_column,
                 image_root=self.image_root,
-                kept=[group] if group else [],
+                kept=list(dict.fromkeys(filter(None, columns))),
             )
-            for path, group in zip(paths, groups, strict=True)
+            for path, *columns in zip(paths, groups, labels, strict=True)
         ]
         if len(set(map(str, sources))) < len(sources):
             raise InputError("One source is given twice. Each set must be a different one.")
@@ -64,9 +67,9 @@ class Sets:
         for source, own in zip(sources, embedded, strict=True):
             _require_alike(own, embedded[0], f"{source} and {sources[0]}")
         samples = []
-        for source, own, group in zip(sources, embedded, groups, strict=True):
+        for source, own, group, label in zip(sources, embedded, groups, labels, strict=True):
             in_order = replace(own, widths=embedded[0].widths)
-            samples.append(Sample.draw(str(source), scan(in_order), group, self.max_rows))
+            samples.append(Sample.draw(str(source), scan(in_order), group, self.max_rows, label))
         return samples
 
     def _embedded(self, source: Source) -> Source:

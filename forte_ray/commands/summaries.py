@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from forte_ray.drift.verdict import Verdict, percent
-from forte_ray.errors import InputError
+from forte_ray.errors import AllFailed
 from forte_ray.storage.parts import WriteStats
 from forte_ray.storage.paths import Location
 from forte_ray.storage.run_folder import RunFolder
@@ -35,7 +35,7 @@ def require_some_success(folder: RunFolder, rows: WriteStats, written_to: Locati
     """The rows stay, for their reasons. The folder stays unfinished, so a rerun tries them all again."""
     if rows.failed == rows.read:
         folder.clear_work()
-        raise InputError(
+        raise AllFailed(
             f"All {rows.read:,} row(s) failed. The first is {rows.first_failure}. "
             f"The `error` column in {written_to} has the rest."
         )
@@ -75,16 +75,23 @@ class FitSummary:
     reference: int
     anchors: int
     calibration: int
+    views: list[str]
+    copy_rule: str  # near or exact
 
     def __str__(self) -> str:
         return _lines(
             ("Rows read", self.read, ""),
             _failed(self.failed, self.first_failure, "failed.json"),
             _skipped(self.skipped),
-            ("Copies", self.copies, "(each image counts once)" if self.copies else ""),
+            (
+                "Copies",
+                self.copies,
+                f"(by the {self.copy_rule} rule: each image counts once)" if self.copies else "",
+            ),
             ("Reference", self.reference, f"({', '.join(self.encoders)}; {self.shards} shard(s))"),
             ("Anchors", self.anchors, f"({self.detector} detector)"),
             ("Calibration", self.calibration, f"(p-values go down to {1 / (self.calibration + 1):.2g})"),
+            ("Views", " and ".join(self.views), ""),
             ("Model", self.out, ""),
         )
 
@@ -152,6 +159,7 @@ class AuditSummary(Verdict):
             lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
         lines += [
             ("Drift", "yes" if self.drift else "no alarm", ""),
+            ("Status", self.status, ""),
             _volumes(self.volumes),
             ("Report", self.report, ""),
         ]

@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from forte_ray.columns import ERROR, KNOWN, ROW, spread, usable
+from forte_ray.columns import ERROR, KNOWN, ROW, VIEW, beside, spread, usable
 from forte_ray.drift.bounds import Exceedances
 from forte_ray.drift.breakdown import VALUE, break_down
 from forte_ray.drift.discoveries import COUNTED_AS, Discoveries
+from forte_ray.drift.families import COPY_OF, Copies, families
 from forte_ray.drift.ranking import RULES, Ranking, Rule, features
 from forte_ray.drift.tables import Batch, Step
 from forte_ray.drift.tally import LEARNED, Calibrations, Tally, Totals, scores_of
-from forte_ray.drift.units import COPY, SAMPLE_ROWS, UNIT, Census, TrustedUnits, by_unit, with_keys
-from forte_ray.errors import InputError, require_choice, require_share
+from forte_ray.drift.units import DISTINCT, SAMPLE_ROWS, UNIT, Census, TrustedUnits, with_keys
+from forte_ray.errors import InputError, note, require_choice, require_share
 from forte_ray.index.shard import Shard
 from forte_ray.index.sharded import ShardedIndex
+from forte_ray.typicality.copies import COPY
 from forte_ray.typicality.scorer import Scorer
 
-# What an audit adds to the columns of `score`.
+# What an audit adds to the columns of `score`, besides `copy_of`.
 COLUMNS = ("is_discovery", LEARNED, "is_learned_outlier", "is_learned_discovery")
+
+MAX_FAILED = 0.5
 
 _FEWEST_TO_LEARN = 50  # units on each side. With fewer, its half of the risk is better spent on distance.
 _BLOCK_ROWS = 4096
@@ -37,12 +42,15 @@ class Settings:
     rule: str = "strict"
     group_by: str | None = None
     by: str | None = None
+    max_failed: float = MAX_FAILED
 
     def __post_init__(self) -> None:
         for name in ("confidence", "fdr", "alpha"):
             require_share(name, getattr(self, name))
         if not 0 <= self.tolerance < 1:
             raise InputError(f"tolerance must be at least 0 and below 1, not {self.tolerance}.")
+        if not 0 <= self.max_failed < 1:
+            raise InputError(f"max failed must be at least 0 and below 1, not {self.max_failed}.")
         require_choice("rule", self.rule, RULES)
 
     @property
@@ -61,6 +69,10 @@ class Findings:
     totals: Totals
     breakdown: dict[str, Any] | None
     score: Step  # gives rows of the batch both kinds of score
+    views: list[str]  # that the scores by distance are of
+    possible_views: int  # how many such lists this model may give
+    near_copies: bool  # whether all rows' were looked for
+    reference_scores: np.ndarray  # of all calibration rows, ascending
 
     @property
     def exceedances(self) -> dict[str, Exceedances]:
@@ -76,9 +88,11 @@ def examine(
     kept: Sequence[str] = (),
 ) -> Findings:
     """Every row goes to ``write`` once, with its results, in whichever process holds it."""
-    keyed = functools.partial(with_keys, space=scorer.space, group_by=settings.group_by)
-    narrow = [ROW, ERROR, COPY, UNIT]
-    census = by_unit(batch.store(keyed, "Checking"), narrow).total(Census.of)
+    keyed = functools.partial(with_keys, scorer=scorer, group_by=settings.group_by)
+    described = families(batch.store(keyed, "Checking"), scorer.near_copies)
+    census, copies = described.total(Census.of), Copies.shelve(described, batch.shelf("Copies"))
+    del described
+    possible_views, scorer = len(scorer.views), _suited(scorer, census)
 
     trusted = TrustedUnits.draw(index, scorer.calibration)
     calibrations, ranking, rules = {"distance": trusted.scores}, None, {}
@@ -91,10 +105,11 @@ def examine(
         rules = Rule.both(calibrations["learned"], settings.alpha, settings.risk)
 
     score = functools.partial(
-        _score, scorer=scorer, index=index, ranking=ranking, settings=settings, kept=kept
+        _score, scorer=scorer, index=index, ranking=ranking, copies=copies, settings=settings, kept=kept
     )
     scored = batch.store(score, "Scoring")
-    units = by_unit(scored, [*narrow, "score", "is_outlier", LEARNED, VALUE])
+    narrow = [ROW, ERROR, COPY, UNIT, DISTINCT, "score", "is_outlier", LEARNED, VALUE]
+    units = scored.regroup(lambda table: table.select(narrow), UNIT)
     tally = units.total(functools.partial(Tally.of, calibrations=calibrations))
     discoveries = Discoveries.at(calibrations, tally.images, settings.fdr)
     breakdown = break_down(units, settings.by, discoveries, settings.risk) if settings.by else None
@@ -102,12 +117,28 @@ def examine(
 
     def finish(table: pa.Table) -> Totals:
         flags = _flags(table, discoveries, rules)
-        write(_output(table, flags, settings.rule))
+        write(_output(table, flags, settings.rule, kept))
         return Totals.of(table, flags, edges)
 
-    return Findings(
-        census, calibrations, tally, discoveries, rules, edges, scored.total(finish), breakdown, score
+    found = census, calibrations, tally, discoveries, rules, edges, scored.total(finish), breakdown
+    near = scorer.near_copies and not census.unhashed
+    return Findings(*found, score, scorer.views, possible_views, near, scorer.calibration.scores)
+
+
+def _suited(scorer: Scorer, census: Census) -> Scorer:
+    """All rows must be ranked in one way, so a single one without an appearance leaves only content."""
+    if census.unhashed and scorer.near_copies:
+        note(
+            f"{census.unhashed:,} row(s) have no near_hash, so only their exact copies count once. Resized "
+            "copies among them can raise a false alarm. Give the images, or embed them again."
+        )
+    if not census.unseen:
+        return scorer
+    note(
+        f"{census.unseen:,} row(s) have no appearance, so the batch is judged by content alone. The result "
+        "holds, and damage such as blur will mostly go unseen. Give the images, or embed them again."
     )
+    return scorer.content_only()
 
 
 def _learn(
@@ -136,19 +167,21 @@ def _score(
     scorer: Scorer,
     index: ShardedIndex,
     ranking: Ranking | None,
+    copies: Copies,
     settings: Settings,
     kept: Sequence[str],
 ) -> pa.Table:
-    keys = with_keys(table, scorer.space, settings.group_by)
-    scored, good = scorer.score(table, index, settings.alpha, kept, mark_known=True), usable(keys)
+    keys = with_keys(table, scorer, settings.group_by)
+    family = copies.columns(keys)
+    scored, good = scorer.score(table, index, settings.alpha, kept, for_audit=True), usable(keys)
     learned = pa.nulls(len(table), pa.float64())
     if ranking:
-        scores = ranking.score(features(scorer.space.vectors(table)[1]), keys[UNIT].to_numpy()[good])
+        scores = ranking.score(features(scorer.space.vectors(table)[1]), family[UNIT].to_numpy()[good])
         # A calibration image that comes again is in the pool twice, and each would vouch for the other.
         learned = spread(pa.array(scores, mask=scored[KNOWN].drop_null().to_numpy()), good)
     labels = table[settings.by].to_pylist() if settings.by else [None] * len(table)
     values = pa.array([None if label is None else str(label) for label in labels], pa.string())
-    for name, column in {COPY: keys[COPY], UNIT: keys[UNIT], VALUE: values, LEARNED: learned}.items():
+    for name, column in {COPY: keys[COPY], **family, VALUE: values, LEARNED: learned}.items():
         scored = scored.append_column(name, column)
     return scored.drop_columns(KNOWN)
 
@@ -160,15 +193,22 @@ def _flags(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) ->
     return flags | {"flagged": table["is_outlier"].fill_null(False).to_numpy()}
 
 
-def _output(table: pa.Table, flags: dict[str, np.ndarray], rule: str) -> pa.Table:
+def _output(table: pa.Table, flags: dict[str, np.ndarray], rule: str, kept: Sequence[str]) -> pa.Table:
     def column(name: str) -> pa.Array:
         return (
             pa.array(flags[name], mask=~usable(table)) if name in flags else pa.nulls(len(table), pa.bool_())
         )
 
     added = column("discoveries"), table[LEARNED], column(rule), column("learned_discoveries")
-    output = table.drop_columns([COPY, UNIT, VALUE, LEARNED])
-    for name, values in zip(COLUMNS, added, strict=True):
+    learned = flags.get("learned_discoveries", np.zeros(len(table), bool))
+    far = flags["flagged"] | flags["discoveries"] | ~usable(table)
+    reasons = pc.if_else(
+        far, table[VIEW], pa.array(np.full(len(table), "learned"), pa.string(), mask=~learned)
+    )
+    output = table.drop_columns([COPY, UNIT, DISTINCT, COPY_OF, VIEW, VALUE, LEARNED])
+    for name, values in {beside(kept, "keep"): [~(far | learned)], beside(kept, "reason"): reasons}.items():
+        output = output.set_column(output.schema.get_field_index(name), name, values)
+    for name, values in zip([*COLUMNS, beside(kept, "copy_of")], [*added, table[COPY_OF]], strict=True):
         output = output.add_column(output.schema.get_field_index(ERROR), name, values)
     return output
 

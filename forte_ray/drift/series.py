@@ -28,6 +28,7 @@ class Evidence:
     exceedances: dict[str, Exceedances]  # for each kind
     sketch: frozenset[int]  # the lowest keys of its units
     drift: bool = False
+    views: tuple[str, ...] = ("content",)  # that its scores by distance were of
 
 
 class Bounds(NamedTuple):
@@ -43,14 +44,19 @@ def alone(exceedances: dict[str, Exceedances], risk: float) -> Bounds:
     return Bounds({kind: counts.bound(share) for kind, counts in exceedances.items()}, share)
 
 
-def in_series(earlier: Sequence[Evidence], this: Evidence, number: int, risk: float) -> Bounds:
-    """``number`` counts from 1, and is never used twice in a series."""
+def in_series(
+    earlier: Sequence[Evidence], this: Evidence, number: int, risk: float, rankings: int = 1
+) -> Bounds:
+    """``number`` counts from 1, and is never used twice in a series.
+
+    ``rankings`` is in how many ways the model can rank by distance. Each has ceilings of its own.
+    """
     weight = number**-0.5 - (number + 1) ** -0.5  # these add up to 1
     own, distance_risk, _, _ = alone(this.exceedances, _OWN * weight * risk)
 
     n = this.exceedances["distance"].calibration
     order = orders(n)
-    ceilings = special.betainccinv(order, n + 1 - order, each_of(_CEILINGS * risk, len(order)))
+    ceilings = special.betainccinv(order, n + 1 - order, each_of(_CEILINGS * risk / rankings, len(order)))
     run = [audit.exceedances["distance"] for audit in _poolable(earlier, this)]
     lengths = 2 ** np.arange(len(run).bit_length())
     above = np.cumsum([counts.above for counts in run], axis=0)[lengths - 1]
@@ -67,10 +73,14 @@ def in_series(earlier: Sequence[Evidence], this: Evidence, number: int, risk: fl
 
 
 def _poolable(earlier: Sequence[Evidence], this: Evidence) -> list[Evidence]:
-    """Latest first, back to the last alarm, or to a batch whose units came again in a later one."""
+    """Latest first, back to the last alarm, a batch with other views, or one whose units came again."""
     run, seen = [this], set(this.sketch)
     for audit in reversed(earlier):
-        if audit.drift or len(audit.sketch & seen) > _MAX_OVERLAP * len(audit.sketch):
+        if (
+            audit.drift
+            or audit.views != this.views
+            or len(audit.sketch & seen) > _MAX_OVERLAP * len(audit.sketch)
+        ):
             break
         run.append(audit)
         seen |= audit.sketch

@@ -27,6 +27,14 @@ class Tables(Protocol):
         """Apply ``step`` to each table, and add up the results."""
 
 
+class Shelf(Protocol):
+    """Small tables by number, which any process can leave or fetch."""
+
+    def __setitem__(self, number: int, table: pa.Table) -> None: ...
+
+    def __getitem__(self, number: int) -> pa.Table: ...
+
+
 class Batch(Protocol):
     """Rows of embeddings that can be read many times."""
 
@@ -35,6 +43,9 @@ class Batch(Protocol):
 
     def take(self, rows: np.ndarray, label: str) -> pa.Table:
         """A few rows, by their ascending numbers."""
+
+    def shelf(self, label: str) -> Shelf:
+        """It lasts as long as the audit."""
 
     def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
         """What ``make`` gave the first time. Another machine's rounding must not change it half way."""

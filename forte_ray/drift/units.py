@@ -9,28 +9,33 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ROW, usable
-from forte_ray.drift.tables import Tables
+from forte_ray.columns import ERROR, ID, ROW, usable
 from forte_ray.index.shard import Split
 from forte_ray.index.sharded import ShardedIndex
+from forte_ray.typicality.appearance import appearances
 from forte_ray.typicality.calibration import Calibration
-from forte_ray.typicality.space import Space
-from forte_ray.typicality.splits import row_keys
+from forte_ray.typicality.copies import COPY, LIKENESS, ORIGINAL
+from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.splits import GROUP, row_keys
 
-COPY = "__copy"  # a hash of the image
 UNIT = "__unit"  # a hash of its group, or else of the image
-DISTINCT = "__distinct"
+DISTINCT = "__distinct"  # the row stands for its family of copies
+REPEATS = "__repeats"  # how many other rows that family has
+UNSEEN = "__unseen"  # the model judges appearance, and this row has none
+UNHASHED = "__unhashed"  # it has no near hash
 
 SAMPLE_ROWS = 10_000  # the most that the ranking is trained on, from the pool and from trusted rows alike
 
 
-def with_keys(table: pa.Table, space: Space, group_by: str | None) -> pa.Table:
-    """ROW, COPY, UNIT, ERROR, and the ids of failed rows."""
-    keys = row_keys(table, space, group_by)
+def with_keys(table: pa.Table, scorer: Scorer, group_by: str | None) -> pa.Table:
+    """ROW, ID, ERROR, COPY, LIKENESS, UNIT, UNSEEN and UNHASHED. Failed rows spread out by their numbers."""
+    keys, looks = row_keys(table, scorer.space, group_by), scorer.appearance
     good, rows = usable(keys), keys[ROW].to_numpy()
-    for name, source in ((COPY, "copy"), (UNIT, "group")):  # failed rows spread out by their numbers
-        keys = keys.append_column(name, [np.where(good, keys[source].to_numpy(), rows)]).drop_columns(source)
-    return keys
+    copies, units = (np.where(good, keys[name].to_numpy(), rows) for name in (COPY, GROUP))
+    seen = appearances(table, looks.encoder, sum(looks.parts))[0] if looks else good
+    lacks = {UNSEEN: good & ~seen, UNHASHED: good & keys[LIKENESS].is_null().to_numpy()}
+    hashes = {COPY: copies, LIKENESS: keys[LIKENESS], UNIT: units}
+    return pa.table({ROW: rows, ID: table[ID], ERROR: keys[ERROR], **hashes, **lacks})
 
 
 def firsts(among: np.ndarray, order: np.ndarray, *keys: np.ndarray) -> np.ndarray:
@@ -43,17 +48,6 @@ def firsts(among: np.ndarray, order: np.ndarray, *keys: np.ndarray) -> np.ndarra
     return mask
 
 
-def _mark_distinct(table: pa.Table) -> pa.Table:
-    return table.append_column(
-        DISTINCT, [firsts(usable(table), table[ROW].to_numpy(), table[COPY].to_numpy())]
-    )
-
-
-def by_unit(tables: Tables, columns: list[str]) -> Tables:
-    """These columns and DISTINCT, with each unit's rows in one table. A copy belongs where it first stands."""
-    return tables.regroup(lambda table: table.select(columns), COPY).regroup(_mark_distinct, UNIT)
-
-
 def counted(table: pa.Table, *within: np.ndarray) -> np.ndarray:
     """A mask of one row for each unit. Its hash picks it, so the draw is random but repeatable."""
     return firsts(table[DISTINCT].to_numpy(), table[COPY].to_numpy(), table[UNIT].to_numpy(), *within)
@@ -61,27 +55,42 @@ def counted(table: pa.Table, *within: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Census:
-    distinct: int
-    checksum: int  # of the distinct images, in any order
+    distinct: int  # families of copies
+    most_repeats: int  # of one image
+    originals: int  # images that differ at all
+    checksum: int  # of those, in any order
+    unseen: int
+    unhashed: int
     units: int
-    lowest: (
-        np.ndarray
-    )  # (≤ SAMPLE_ROWS, 2): the units with the lowest keys, ascending, and their counted rows
+    lowest: np.ndarray  # (≤ SAMPLE_ROWS, 2): the lowest keys of units, ascending, and their counted rows
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
-        copies, units = table[COPY].filter(table[DISTINCT]).to_numpy(), table.filter(counted(table))
-        pairs = np.column_stack([units[UNIT].to_numpy(), units[ROW].to_numpy()])
-        return cls(len(copies), int(copies.view(np.uint64).sum()), len(units), _lowest(pairs))
+        copies = table[COPY].to_numpy()[table[ORIGINAL].to_numpy() & usable(table)]
+        units = table.filter(counted(table))
+        return cls(
+            int(table[DISTINCT].to_numpy().sum()),
+            int(table[REPEATS].to_numpy().max(initial=0)),
+            len(copies),
+            int(copies.view(np.uint64).sum()),
+            int(table[UNSEEN].to_numpy().sum()),
+            int(table[UNHASHED].to_numpy().sum()),
+            len(units),
+            _lowest(np.column_stack([units[UNIT].to_numpy(), units[ROW].to_numpy()])),
+        )
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.checksum:016x}-{self.distinct}"
+        return f"{self.checksum:016x}-{self.originals}"
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.distinct + other.distinct,
+            max(self.most_repeats, other.most_repeats),
+            self.originals + other.originals,
             (self.checksum + other.checksum) % 2**64,
+            self.unseen + other.unseen,
+            self.unhashed + other.unhashed,
             self.units + other.units,
             _lowest(np.vstack([self.lowest, other.lowest])),
         )

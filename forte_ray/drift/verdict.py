@@ -2,21 +2,33 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from datetime import UTC, datetime
 from typing import Any, Self
 
-from forte_ray.drift.auditing import Findings, Settings
+from forte_ray.drift.auditing import MAX_FAILED, Findings, Settings
 from forte_ray.drift.bounds import POWER, enough_for_a_verdict, uniform_slack_bound
 from forte_ray.drift.series import Bounds
 from forte_ray.drift.tally import MAX_CAUSES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+STATUSES = {
+    "broken": "Broken",
+    "drift": "Drift",
+    "inconclusive": "Inconclusive",
+    "no_alarm": "No alarm",
+}  # worst first
 
 _EVIDENCE = {
     "distance": "more images lie far from the reference than chance allows",
     "learned": "a classifier can tell the batch from the reference",
 }
 _CAUTION = " A classifier also notices other compression, or another mix of familiar content."
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def percent(share: float, up: bool = False) -> str:
@@ -31,6 +43,7 @@ class Verdict:
     """docs/audits.md describes each field."""
 
     verdict: str = ""
+    status: str = ""
     drift: bool
     novel_fraction_lower_bound: float
     confidence: float
@@ -44,6 +57,9 @@ class Verdict:
     failed: int
     skipped: int = 0
     copies: int
+    most_repeats: int | None = None
+    max_failed: float = MAX_FAILED
+    views: list[str] = field(default_factory=lambda: ["content"])
     group_by: str | None
     units: int
     calibration_units: int
@@ -98,6 +114,9 @@ class Verdict:
             scored=scored,
             failed=counts["failed"],
             copies=scored - census.distinct,
+            most_repeats=census.most_repeats,
+            max_failed=float(settings.max_failed),
+            views=findings.views,
             group_by=settings.group_by,
             units=census.units,
             calibration_units=exceedances.calibration,
@@ -113,10 +132,36 @@ class Verdict:
             batch_fingerprint=census.fingerprint,
             **about,
         )
-        return replace(result, verdict=result._sentences())
+        # What the bound would be, were every row plainly novel.
+        most = max(
+            replace(own, above=(own.batch,) * len(own.above)).bound(risk)
+            for own in findings.exceedances.values()
+        )
+        result = replace(result, status=result._status(provable=bool(detectable) and most > result.tolerance))
+        return replace(result, verdict=f"{result._breakage()}{result._sentences(most)}")
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        """Version 1 has no status. It gets the one that its counts give."""
+        stored = cls(**content)
+        return stored if stored.status else replace(stored, status=stored._status(provable=not stored.needed))
+
+    def _status(self, provable: bool) -> str:
+        if self.failed + (self.most_repeats or 0) > self.max_failed * self.read:
+            return "broken"
+        return "drift" if self.drift else "no_alarm" if provable else "inconclusive"
+
+    def _breakage(self) -> str:
+        if self.status != "broken" or not self.scored:
+            return ""
+        counts = {"failed": self.failed, "repeat a single image": self.most_repeats}
+        faults = " and ".join(f"{count:,} {fault}" for fault, count in counts.items() if count)
+        return f"This batch is broken: of its {self.read:,} rows, {faults}. "
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), indent=1, allow_nan=False).encode()
+        return json.dumps(
+            {key.name: getattr(self, key.name) for key in fields(Verdict)}, indent=1, allow_nan=False
+        ).encode()
 
     @property
     def first_failure(self) -> str | None:
@@ -135,7 +180,7 @@ class Verdict:
             return f"The evidence: {_EVIDENCE['distance']}." if self.pooled_bound else ""
         return f"The evidence: {', and '.join(parts)}." + (_CAUTION if self.evidence == "learned" else "")
 
-    def _sentences(self) -> str:
+    def _sentences(self, most: float) -> str:
         if not self.scored:
             return "No image could be scored, so this audit says nothing."
         bound, sure = self.novel_fraction_lower_bound, f"With {100 * self.confidence:.10g}% confidence"
@@ -149,14 +194,24 @@ class Verdict:
         if bound:
             claim = f"{sure}, at least {percent(bound)} of {images} are unlike your reference{equally}."
             quiet = f" That bound is not over your tolerance of {100 * self.tolerance:g}%."
-            return claim if self.drift else claim + quiet
+            return claim if self.drift else f"{claim}{quiet} {self._out_of_reach(most)}".rstrip()
         if self.needed:
             return self._too_few(**self.needed)
+        if most <= self.tolerance:
+            return f"No drift was shown in {images}. {self._out_of_reach(most)}"
         assert self.detectable_fraction
         return (
             f"No drift was shown in {images}. If {percent(self.detectable_fraction, up=True)} were plainly "
             f"novel{equally}, an audit like this would show it {round(10 * POWER)} times in 10. Rarer or subtler "
             "novelty can go unseen."
+        )
+
+    def _out_of_reach(self, most: float) -> str:
+        if most > self.tolerance:
+            return ""
+        return (
+            f"A batch this small could show no more than {percent(most, up=True)} to be novel, so it could never "
+            "exceed your tolerance."
         )
 
     def _too_few(self, batch_units: int, units_on_each_side: int) -> str:

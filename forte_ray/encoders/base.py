@@ -27,7 +27,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
-        """(n, width) float32, for (height, width, 3) uint8 images that the spec's geometry has shaped."""
+        """(n, width) float32, for (height, width, 3) uint8 images that the spec's geometry has shaped.
+
+        If the spec has an appearance, its values follow in further columns.
+        """
 
     def threads(self, count: int | None = None) -> int:
         """How many cores a call from this thread uses, after setting that to ``count`` if it is given."""

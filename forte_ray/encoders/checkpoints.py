@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from PIL import Image
 
+from forte_ray.encoders.early_layers import parts_of
 from forte_ray.encoders.files import fetch, resolve
 from forte_ray.encoders.network import forward, load_network, load_processor
 from forte_ray.errors import InputError, first_line
 from forte_ray.images.geometry import Geometry
-from forte_ray.inputs.encoder_spec import EncoderSpec, Preprocessing
+from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
 
 _PROBE_SHAPES = [(301, 457), (97, 64)]
 
@@ -32,14 +33,16 @@ def describe_checkpoint(name: str, checkpoint: str) -> EncoderSpec:
 
 
 @torch.inference_mode()
-def _try_out(folder: Path) -> tuple[int, str, Preprocessing | None]:
+def _try_out(folder: Path) -> tuple[int, str, Preprocessing | None, AppearanceParts | None]:
     processor = load_processor(folder)
     network, missing = load_network(folder)
     inputs = processor(images=Image.new("RGB", (64, 64)), return_tensors="pt")
     pooling = _choose_pooling(network, inputs, has_pooler=not any("pooler" in key for key in missing))
     if random := [key for key in missing if "pooler" not in key]:
         raise ValueError(f"it has no weights for {random[0]}")
-    return forward(network, inputs, pooling).shape[1], pooling, _spell_out(processor)
+    embeddings, layers = forward(network, inputs, pooling, layers=True)
+    has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in network.named_parameters())
+    return embeddings.shape[1], pooling, _spell_out(processor), parts_of(layers, has_token)
 
 
 def _choose_pooling(network: Any, inputs: Mapping[str, torch.Tensor], has_pooler: bool) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import (
+    NEAR_HASH,
     PIXEL_HASH,
     PIXELS_PREFIX,
+    VOLUME,
     embedding_column,
     list_array,
     spread,
@@ -36,11 +38,15 @@ def _pixel_column(spec: EncoderSpec) -> str:
 
 
 def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpec]) -> pa.Table:
-    """Decode each row's image once. Adds its hash, and uint8 pixels for each geometry in ``specs``."""
+    """Decode each row's image once. Adds its hashes, and uint8 pixels for each geometry in ``specs``.
+
+    A scan's slices get no near hash, since neighbours would pass for copies.
+    """
     geometries = {_pixel_column(spec): spec.geometry for spec in specs}
     pixels: dict[str, list[Any]] = {name: [None] * len(table) for name in geometries}
     hashes: list[str | None] = [None] * len(table)
-    errors = hashes.copy()
+    errors, near_hashes = hashes.copy(), hashes.copy()
+    volumes = table[VOLUME].to_pylist() if VOLUME in table.column_names else errors.copy()
     for i, (good, data) in enumerate(zip(usable(table), images, strict=True)):
         if not good:
             continue
@@ -48,22 +54,24 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
             if isinstance(data, Unreadable):
                 raise data
             arguments = data, list(geometries.values())
-            hashes[i], arrays = (
+            (hashes[i], near), arrays = (
                 isolated(shaped, *arguments) if isinstance(data, bytes) else shaped(*arguments)
             )
         except Unreadable as error:
             errors[i] = str(error)
             continue
+        near_hashes[i] = near if volumes[i] is None else None
         for name, array in zip(geometries, arrays, strict=True):
             pixels[name][i] = (*array.shape[:2], array.tobytes())
     table = with_errors(table, errors).append_column(PIXEL_HASH, pa.array(hashes, pa.string()))
+    table = table.append_column(NEAR_HASH, pa.array(near_hashes, pa.string()))
     for name, column in pixels.items():
         table = table.append_column(name, pa.array(column, _PIXELS))
     return table
 
 
 class Embedder:
-    """Adds an embedding column for each of ``specs``, and drops the pixels that ``later`` doesn't need."""
+    """Adds the columns of each of ``specs``, and drops the pixels that ``later`` doesn't need."""
 
     def __init__(
         self,
@@ -88,7 +96,12 @@ class Embedder:
             name = embedding_column(spec.name)
             errors = np.full(len(table), None, object)
             errors[np.flatnonzero(good)[~np.isfinite(matrix).all(axis=1)]] = f"{name} holds NaN or infinity"
-            table = with_errors(table, errors).append_column(name, spread(list_array(matrix), good))
+            table, start = with_errors(table, errors), 0
+            for column, width in spec.columns.items():
+                table = table.append_column(
+                    column, spread(list_array(matrix[:, start : start + width]), good)
+                )
+                start += width
         return table.drop_columns(self._spent)
 
 

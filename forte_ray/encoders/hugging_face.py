@@ -10,6 +10,7 @@ from PIL import Image
 
 from forte_ray.encoders.base import Encoder
 from forte_ray.encoders.checkpoints import describe_checkpoint
+from forte_ray.encoders.early_layers import appearance
 from forte_ray.encoders.files import fetch, weight_bytes
 from forte_ray.encoders.network import forward, load_network, load_processor
 from forte_ray.encoders.shortcuts import trim, tune_for_cpu
@@ -63,11 +64,16 @@ class HuggingFaceEncoder(Encoder):
     @torch.inference_mode()
     def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
         """Nothing waits for a GPU until the end, so one batch is stacked and copied while the last is computed."""
-        outputs = torch.empty((len(images), self.spec.width), device=self.device)
+        outputs = torch.empty((len(images), sum(self.spec.columns.values())), device=self.device)
+        width, parts = self.spec.width, self.spec.appearance
         step = batch_size if self.spec.preprocessing else 1
         for start in range(0, len(images), step):
             inputs = self._inputs(images[start : start + step])
-            outputs[start : start + step] = forward(self._network, inputs, self.spec.pooling)
+            own = outputs[start : start + step]
+            own[:, :width], layers = forward(self._network, inputs, self.spec.pooling, bool(parts))
+            if parts:
+                own[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
+            del layers  # or two batches' would be held at once
         return outputs.cpu().numpy()
 
     def _inputs(self, images: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:

@@ -5,6 +5,7 @@ points. Any other checkpoint is a Hugging Face one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 
 from forte_ray.encoders.base import Encoder
@@ -25,12 +26,18 @@ def kind_of(checkpoint: str) -> type[Encoder]:
     return HuggingFaceEncoder
 
 
-def describe(encoders: Mapping[str, str]) -> list[EncoderSpec]:
-    """Try each named checkpoint, so that trouble shows before any work starts. A misspelt name shows first."""
+def describe(encoders: Mapping[str, str], appearance: bool = True) -> list[EncoderSpec]:
+    """Try each named checkpoint, so that trouble shows before any work starts. A misspelt name shows first.
+
+    One encoder gives the ``appearance``: a DINOv2, which the settings were chosen on, or else the first that can.
+    """
     for checkpoint in encoders.values():
         if not _listed(checkpoint):
             resolve(checkpoint)
-    return [kind_of(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
+    specs = [kind_of(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
+    able = [spec for spec in specs if spec.appearance and appearance]
+    chosen = max(able, key=lambda spec: spec.checkpoint.startswith("facebook/dinov2"), default=None)
+    return [spec if spec is chosen else replace(spec, appearance=None) for spec in specs]
 
 
 def costs_of(specs: Sequence[EncoderSpec]) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Loading a Transformers checkpoint, and calling it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,12 +52,17 @@ def load_network(folder: Path) -> tuple[Any, list[str]]:
     return (network.encoder if captions else network).eval(), sorted(missing)
 
 
-def forward(network: Any, inputs: Mapping[str, torch.Tensor], pooling: str) -> torch.Tensor:
-    """(n, width) embeddings."""
-    if pooling == "image_features":
-        return network.get_image_features(**inputs).pooler_output
-    output = network(**inputs)
-    if pooling == "pooler":
+def forward(
+    network: Any, inputs: Mapping[str, torch.Tensor], pooling: str, layers: bool = False
+) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
+    """(n, width) embeddings, and if asked for, the output of each of the network's ``layers``."""
+    call = network.get_image_features if pooling == "image_features" else network
+    output = call(**inputs, **{"output_hidden_states": True} if layers else {})
+    return _pooled(output, pooling), output.get("hidden_states") or ()
+
+
+def _pooled(output: Any, pooling: str) -> torch.Tensor:
+    if pooling in ("image_features", "pooler"):
         return output.pooler_output.flatten(1)
     states = output.last_hidden_state
     if pooling == "class_token":

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from forte_ray.evaluation.baselines import BASELINES
+from forte_ray.evaluation.labelled import LABELLED
 from forte_ray.evaluation.protocols import Trial
 from forte_ray.evaluation.results import figures, roc
 from forte_ray.typicality.statistics import COUNTS
@@ -41,7 +42,12 @@ def roc_plot(trial: Trial, encoders: Sequence[str]) -> bytes:
         axes = figure.add_subplot(rows, columns, place)
         for scores in (scores for scores in shown if scores.novel_set == name):
             label = f"{scores.method} ({figures(scores)['auroc']:.1f})"
-            axes.plot(*roc(scores), "--" if scores.method in BASELINES else "-", label=label, linewidth=1.3)
+            axes.plot(
+                *roc(scores),
+                "--" if scores.method in (*BASELINES, *LABELLED) else "-",
+                label=label,
+                linewidth=1.3,
+            )
         axes.plot([0, 1], [0, 1], ":", color="grey")
         axes.set(title=_short(name), xlabel="Ordinary images flagged", ylabel="Novel images flagged")
         axes.legend(loc="lower right", title="AUROC")

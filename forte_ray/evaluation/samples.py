@@ -1,6 +1,6 @@
 """A bounded random sample of a set's embeddings, in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,9 +9,13 @@ import pyarrow as pa
 from forte_ray.columns import ERROR, ID, usable
 from forte_ray.errors import InputError
 from forte_ray.index.shard import Vectors
+from forte_ray.inputs.readers.base import text_array
 from forte_ray.inputs.rows import Rows
+from forte_ray.typicality.appearance import appearances
+from forte_ray.typicality.copies import COPY
+from forte_ray.typicality.fitting import Early
 from forte_ray.typicality.space import Space
-from forte_ray.typicality.splits import row_keys
+from forte_ray.typicality.splits import GROUP, row_keys
 
 
 def rows_of(vectors: Vectors, which: np.ndarray | slice) -> dict[str, np.ndarray]:
@@ -35,21 +39,30 @@ class Sample:
     groups: np.ndarray  # (n,) equal for rows that depend on each other
     read: int = 0  # in the whole set
     failed: int = 0  # in the sample
+    labels: np.ndarray | None = None  # (n,) each row's class as text, or None
+    early: Early | None = None  # the form of the appearances, if every row has one
+    appearances: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.groups)
 
     @classmethod
-    def draw(cls, name: str, rows: Rows, group_by: str | None, most: int) -> Self:
+    def draw(cls, name: str, rows: Rows, group_by: str | None, most: int, label: str | None = None) -> Self:
         chosen = np.sort(np.random.default_rng(0).choice(rows.count, min(rows.count, most), replace=False))
         table = pa.concat_tables(rows.take(chosen))
         keys = row_keys(table, Space(rows.source.widths, unit_length=True), rows.grouping(group_by))
         good = np.flatnonzero(usable(keys))
         if not len(good):
             raise InputError(f"Every row of {name} failed. The first is {keys[ID][0]}: {keys[ERROR][0]}.")
-        kept = good[np.sort(np.unique(keys["copy"].to_numpy()[good], return_index=True)[1])]
-        _, vectors = Space(rows.source.widths, unit_length=False).vectors(table.take(kept))
-        return cls(name, vectors, keys["group"].to_numpy()[kept], rows.count, len(table) - len(good))
+        kept = good[np.sort(np.unique(keys[COPY].to_numpy()[good], return_index=True)[1])]
+        own, early = table.take(kept), next(iter(rows.source.appearances.items()), None)
+        _, vectors = Space(rows.source.widths, unit_length=False).vectors(own)
+        labels = np.array(text_array(own[label]).to_pylist(), object) if label else None
+        sample = cls(name, vectors, keys[GROUP].to_numpy()[kept], rows.count, len(table) - len(good), labels)
+        if early:
+            present, matrix = appearances(own, early[0], sum(early[1]))
+            return replace(sample, early=early, appearances=matrix) if present.all() else sample
+        return sample
 
     def about(self) -> dict[str, str | int]:
         return {"name": self.name, "read": self.read, "used": len(self), "failed": self.failed}

@@ -1,8 +1,9 @@
 """The record of how an embedding is made, as models and embedding files keep it."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from forte_ray.columns import appearance_column, embedding_column
 from forte_ray.images.geometry import Geometry
 
 
@@ -15,6 +16,15 @@ class Preprocessing:
     offset: tuple[float, ...]
 
 
+class AppearanceParts(NamedTuple):
+    """How many values of an appearance are of each kind, in their order. docs/method.md describes them."""
+
+    token: int = 0
+    mean: int = 0
+    spread: int = 0
+    peaks: int = 0
+
+
 @dataclass(frozen=True)
 class EncoderSpec:
     name: str
@@ -23,6 +33,13 @@ class EncoderSpec:
     width: int
     pooling: str  # image_features, class_token, pooler or mean
     preprocessing: Preprocessing | None  # None: the checkpoint's own processor takes the whole image
+    appearance: AppearanceParts | None = None  # early-layer values, which follow the embedding's
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """What it gives each image, in order, with the number of values."""
+        early = {appearance_column(self.name): sum(self.appearance)} if self.appearance else {}
+        return {embedding_column(self.name): self.width, **early}
 
     @property
     def geometry(self) -> Geometry | None:
@@ -48,4 +65,5 @@ class EncoderSpec:
         if steps:
             geometry = {k: tuple(v) if isinstance(v, list) else v for k, v in steps["geometry"].items()}
             steps = Preprocessing(Geometry(**geometry), tuple(steps["scale"]), tuple(steps["offset"]))  # type: ignore[arg-type]
-        return cls(**{**record, "preprocessing": steps})
+        parts = record.get("appearance")
+        return cls(**{**record, "preprocessing": steps, "appearance": parts and AppearanceParts(*parts)})

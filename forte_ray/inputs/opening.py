@@ -24,7 +24,7 @@ from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn, Source
-from forte_ray.inputs.vectors import common_embeddings
+from forte_ray.inputs.vectors import common_appearances, common_embeddings
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import File, Location, PathLike, accessing
 
@@ -87,6 +87,7 @@ def open_source(
         secret="" if wanted else patient_secret(),
         widths=widths,
         specs=specs,
+        appearances=common_appearances(data, wanted),
         made_from=data[0].made_from if wanted else None,
         of_slices=bool(wanted) and any(footer.of_slices for footer in data),
     )

@@ -11,7 +11,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, FOLDER, ID, IMAGE, PIXEL_HASH, SLICE_COLUMNS, embedding_column
+from forte_ray.columns import (
+    ERROR,
+    FOLDER,
+    ID,
+    IMAGE,
+    NEAR_HASH,
+    PIXEL_HASH,
+    SLICE_COLUMNS,
+    appearance_column,
+    embedding_column,
+)
 from forte_ray.errors import EmptySource, listed, note
 from forte_ray.images.formats import IMAGE_SUFFIXES
 from forte_ray.inputs.mri.nifti import NiftiFile
@@ -60,8 +70,9 @@ def scan(source: Source, run: Runner = run_here, count: bool = False) -> Rows:
     if source.holds_images:
         columns[IMAGE] = pa.large_binary()
     else:
-        columns[PIXEL_HASH] = pa.string()
-        columns |= {embedding_column(encoder): pa.list_(pa.float32()) for encoder in source.widths}
+        columns |= {PIXEL_HASH: pa.string(), NEAR_HASH: pa.string()}
+        vectors = [*map(embedding_column, source.widths), *map(appearance_column, source.appearances)]
+        columns |= dict.fromkeys(vectors, pa.list_(pa.float32()))
     return Rows(source, readers, pa.schema(columns), of_slices, skipped)
 
 

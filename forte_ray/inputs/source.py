@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from forte_ray.errors import InputError
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.base import RowReader
@@ -33,6 +33,7 @@ class Source:
     secret: str = field(default="", repr=False)  # for patients' pseudonyms
     widths: dict[str, int] = field(default_factory=dict)  # for each encoder, if the rows are embeddings
     specs: dict[str, EncoderSpec] = field(default_factory=dict)  # how those were made, where recorded
+    appearances: dict[str, AppearanceParts] = field(default_factory=dict)  # of the encoders that have one
     made_from: Origin | None = None
     of_slices: bool = False  # the embeddings were made from volumes
 

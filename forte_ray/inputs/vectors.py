@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from forte_ray.columns import embedding_column
+from forte_ray.columns import appearance_column, embedding_column
 from forte_ray.errors import InputError, listed
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.readers.footers import Footer
 
 
@@ -31,9 +31,22 @@ def common_embeddings(
     return widths, specs
 
 
+def common_appearances(footers: Sequence[Footer], encoders: Sequence[str]) -> dict[str, AppearanceParts]:
+    """For the encoders whose appearance every file has. One that is not on record is taken as a single part."""
+    found = {}
+    for encoder in encoders:
+        name = appearance_column(encoder)
+        if all(footer.has_vectors(name) for footer in footers):
+            recorded = (spec.appearance for footer in footers if (spec := footer.specs.get(encoder)))
+            unrecorded = (AppearanceParts(mean=width) for footer in footers if (width := footer.width(name)))
+            if parts := next(filter(None, recorded), None) or next(unrecorded, None):
+                found[encoder] = parts
+    return found
+
+
 def _common_width(footers: Sequence[Footer], encoder: str) -> int:
     with ThreadPoolExecutor(8) as pool:
-        widths = pool.map(lambda footer: footer.width(encoder), footers)
+        widths = pool.map(lambda footer: footer.width(embedding_column(encoder)), footers)
         files = {width: footer.file.location for width, footer in zip(widths, footers, strict=True) if width}
     if len(files) != 1:
         found = listed(f"{width} values in {file}" for width, file in files.items())

@@ -19,7 +19,7 @@ from forte_ray.drift.verdict import Verdict
 from forte_ray.errors import InputError, note
 from forte_ray.storage.paths import Location, accessing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADER = "history.json"
 _AUDITS = "audits"
@@ -73,11 +73,15 @@ class History:
     def add(self, findings: Findings, **about: Any) -> list[Verdict]:
         """Judge an audit as the next of the series, and keep it. Returns the series up to it."""
         census = findings.census
-        evidence = Evidence(findings.exceedances, frozenset(census.lowest[:SKETCH_KEYS, 0].tolist()))
+        sketch = frozenset(census.lowest[:SKETCH_KEYS, 0].tolist())
+        evidence = Evidence(findings.exceedances, sketch, views=tuple(findings.views))
         while True:
             earlier = self._entries()
             for place, entry in enumerate(earlier):
-                if entry.verdict.batch_fingerprint == census.fingerprint:
+                if (entry.verdict.batch_fingerprint, entry.verdict.views) == (
+                    census.fingerprint,
+                    findings.views,
+                ):
                     note(f"These images are already audit {entry.number} of the history, so they count once.")
                     return self._judge(earlier[:place], entry.number, entry.evidence, findings, about)
             number = earlier[-1].number + 1 if earlier else 1
@@ -95,7 +99,7 @@ class History:
         self, earlier: Sequence[Entry], number: int, this: Evidence, findings: Findings, about: dict[str, Any]
     ) -> list[Verdict]:
         risk = self.settings.risk
-        bounds = in_series([entry.evidence for entry in earlier], this, number, risk)
+        bounds = in_series([entry.evidence for entry in earlier], this, number, risk, findings.possible_views)
         history = {
             "location": str(self.location),
             "number": number,
@@ -130,7 +134,7 @@ def _as_json(content: dict[str, Any]) -> bytes:
 def _read(file: Location, parse: Callable[[dict[str, Any]], Any]) -> Any:
     try:
         content = json.loads(file.read())
-        if content["format_version"] == FORMAT_VERSION:
+        if content["format_version"] in (1, FORMAT_VERSION):
             return parse(content)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{file} is damaged. Restore it from a copy, or start a new history.") from None
@@ -138,7 +142,7 @@ def _read(file: Location, parse: Callable[[dict[str, Any]], Any]) -> Any:
 
 
 def _entry(content: dict[str, Any]) -> Entry:
-    verdict = Verdict(**content["audit"])
+    verdict = Verdict.from_json(content["audit"])
     exceedances = {kind: Exceedances(**counts) for kind, counts in content["exceedances"].items()}
-    evidence = Evidence(exceedances, frozenset(content["sketch"]), verdict.drift)
+    evidence = Evidence(exceedances, frozenset(content["sketch"]), verdict.drift, tuple(verdict.views))
     return Entry(content["audit"]["history"]["number"], evidence, verdict)

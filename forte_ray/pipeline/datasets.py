@@ -12,11 +12,11 @@ from forte_ray.cluster import internals
 from forte_ray.cluster.options import Options
 from forte_ray.cluster.plan import Node, Plan, make_plan
 from forte_ray.cluster.survey import whole_cluster
-from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, embedding_column
+from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, ROW, embedding_column
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import to_pixels
 from forte_ray.encoders.kinds import describe, require_checkpoints
-from forte_ray.errors import InputError, listed
+from forte_ray.errors import InputError, listed, note
 from forte_ray.inputs.cells import images_in
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.readers.footers import as_vectors, is_vector
@@ -62,7 +62,8 @@ def embed_dataset(
     Returns
     -------
     ray.data.Dataset
-        The same rows and columns, with ``embedding_NAME`` for each encoder, ``pixel_hash`` and ``error``. A row
+        The same rows and columns, with ``embedding_NAME`` for each encoder, ``appearance_NAME`` for one,
+        ``pixel_hash``, ``near_hash`` and ``error``. A row
         that can't be used has its reason in ``error``.
 
     Raises
@@ -73,7 +74,7 @@ def embed_dataset(
     """
     options = Options(batch_size=batch_size, precision=precision, gpus_per_actor=gpus_per_actor)
     specs = describe(parse_encoders(encoders))
-    added = [*(embedding_column(spec.name) for spec in specs), PIXEL_HASH, ERROR]
+    added = [*(name for spec in specs for name in spec.columns), PIXEL_HASH, NEAR_HASH, ERROR]
     dataset = internals.with_own_context(dataset)
     dataset.context.set_config(_MADE_WITH, specs)
     prepare = functools.partial(_prepared, added=added, image_column=image_column, specs=specs, scorer=None)
@@ -127,10 +128,16 @@ def score_dataset(
     scorer.calibration.check_level(alpha)
     specs, added = scorer.image_encoders() if scorer.takes_images else [], [*scorer.columns, ERROR]
     made = {spec.name: spec for spec in dataset.context.get_config(_MADE_WITH) or ()}
+    columns: list[str] = []  # of its embeddings, where that is known
     if made.keys() >= scorer.space.widths.keys():
+        columns = [name for spec in made.values() for name in spec.columns]
         scorer.check_embeddings({name: spec.width for name, spec in made.items()}, made)
     elif (schema := _known_schema(dataset)) and not _has_embeddings(schema, scorer):
         require_checkpoints(specs)
+    elif schema:
+        columns = schema.names
+    if columns and (lack := scorer.without_appearance(columns)):
+        note(lack)
     plan = _plan(specs, options, scorer.index_bytes, scorer.shards)
     own_copy = plan.index and replace(plan.index, replicas=1)
     if plan.index:  # each actor then starts a replica's actors, and they end with it
@@ -204,7 +211,7 @@ def _prepared(
     own = own.append_column(ID, nothing).append_column(ROW, [np.arange(len(table))])
     own = own.append_column(ERROR, nothing if errors is None else errors)
     if scorer and embedded:
-        for name in map(embedding_column, scorer.space.widths):
+        for name in (name for name in scorer.vector_columns if name in table.column_names):
             if not (is_vector(table[name].type) or pa.types.is_null(table[name].type)):
                 raise InputError(f"The column {name} holds {table[name].type}, not lists of numbers.")
             vectors = pa.chunked_array(map(as_vectors, table[name].chunks), pa.list_(pa.float32()))

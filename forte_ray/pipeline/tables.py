@@ -13,14 +13,15 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from forte_ray.drift.tables import Arrays, Step, Sum
+from forte_ray.columns import deserialize, serialize
+from forte_ray.drift.tables import Arrays, Shelf, Step, Sum
 from forte_ray.inputs.rows import Rows
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.stages import Stage
 from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import Location
 
-_TASK_ROWS = 1_000_000  # a task holds about 50 bytes for each
+_TASK_ROWS = 1_000_000  # a task holds about 200 bytes for each
 
 
 def _tables(inputs: Sequence[Any]) -> Iterator[pa.Table]:
@@ -59,6 +60,17 @@ class TablesOnRay:
 
 
 @dataclass(frozen=True)
+class _Shelf:
+    folder: Location
+
+    def __setitem__(self, number: int, table: pa.Table) -> None:
+        (self.folder / f"{number}.chunk").write(serialize(table, "zstd").to_pybytes())
+
+    def __getitem__(self, number: int) -> pa.Table:
+        return deserialize((self.folder / f"{number}.chunk").read())
+
+
+@dataclass(frozen=True)
 class BatchOnRay:
     run: Run
     rows: Rows
@@ -71,6 +83,9 @@ class BatchOnRay:
 
     def take(self, rows: np.ndarray, label: str) -> pa.Table:
         return Stage(self.run, label, self.rows, lambda table: table, only=rows).gather()
+
+    def shelf(self, label: str) -> Shelf:
+        return _Shelf(self.run.folder.work / label.lower())
 
     def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
         file = self.run.folder.work / label.lower() / "arrays.npz"

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from forte_ray.columns import ID, ROW, usable
+from forte_ray.columns import ID, ROW, VIEW, usable
 from forte_ray.drift.auditing import Findings
 from forte_ray.drift.ranking import features
 from forte_ray.drift.tables import Batch
@@ -29,6 +29,7 @@ class Suspect:
     image: Named
     p_value: float
     is_discovery: bool
+    view: str | None  # the one that finds it odder, if there are two
     neighbours: list[Named]
 
 
@@ -55,6 +56,7 @@ class Exhibits:
                 Named(row, scored[ID][i].as_py()),
                 float(findings.discoveries.p_values(scored, kind)[i]),
                 bool(named[kind][i]),
+                scored[VIEW][i].as_py() if kind == "distance" and len(findings.views) > 1 else None,
                 [Named(*found[1:]) for found in nearest],
             )
 

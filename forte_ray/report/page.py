@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from forte_ray.drift.auditing import Findings
-from forte_ray.drift.verdict import Verdict, percent
+from forte_ray.drift.verdict import STATUSES, Verdict, percent
 from forte_ray.report import charts
 from forte_ray.report.exhibits import Exhibits, Suspect
 from forte_ray.report.thumbnails import Pictures
@@ -35,7 +34,6 @@ def render(
     findings: Findings,
     exhibits: Exhibits,
     pictures: Pictures,
-    reference_scores: np.ndarray,
 ) -> bytes:
     """``series`` ends with this audit."""
     verdict = series[-1]
@@ -55,9 +53,11 @@ def render(
     }
     page = templates.get_template("report.html").render(
         audit=verdict,
+        statuses=STATUSES,
         suspects=shown_suspects(verdict, exhibits),
         pictures=pictures,
-        distributions=charts.distributions(findings, reference_scores) if verdict.scored else None,
+        near_copies=findings.near_copies,
+        distributions=charts.distributions(findings, findings.reference_scores) if verdict.scored else None,
         scatter=charts.scatter(exhibits) if verdict.scored else None,
         timeline=charts.timeline(series) if verdict.history else None,
     )

@@ -14,9 +14,10 @@ from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from forte_ray.cluster.faults import own_cause
-from forte_ray.columns import ERROR, ID, ROW, embedding_column
+from forte_ray.columns import ERROR, ID, ROW
 from forte_ray.errors import first_line
 from forte_ray.index.sharded import ShardedIndex
+from forte_ray.inputs.readers.base import conformed
 from forte_ray.serving.backends import share_of_pool
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Version, follow
@@ -104,8 +105,11 @@ class Engine:
         return pixels
 
     async def score(self, served: Served, embeddings: pa.Table) -> pa.Table:
-        columns = [ID, ERROR, ROW, *map(embedding_column, served.scorer.space.widths)]
-        return await self._score((served, embeddings.select(columns)))
+        """Requests are scored together, so one without an appearance gets a column of nulls."""
+        vectors = dict.fromkeys(served.scorer.vector_columns, pa.list_(pa.float32()))
+        schema = pa.schema({ID: pa.string(), ERROR: pa.string(), ROW: pa.int64(), **vectors})
+        columns = dict(zip(embeddings.column_names, embeddings.columns, strict=True))
+        return await self._score((served, conformed(columns, schema)))
 
     @serve.batch(max_batch_size=SCORED_AT_ONCE, batch_wait_timeout_s=0, batch_size_fn=rows_in)
     async def _score(self, calls: list[tuple[Served, pa.Table]]) -> list[pa.Table]:

@@ -104,7 +104,8 @@ class Gateway:
             results = [
                 row | place if place[VOLUME] else row for row, place in zip(results, places, strict=True)
             ]
-        return {"results": results, "skipped": skipped, "model": served.version.fingerprint}
+        notes = list(filter(None, [served.scorer.without_appearance(embeddings.column_names)]))
+        return {"results": results, "skipped": skipped, "model": served.version.fingerprint, "notes": notes}
 
     async def _embed(self, served: Served, rows: Rows, specs: Sequence[EncoderSpec]) -> pa.Table:
         """A batch at a time, so that a large request neither fills the memory nor holds up the others."""
@@ -128,6 +129,7 @@ class Gateway:
             fingerprint=served.version.fingerprint,
             encoders=scorer.space.widths,
             takes_images=scorer.takes_images,
+            views=scorer.views,
             detector=scorer.detector.name,
             k=scorer.k,
             shards=scorer.shards,

@@ -24,6 +24,9 @@ class Result(BaseModel):
     p_value: float | None
     is_outlier: bool | None = Field(description="Whether the p-value is at most the server's alpha.")
     nearest_id: str | None = Field(description="The closest trusted image.")
+    nearest_distance: float | None = Field(description="The cosine distance to it.")
+    keep: bool = Field(description="False if the image failed or is an outlier.")
+    reason: str | None = Field(description="Null if it is kept, else failed, content or appearance.")
     error: str | None = Field(description="Null, or why this image has no score.")
 
 
@@ -31,12 +34,14 @@ class Results(BaseModel):
     results: list[Result] = Field(description="One for each image or slice, in order.")
     skipped: int = Field(description="DICOM objects that hold no image.")
     model: str = Field(description="The fingerprint of the model that gave them.")
+    notes: list[str] = Field(description="Why the results may not mean what is expected.")
 
 
 class Description(BaseModel):
     fingerprint: str
     encoders: dict[str, int] = Field(description="The length of each one's embeddings.")
     takes_images: bool
+    views: list[str] = Field(description="What it judges: content, and perhaps appearance.")
     detector: str
     k: int
     shards: int

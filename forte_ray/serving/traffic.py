@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from forte_ray.columns import ERROR, ID, PIXEL_HASH, VOLUME, embedding_column
+from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, VOLUME
 from forte_ray.inputs.mri.volumes import TYPES
 from forte_ray.inputs.readers.base import conformed
 from forte_ray.inputs.readers.footers import encoder_record
@@ -29,9 +29,10 @@ class TrafficLog:
         self._full, self._writing = asyncio.Event(), asyncio.Lock()
 
     def add(self, served: Served, embeddings: pa.Table, scores: pa.Table, group: str | None) -> None:
-        vectors = dict.fromkeys(map(embedding_column, served.scorer.space.widths), pa.list_(pa.float32()))
+        vectors = dict.fromkeys(served.scorer.vector_columns, pa.list_(pa.float32()))
         about = {"time": pa.timestamp("ms", "UTC"), "group": pa.string(), "p_value": pa.float64(), **TYPES}
-        schema = pa.schema({ID: pa.string(), **vectors, PIXEL_HASH: pa.string(), ERROR: pa.string(), **about})
+        texts = dict.fromkeys((PIXEL_HASH, NEAR_HASH, ERROR), pa.string())
+        schema = pa.schema({ID: pa.string(), **vectors, **texts, **about})
         columns = dict(zip(embeddings.column_names, embeddings.columns, strict=True))
         columns |= {ERROR: scores[ERROR], "p_value": scores["p_value"]}
         for name, value in (("time", datetime.now(UTC)), ("group", group)):

@@ -13,7 +13,7 @@ from forte_ray.storage.paths import Location, accessing
 
 MANIFEST = "manifest.json"
 FORMAT = "forte-ray-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Checksums = dict[str, dict[str, Any]]
 
@@ -68,10 +68,10 @@ class ModelReader:
             kind, version = manifest["format"], manifest["format_version"]
         except (ValueError, KeyError, TypeError):
             raise _damaged(location, f"{MANIFEST} is not a model's manifest") from None
-        if (kind, version) != (FORMAT, FORMAT_VERSION):
+        if kind != FORMAT or version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"The model {location} has format version {version}, and this release reads "
-                f"version {FORMAT_VERSION}. Upgrade forte-ray."
+                f"versions up to {FORMAT_VERSION}. Upgrade forte-ray."
             )
         content = {key: value for key, value in manifest.items() if key != "fingerprint"}
         if manifest.get("fingerprint") != digest(content):

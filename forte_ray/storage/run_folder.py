@@ -23,12 +23,12 @@ VOLUMES = "_volumes.parquet"
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 2
+WORK_VERSION = 3
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
     rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector)/[\w-]+\.(faiss|npy|json)"
-    r"|calibration\.npy|failed\.json|audit\.json|report\.html"
+    r"|calibration(-content)?\.npy|failed\.json|audit\.json|report\.html"
 )
 _IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")
 # These record which files they were made from, so they are of use after the source has changed.

@@ -4,29 +4,35 @@ Vectors stay with whoever reads them. What comes back here is a few numbers for 
 """
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, ROW, list_array, to_matrix, usable
-from forte_ray.errors import DeadEnd, InputError, SourceChanged, require_choice, require_count
+from forte_ray.columns import ERROR, ID, ROW, appearance_column, list_array, to_matrix, usable
+from forte_ray.errors import DeadEnd, InputError, SourceChanged, note, require_choice, require_count
 from forte_ray.index.shard import Members, Shard, Split
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.origin import Origin
+from forte_ray.typicality.appearance import TRAINING_ROWS, Appearance, appearances
 from forte_ray.typicality.calibration import Calibration
+from forte_ray.typicality.copies import RULES as COPY_RULES
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
 from forte_ray.typicality.features import Features
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.space import Space
-from forte_ray.typicality.splits import row_keys, split
+from forte_ray.typicality.splits import GROUP, find_copies, row_keys, split
 from forte_ray.typicality.statistics import reference_radii
 
 Tables = Callable[[], Iterable[pa.Table]]
+Early = tuple[str, AppearanceParts]  # the encoder that gives the appearance, and its form
+
+_SEEN = "__has_appearance"
 
 
 class TrustedRows(Protocol):
@@ -50,10 +56,13 @@ class FitConfig:
     group_by: str | None
     seed: int
     index: str
+    copies: str = "auto"
+    appearance: bool = True
 
     def __post_init__(self) -> None:
         require_choice("detector", self.detector, DETECTORS)
         require_choice("index", self.index, ("exact", "approximate"))
+        require_choice("copies", self.copies, COPY_RULES)
         require_count("k", self.k)
         require_count("shards", self.shards)
         require_count("seed", self.seed, least=0)
@@ -72,15 +81,18 @@ def fit_rows(
     config: FitConfig,
     source: str | None = None,
     images: Origin | None = None,
+    offered: Mapping[str, AppearanceParts] | None = None,
 ) -> Fitted:
+    """``offered`` names the encoders whose appearance the rows have. The first is used."""
     k, seed, kind = int(config.k), int(config.seed), DETECTORS[config.detector]
     space = Space(dict(widths), unit_length=kind.on_margins)
 
-    keys = trusted.gather(
-        functools.partial(row_keys, space=space, group_by=config.group_by), None, "Checking"
-    )
-    failures = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist()
-    members = _split_usable(keys, failures, k, seed)
+    early = next(iter(offered.items())) if offered and config.appearance else None
+    checked = functools.partial(_checked, space=space, group_by=config.group_by, early=early)
+    keys = trusted.gather(checked, None, "Checking")
+    failures, good = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist(), keys.filter(usable(keys))
+    heads, rule = find_copies(good, config.copies, k)
+    members = _split_usable(good, heads, failures, k, seed)
     on = {side: members.rows[members.sides == side] for side in Split}
     reference_size = len(on[Split.REFERENCE])
 
@@ -107,11 +119,13 @@ def fit_rows(
     ellipsoids = {encoder: Ellipsoid.fit(index, encoder) for encoder in widths if kind.on_margins}
     describer = Features(k, reference_size, ellipsoids)
     training = np.random.default_rng(seed).permutation(on[Split.ANCHORS])[: kind.max_rows]
+    looks = _fit_appearance(trusted, early, good, members, seed) if early else None
 
     def describe(table: pa.Table) -> pa.Table:
         rows = table[ROW].to_numpy()
         _, found = describer.of(index, space.vectors(table)[1], rows, np.isin(rows, training))
-        return pa.table({ROW: rows, "features": list_array(found)})
+        surprises = looks.surprises(table) if looks else np.zeros(len(rows))
+        return pa.table({ROW: rows, "features": list_array(found), "surprise": surprises})
 
     described = np.union1d(training, on[Split.CALIBRATION])
     gathered = trusted.gather(describe, described, "Calibrating")
@@ -119,7 +133,12 @@ def fit_rows(
     trains = np.isin(described, training)
     detector = Detector.fit(config.detector, features[trains], seed)
     groups = len(np.unique(members.groups[members.sides == Split.CALIBRATION]))
-    calibration = Calibration(detector.score(features[~trains]), groups)
+    content = calibration = Calibration(detector.score(features[~trains]), groups)
+    if looks:
+        looks = looks.with_content(detector.score(features[trains]))
+        calibration = Calibration(
+            looks.join(content.by_row, gathered["surprise"].to_numpy()[~trains])[0], groups
+        )
 
     counts = {
         "read": len(keys),
@@ -134,19 +153,40 @@ def fit_rows(
         "seed": seed,
         "group_by": config.group_by,
         "index": config.index,
+        "copies": rule,
     }
-    known = {encoder: specs[encoder] for encoder in widths if encoder in specs}
-    return Fitted(
-        Scorer(space, known, describer, len(parts), detector, calibration, counts, provenance),
-        index,
-        failures,
+    used = {looks.encoder: looks.parts} if looks else {}
+    known = {name: replace(specs[name], appearance=used.get(name)) for name in widths if name in specs}
+    scorer = Scorer(
+        space, known, describer, len(parts), detector, calibration, counts, provenance, content, looks
     )
+    return Fitted(scorer, index, failures)
 
 
-def _split_usable(keys: pa.Table, failures: list[dict[str, str]], k: int, seed: int) -> Members:
-    good = keys.filter(usable(keys))
+def _checked(table: pa.Table, space: Space, group_by: str | None, early: Early | None) -> pa.Table:
+    seen = appearances(table, early[0], sum(early[1]))[0] if early else np.zeros(len(table), bool)
+    return row_keys(table, space, group_by).append_column(_SEEN, [seen])
+
+
+def _fit_appearance(
+    trusted: TrustedRows, early: Early, keys: pa.Table, members: Members, seed: int
+) -> Appearance | None:
+    (encoder, parts), name = early, appearance_column(early[0])
+    if lacking := np.count_nonzero(~keys[_SEEN].to_numpy()):
+        note(f"{lacking:,} row(s) have no {name}, so the model judges content alone.")
+        return None
+    rows = np.random.default_rng(seed).permutation(members.rows[members.sides != Split.CALIBRATION])
+    sample = trusted.gather(
+        operator.methodcaller("select", [ROW, name]), np.sort(rows[:TRAINING_ROWS]), "Appearance"
+    )
+    return Appearance.fit(encoder, parts, to_matrix(sample[name], sum(parts)))
+
+
+def _split_usable(
+    keys: pa.Table, heads: np.ndarray, failures: list[dict[str, str]], k: int, seed: int
+) -> Members:
     try:
-        return split(good[ROW].to_numpy(), good["copy"].to_numpy(), good["group"].to_numpy(), k, seed)
+        return split(keys[ROW].to_numpy(), heads, keys[GROUP].to_numpy(), k, seed)
     except InputError as error:
         if not failures:
             raise

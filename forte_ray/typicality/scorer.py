@@ -1,20 +1,34 @@
 """All of a fitted model but its shards: small enough for the driver and for every task."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from forte_ray.columns import ERROR, ID, KNOWN, ROW, embedding_column, spread, usable
+from forte_ray.columns import (
+    ERROR,
+    ID,
+    KNOWN,
+    ROW,
+    VIEW,
+    appearance_column,
+    beside,
+    embedding_column,
+    spread,
+    usable,
+)
 from forte_ray.errors import InputError, listed
 from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Shard, Split, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.storage.model_folder import ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
+from forte_ray.typicality.appearance import Appearance
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
@@ -34,7 +48,11 @@ class Scorer:
     detector: Detector
     calibration: Calibration
     rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
-    provenance: dict[str, Any]  # the source, where its images are, the seed, the grouping and the index
+    provenance: dict[
+        str, Any
+    ]  # the source, where its images are, the seed, the grouping, the index and copies
+    content_calibration: Calibration  # for rows that have no appearance
+    appearance: Appearance | None
 
     @property
     def k(self) -> int:
@@ -46,10 +64,33 @@ class Scorer:
         return self.space.bytes_of(sum(self.rows[split.name.lower()] for split in Split))
 
     @property
-    def columns(self) -> list[str]:
-        """What ``score`` adds to a row, in order."""
+    def near_copies(self) -> bool:
+        """Whether they counted once in the trusted set, as they then must in a batch."""
+        return self.provenance.get("copies") == "near"
+
+    @property
+    def views(self) -> list[str]:
+        return ["content", "appearance"] if self.appearance else ["content"]
+
+    def content_only(self) -> Self:
+        return replace(self, calibration=self.content_calibration, appearance=None)
+
+    @property
+    def vector_columns(self) -> list[str]:
+        """What ``score`` reads."""
+        early = [appearance_column(self.appearance.encoder)] if self.appearance else []
+        return [*map(embedding_column, self.space.widths), *early]
+
+    @property
+    def reserved(self) -> list[str]:
+        """The results whose names a kept column may not have."""
         counts = [f"{count}_{encoder}" for encoder in self.space.widths for count in COUNTS]
         return ["score", "p_value", "is_outlier", *counts, "nearest_id"]
+
+    @property
+    def columns(self) -> list[str]:
+        """What ``score`` adds to a row, in order."""
+        return [*self.reserved, "nearest_distance", "keep", "reason"]
 
     def score(
         self,
@@ -57,14 +98,20 @@ class Scorer:
         index: ShardedIndex,
         alpha: float,
         kept: Sequence[str] = (),
-        mark_known: bool = False,
+        for_audit: bool = False,
         radii: Vectors | None = None,
     ) -> pa.Table:
         """One row out for each row of embeddings in, with nulls where a row has failed."""
         table, vectors = self.space.vectors(table)
+        good = usable(table)
         statistics, features = self.features.of(index, vectors, radii=radii)
         scores = self.detector.score(features)
-        p_values = self.calibration.p_values(scores)
+        p_values, views = self.content_calibration.p_values(scores), np.full(len(scores), "content", object)
+        if self.appearance:
+            surprises = self.appearance.surprises(table)[good]
+            seen = np.flatnonzero(~np.isnan(surprises))
+            scores[seen], odder = self.appearance.join(scores[seen], surprises[seen])
+            p_values[seen], views[seen[odder]] = self.calibration.p_values(scores[seen]), "appearance"
 
         # The user trusts all three sides, so the closest image is looked for in all three.
         first = next(iter(vectors))
@@ -72,14 +119,40 @@ class Scorer:
         nearest = Hits.merge([held_out, *statistics.neighbours])
 
         values = list(map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]))
-        values.append(pa.array(nearest.ids, pa.string()))
-        good = usable(table)
-        results = {name: spread(column, good) for name, column in zip(self.columns, values, strict=True)}
-        if mark_known:
+        values += [pa.array(nearest.ids, pa.string()), self._cosine_distances(vectors[first], nearest, index)]
+        values = [spread(column, good) for column in values]
+        view = spread(pa.array(views, pa.string()), good).fill_null("failed")
+        keep = pc.invert(values[2].fill_null(True))
+        values += [keep, pc.if_else(keep, pa.scalar(None, pa.string()), view)]
+        results = {beside(kept, name): column for name, column in zip(self.columns, values, strict=True)}
+        if for_audit:
             reach = statistics.neighbours[0].values[:, -1]
-            results[KNOWN] = spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * reach), good)
+            results |= {
+                KNOWN: spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * reach), good),
+                VIEW: view,
+            }
         carried = {name: table[name] for name in (ERROR, *kept, ROW)}
         return pa.table({ID: table[ID], **results, **carried})
+
+    def _cosine_distances(self, queries: np.ndarray, nearest: Hits, index: ShardedIndex) -> pa.Array:
+        """From the Euclidean ones. An embedding of zeros has no direction, and so none."""
+        squares = np.square(nearest.values[:, 0])
+        if self.space.unit_length:
+            return pa.array(squares / 2)
+        rows, places = np.unique(nearest.rows, return_inverse=True)
+        points = next(iter(index.vectors(rows).values()))[places]
+        a, b = (np.linalg.norm(side.astype(np.float64), axis=1) for side in (queries, points))
+        distances = (squares - np.square(a - b)) / np.where(a * b > 0, 2 * a * b, 1)
+        return pa.array(np.clip(distances, 0, 2), mask=a * b == 0)
+
+    def without_appearance(self, columns: Collection[str]) -> str | None:
+        """What to tell the user, if embeddings with these columns can be judged by their content alone."""
+        if not self.appearance or (name := appearance_column(self.appearance.encoder)) in columns:
+            return None
+        return (
+            f"These embeddings have no {name}, so they are judged by content alone. The p-values hold, and "
+            "damage such as blur will mostly go unseen. Give the images, or embed them again."
+        )
 
     @property
     def takes_images(self) -> bool:
@@ -123,6 +196,11 @@ class Scorer:
             for name, array in vars(ellipsoid).items():
                 writer.write_array(f"detector/{name}-{position}.npy", array)
         writer.write_array("calibration.npy", self.calibration.by_row)
+        looks = self.appearance
+        if looks:
+            writer.write_array("calibration-content.npy", self.content_calibration.by_row)
+            for name, array in looks.arrays.items():
+                writer.write_array(f"detector/appearance-{name}.npy", array)
         writer.write_json("failed.json", failures)
         encoders = [
             {"name": name, "width": width} | (self.specs[name].to_json() if name in self.specs else {})
@@ -135,6 +213,8 @@ class Scorer:
                 "k": self.k,
                 "shards": self.shards,
                 "detector": {"name": self.detector.name, "arrays": list(self.detector.arrays)},
+                "appearance": looks
+                and {"encoder": looks.encoder, "parts": looks.parts, "arrays": list(looks.arrays)},
                 "calibration_groups": self.calibration.groups,
                 "rows": self.rows,
                 "provenance": self.provenance,
@@ -153,6 +233,13 @@ class Scorer:
             for position, entry in enumerate(encoders)
             if DETECTORS[detector["name"]].on_margins
         }
+        content = calibration = Calibration(
+            reader.read_array("calibration.npy"), manifest["calibration_groups"]
+        )
+        if looks := manifest.get("appearance"):
+            content = replace(content, by_row=reader.read_array("calibration-content.npy"))
+            own = {name: reader.read_array(f"detector/appearance-{name}.npy") for name in looks["arrays"]}
+            looks = Appearance(looks["encoder"], AppearanceParts(*looks["parts"]), own)
         reader.read("failed.json")  # scoring has no use for it, but damage anywhere is reported
         return cls(
             Space({entry["name"]: entry["width"] for entry in encoders}, manifest["unit_length"]),
@@ -160,9 +247,11 @@ class Scorer:
             Features(manifest["k"], manifest["rows"]["reference"], ellipsoids),
             manifest["shards"],
             Detector(detector["name"], arrays),
-            Calibration(reader.read_array("calibration.npy"), manifest["calibration_groups"]),
+            calibration,
             manifest["rows"],
             manifest["provenance"],
+            content,
+            looks,
         )
 
     def shard_loaders(self, reader: ModelReader) -> list[ShardMaker]:

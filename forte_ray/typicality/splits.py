@@ -6,10 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import ERROR, ID, PIXEL_HASH, ROW, usable
-from forte_ray.errors import DeadEnd
+from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, ROW, usable
+from forte_ray.errors import DeadEnd, note
 from forte_ray.index.shard import Members, Split
+from forte_ray.typicality.copies import COPY, LIKENESS, heads_in, likenesses, tells_apart
 from forte_ray.typicality.space import Space
+
+GROUP = "__group"
 
 
 def key_of(data: bytes) -> int:
@@ -24,35 +27,51 @@ def row_keys(table: pa.Table, space: Space, group_by: str | None) -> pa.Table:
     A row with no group is a group of its own. Only failed rows keep their id.
     """
     table, vectors = space.vectors(table)
-    good, nothing = usable(table), [None] * len(table)
-    pixels = table[PIXEL_HASH].to_pylist() if PIXEL_HASH in table.column_names else nothing
-    labels = table[group_by].to_pylist() if group_by else nothing
+    good, nothing = usable(table), pa.chunked_array([pa.nulls(len(table), pa.string())])
+    pixels, near = (
+        table[name] if name in table.column_names else nothing for name in (PIXEL_HASH, NEAR_HASH)
+    )
+    pixels, labels = pixels.to_pylist(), (table[group_by] if group_by else nothing).to_pylist()
     copies, groups = np.zeros((2, len(table)), np.int64)
     joined = np.hstack(list(vectors.values())) + np.float32(0)  # adding 0 turns -0 into 0
     for i, vector in zip(np.flatnonzero(good), joined, strict=True):
         known = pixels[i]
         copies[i] = key_of(known.encode() if known else vector.tobytes())
         groups[i] = copies[i] if labels[i] is None else key_of(str(labels[i]).encode())
-    failed_ids = pc.if_else(good, pa.scalar(None, pa.string()), table[ID])
-    return pa.table({ROW: table[ROW], "copy": copies, "group": groups, ID: failed_ids, ERROR: table[ERROR]})
+    hashes = {COPY: copies, LIKENESS: likenesses(pc.if_else(good, near, nothing)), GROUP: groups}
+    return pa.table(
+        {ROW: table[ROW], **hashes, ID: pc.if_else(good, nothing, table[ID]), ERROR: table[ERROR]}
+    )
 
 
-def split(rows: np.ndarray, copies: np.ndarray, groups: np.ndarray, k: int, seed: int) -> Members:
+def find_copies(keys: pa.Table, rule: str, k: int) -> tuple[np.ndarray, str]:
+    """Of usable trusted rows: the place of the row that stands for each, and the rule that was followed."""
+    if rule != "exact" and keys[LIKENESS].null_count < len(keys):
+        heads = heads_in(keys, near=True)
+        if rule == "near" or tells_apart(keys, heads, 3 * k + 2):
+            return heads, "near"
+        note(
+            "These images are too much alike for near copies to be told from distinct images, so only exact "
+            "copies count once. `--copies near` joins them all the same."
+        )
+    return heads_in(keys, near=False), "exact"
+
+
+def split(rows: np.ndarray, heads: np.ndarray, groups: np.ndarray, k: int, seed: int) -> Members:
     """Deal whole groups to the three sides in turn, in a random order.
 
-    Copies of one image count once, in the group of the first. Repeats would shrink the radii around
+    Copies of one image count once, in the group of their head. Repeats would shrink the radii around
     them, and promise smaller p-values than the distinct calibration images can back. Only a side with
     too few distinct images for k keeps its copies.
 
     Args:
         rows: (n,) ascending row numbers.
-        copies: (n,) equal for copies of one image.
+        heads: (n,) the place of the row that stands for each.
         groups: (n,) equal within a group.
     """
-    original = _first_occurrence(copies)
-    units, unit = np.unique(_first_occurrence(groups[original]), return_inverse=True)
+    units, unit = np.unique(_first_occurrence(groups[heads]), return_inverse=True)
     sides = (np.random.default_rng(seed).permutation(len(units)) % len(Split))[unit]
-    distinct = original == np.arange(len(rows))
+    distinct = heads == np.arange(len(rows))
     keep = distinct.copy()
     for side in (Split.REFERENCE, Split.ANCHORS):
         if np.count_nonzero(distinct[sides == side]) <= k:

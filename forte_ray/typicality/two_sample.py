@@ -2,6 +2,7 @@
 
 Anchors, calibration rows and the batch form one pool for the radii, and the detector is fitted again on the
 anchors in that pool. Calibration rows and ordinary batch rows are then treated alike, so p-values stay valid.
+As in the paper, only content is judged.
 """
 
 import functools
@@ -16,6 +17,7 @@ from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Members, Split, Vectors
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.calibration import Calibration
+from forte_ray.typicality.copies import heads_in
 from forte_ray.typicality.detectors import DETECTORS, Arrays, Detector
 from forte_ray.typicality.fitting import TrustedRows, build_shard
 from forte_ray.typicality.scorer import Scorer
@@ -31,8 +33,8 @@ class PooledSample:
 
     model: ShardedIndex
     batch: ShardedIndex | None  # None if every row failed
-    copies: np.ndarray  # ascending rows that repeat an earlier one
-    originals: np.ndarray  # the row that each of those repeats
+    copies: np.ndarray  # ascending rows that another stands for
+    originals: np.ndarray  # the row that stands for each of those
 
     def _radii(
         self, queries: Vectors, k: int, in_model: np.ndarray | None, in_batch: np.ndarray | None
@@ -80,8 +82,7 @@ def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: i
     keys = batch.gather(functools.partial(row_keys, space=scorer.space, group_by=None), None, "Checking")
     good = keys.filter(usable(keys))
     rows = good[ROW].to_numpy()
-    _, first, inverse = np.unique(good["copy"].to_numpy(), return_index=True, return_inverse=True)
-    originals = rows[first[inverse]]
+    originals = rows[heads_in(good, scorer.near_copies)]
     distinct, repeats = rows[originals == rows], originals != rows
     parts = np.array_split(distinct, min(shards, len(distinct))) if len(distinct) else []
     makers = [
@@ -100,6 +101,5 @@ def pool_with(batch: TrustedRows, scorer: Scorer, index: ShardedIndex, shards: i
 
 def refitted(scorer: Scorer, arrays: Arrays) -> Scorer:
     detector = Detector(scorer.detector.name, {name: a for name, a in arrays.items() if name != _CALIBRATION})
-    return replace(
-        scorer, detector=detector, calibration=Calibration(arrays[_CALIBRATION], scorer.calibration.groups)
-    )
+    calibration = Calibration(arrays[_CALIBRATION], scorer.calibration.groups)
+    return replace(scorer, detector=detector, content_calibration=calibration).content_only()

@@ -13,6 +13,7 @@ import pytest
 from in_process import ABOUT
 from in_process import audit as audit_in_process
 from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from simulated import near_hashes
 from tasks import joined, rows_of
 
 import forte_ray
@@ -157,3 +158,51 @@ def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
     assert "<b>1" not in page.partition("<main>")[2]
     assert not list(locate(f"{bucket}/out/_work").files())
     assert locate(f"{bucket}/history/audits/000001.json").file()
+
+
+def test_the_gate_passes_only_a_sound_and_quiet_batch(work, tmp_path, receiver, capsys):
+    good, lost = embeddings(40, 1), {name: view * np.nan for name, view in embeddings(360).items()}
+    batches = {
+        "no_alarm": good,
+        "broken": joined(good, lost),
+        "inconclusive": rows_of(good, [0]),
+        "all lost": lost,
+    }
+    receiver.statuses = [204] * 10
+    for name, views in batches.items():
+        source, out = write_embeddings(tmp_path / f"{name}.parquet", views), tmp_path / name
+        command = list(map(str, ["audit", source, "--model", work / "model", "--out", out]))
+        assert main([*command, "--gate", "--webhook", receiver.url]) == (0 if name == "no_alarm" else 4)
+        status = "broken" if name == "all lost" else name
+        assert (
+            receiver.posts[-1]["status"] == json.loads((out / "audit.json").read_text())["status"] == status
+        )
+        assert f'"state">{status.replace("_", " ").capitalize()}<' in (out / "report.html").read_text()
+        assert main([*command, "--fail-on-drift"]) == (2 if name == "all lost" else 0)
+    assert "Status      broken" in capsys.readouterr().out
+
+
+def test_near_copies_across_tasks_and_columns_that_share_a_results_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_TASK_ROWS", 1100)
+    owners, random = np.arange(3000) % 2500, np.random.default_rng(0)
+    theirs = dict.fromkeys(("keep", "reason", "copy_of"), ["theirs"] * 3000)
+    for name, seed in (("trusted", 0), ("batch", 1)):
+        hashes = near_hashes(owners, random)
+        write_embeddings(
+            tmp_path / f"{name}.parquet",
+            embeddings(3000, seed),
+            500,
+            near_hash=hashes,
+            id=range(3000),
+            **theirs,
+        )
+    fitted = forte_ray.fit(tmp_path / "trusted.parquet", tmp_path / "model")
+    summary = forte_ray.audit(
+        tmp_path / "batch.parquet", tmp_path / "model", tmp_path / "out", keep_columns=list(theirs)
+    )
+    assert (fitted.copies, fitted.copy_rule, summary.copies) == (500, "near", 500)
+    scores = pq.read_table(tmp_path / "out/scores")
+    assert scores["forte_copy_of"].to_pylist() == [None] * 2500 + list(map(str, range(500)))
+    assert scores.select(list(theirs)).to_pydict() == theirs
+    assert scores["forte_keep"].equals(scores["forte_reason"].is_null())
+    assert not (tmp_path / "out/_work").exists()

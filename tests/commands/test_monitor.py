@@ -75,7 +75,7 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_pa
         model,
         "--history",
         tmp_path / "history",
-        "--fail-on-drift",
+        "--gate",
     ]
     command = list(map(str, command))
     write_embeddings(tmp_path / "new/1.parquet", embeddings(30, 1))

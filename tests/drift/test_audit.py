@@ -31,8 +31,15 @@ def model():
 def test_an_audit_agrees_with_score_the_public_bound_and_scipy(model):
     verdict, scores, *_ = audit(model, BATCH)
     expected = model.score(BATCH)
-    assert scores.select(expected.column_names).equals(expected)
-    assert scores.column_names[-5:] == [*auditing.COLUMNS, "error"]
+    shared = expected.drop_columns(["keep", "reason"])
+    assert scores.select(shared.column_names).equals(shared)
+    assert scores.column_names[-6:] == [*auditing.COLUMNS, "copy_of", "error"]
+    frame = scores.to_pandas()
+    far = frame.is_outlier | frame.is_discovery
+    assert frame.keep.equals(~(far | frame.is_learned_discovery))
+    assert (
+        frame.reason.fillna("").tolist() == np.select([far, ~frame.keep], ["content", "learned"], "").tolist()
+    )
     distance = novel_fraction_bound(model._scorer.calibration.scores, expected["score"], 0.975)
     assert verdict.bounds["distance"] == pytest.approx(distance)
     assert verdict.novel_fraction_lower_bound == verdict.bounds[verdict.evidence] >= distance > 0.04

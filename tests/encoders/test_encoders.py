@@ -43,9 +43,9 @@ def pillows_resizing(monkeypatch):
     monkeypatch.setattr(Geometry, "apply", Geometry.by_pillow)
 
 
-def embed(specs, images, gpu=False, precision="float32"):
+def embed(specs, images, gpu=False, precision="float32", column="embedding"):
     table = Embedder(specs, gpu=gpu, precision=precision)(to_pixels(*next(image_rows(images)), specs))
-    return np.stack(table[f"embedding_{specs[0].name}"].to_pylist())
+    return np.stack(table[f"{column}_{specs[0].name}"].to_pylist())
 
 
 def relative_error(found, expected):
@@ -62,6 +62,36 @@ def test_an_architecture_matches_the_plain_call(name, checkpoints, photos, pillo
     )
     assert (specs[0].preprocessing is None) == (name == "siglip2")
     assert EncoderSpec.from_json(json.loads(json.dumps(specs[0].to_json()))) == specs[0]
+
+
+def test_appearance_by_hand(photos, pillows_resizing):
+    try:
+        folder, _ = fetch(CHECKPOINTS["dinov2_small"])
+    except InputError:
+        pytest.skip("dinov2_small is not in the model cache: run `make checkpoints`")
+
+    def by_hand(model, inputs):
+        blocks, tokens = [], model.embeddings(inputs["pixel_values"])
+        for block in model.encoder.layer[:8]:
+            blocks.append(tokens := block(tokens))
+        four, six, eight = (blocks[number - 1] for number in (4, 6, 8))
+        spread = (six[:, 1:].std(1, correction=0) + 1e-3).log()
+        means = four[:, 1:].mean(1), six[:, 1:].mean(1)
+        return torch.hstack(
+            [four[:, 0], six[:, 0], *means, spread, eight[:, 1:].amax(1), eight[:, 1:].amin(1)]
+        )
+
+    found = embed(describe(parse_encoders("fast")), photos, column="appearance")
+    np.testing.assert_allclose(found, plain_call(hf.Dinov2Model, by_hand, folder, photos), atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_an_architecture_gives_each_image_its_own_appearance(name, checkpoints, photos):
+    specs = describe(parse_encoders(checkpoints(name)))
+    assert bool(specs[0].appearance.token) == (name not in ("siglip_tower", "siglip2", "resnet"))
+    alone = np.vstack([embed(specs, [photo], column="appearance") for photo in photos])
+    assert relative_error(embed(specs, photos, column="appearance"), alone) < 1e-4
+    assert len(np.unique(alone, axis=0)) == len(photos)
 
 
 @pytest.mark.parametrize("name", REAL_ENCODERS)
@@ -83,7 +113,9 @@ def test_a_real_encoder_matches_the_plain_call(name, photos, request):
 @pytest.mark.parametrize("precision", ["auto", "float16", "float32"])
 def test_on_a_gpu(name, precision, checkpoints, photos):
     specs = describe(parse_encoders(checkpoints(name)))
-    assert relative_error(embed(specs, photos, gpu=True, precision=precision), embed(specs, photos)) < 0.05
+    for column in ("embedding", "appearance"):
+        found = embed(specs, photos, gpu=True, precision=precision, column=column)
+        assert relative_error(found, embed(specs, photos, column=column)) < 0.05
 
 
 def test_half_precision_only_where_it_is_fast(monkeypatch):

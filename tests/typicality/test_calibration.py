@@ -65,7 +65,8 @@ def test_grouping_keeps_new_patients_from_being_flagged():
 def test_copies_and_groups_stay_on_one_side(seed, images, group_count):
     random = np.random.default_rng(seed)
     copies, groups = random.integers(images, size=300), random.integers(group_count, size=300)
-    members = split(np.arange(300), copies, groups, k=1, seed=seed)
+    _, first, inverse = np.unique(copies, return_index=True, return_inverse=True)
+    members = split(np.arange(300), first[inverse], groups, k=1, seed=seed)
     assert set(members.sides) == set(Split)
     assert set(copies[members.rows]) == set(copies)
     for keys in (copies[members.rows], groups[members.rows]):

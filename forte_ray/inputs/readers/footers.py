@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from forte_ray.columns import EMBEDDING_PREFIX, ID, embedding_column
+from forte_ray.columns import EMBEDDING_PREFIX, ID
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.inputs.access import parsing
 from forte_ray.inputs.encoder_spec import EncoderSpec
@@ -21,7 +21,7 @@ from forte_ray.inputs.origin import Origin
 from forte_ray.storage.paths import File
 
 _RECORD_KEY = b"forte_ray"
-_RECORD_VERSION = 1
+_RECORD_VERSION = 2
 _MAX_FOOTER_BYTES = 256 << 20
 
 
@@ -131,7 +131,7 @@ class Footer:
     @property
     def _record(self) -> dict[str, Any]:
         record = json.loads((self.schema.metadata or {}).get(_RECORD_KEY) or "{}")
-        if record and record["format_version"] != _RECORD_VERSION:
+        if record and record["format_version"] not in (1, _RECORD_VERSION):
             raise InputError(f"{self.file.location} was written by a later release. Upgrade forte-ray.")
         return record
 
@@ -147,11 +147,14 @@ class Footer:
     def of_slices(self) -> bool:
         return self._record.get("slices", False)
 
-    def width(self, encoder: str) -> int | None:
-        """The length of most of this encoder's first embeddings, or None if the file has none."""
-        if spec := self.specs.get(encoder):
-            return spec.width
-        name = embedding_column(encoder)
+    def has_vectors(self, name: str) -> bool:
+        return name in self.schema.names and is_vector(self.schema.field(name).type)
+
+    def width(self, name: str) -> int | None:
+        """The length of most of this column's first vectors, or None if the file has none."""
+        for spec in self.specs.values():
+            if name in spec.columns:
+                return spec.columns[name]
         if size := getattr(self.schema.field(name).type, "list_size", None):
             return size
         with suppress(Unreadable), open_parquet(self.file) as parquet:

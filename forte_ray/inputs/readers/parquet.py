@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import ERROR, ID, IMAGE
+from forte_ray.columns import APPEARANCE_PREFIX, ERROR, ID, IMAGE
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import require_size
 from forte_ray.inputs.access import look_up, read_file
 from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, RowReader, conformed, key_of, text_array, version_of
-from forte_ray.inputs.readers.footers import as_vectors, open_parquet
+from forte_ray.inputs.readers.footers import as_vectors, is_vector, open_parquet
 from forte_ray.inputs.readers.path_lists import resolve
 from forte_ray.storage.paths import File, Location
 
@@ -102,6 +102,9 @@ class ParquetRows(RowReader):
             columns[name] = as_vectors(columns[name])
             # Why `embed` left a row without embeddings.
             columns[ERROR] = pc.if_else(columns[name].is_null(), errors, columns.get(ERROR, nothing))
+        for name in columns:
+            if name.startswith(APPEARANCE_PREFIX) and is_vector(columns[name].type) and not self.image_column:
+                columns[name] = as_vectors(columns[name])
         return conformed(columns, schema)
 
     def _images(self, batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:

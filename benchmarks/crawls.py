@@ -1,0 +1,156 @@
+"""The tables on damage and near copies in docs/detection.md: `crawls.py CACHE [PRESET ...]`.
+
+Embeddings are kept in the folder CACHE. The tasks' damage is `damage.py`, beside the data folder.
+"""
+
+import os
+import runpy
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from detection import table
+from in_process import audit, fitted, scored
+from own_damage import opened, saved
+from PIL import Image, ImageOps
+from tasks import auroc, pictures
+
+from forte_ray import Note
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.kinds import describe
+from forte_ray.inputs.memory import image_rows
+from forte_ray.model import _embed
+
+DATA, SEEDS = Path(os.environ["FORTE_RAY_DATA"]), range(10)
+EACH = 50  # rows with each kind of damage
+POOL, VERSIONS, AUDITS = 640, 8, 100  # a quarter of the pool's pictures come in so many versions
+
+
+class Study:
+    def __init__(self, cache: Path, preset: str) -> None:
+        self.folder, self.specs = cache / preset, describe(parse_encoders(preset))
+        self.parts = next(spec.appearance for spec in self.specs if spec.appearance)
+        self.damage = runpy.run_path(str(DATA.parent / "damage.py"))
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def rows(self, name: str, make: Callable[[], Iterable[bytes]]) -> pa.Table:
+        if not (file := self.folder / f"{name}.parquet").exists():
+            pq.write_table(_embed(image_rows(list(make())), Embedder(self.specs)), file)
+        return pq.read_table(file)
+
+    def photographs(self, name: str, change: Callable[[Image.Image], Image.Image] | None = None) -> pa.Table:
+        images = map(opened, pictures(DATA, f"objects-{name}"))
+        if change:
+            return self.rows(f"{name}-{change.__name__}", lambda: map(saved, map(change, images)))
+        return self.rows(name, lambda: map(saved, images))
+
+    def damaged(self) -> pa.Table:
+        kinds = np.repeat(list(self.damage["PHOTOS"].values()), EACH)
+        pairs = zip(kinds, pictures(DATA, "objects-fresh"), strict=False)
+        return self.rows("damaged", lambda: (saved(kind(opened(data))) for kind, data in pairs))
+
+    def detection(self, appearance: bool) -> dict[str, str]:
+        objects = [self.photographs(name) for name in ("reference", "fresh", "novel")]
+        names = [f"generated-{name}" for name in ("reference", "fresh", "novel")]
+        generated = [self.rows(name, lambda name=name: pictures(DATA, name)) for name in names]
+        damaged, found = self.damaged(), dict[str, list[float]]()
+        for seed in SEEDS:
+            figures = {}
+            for task, (trusted, *tests) in {"generated": generated, "objects": objects}.items():
+                model = fitted(trusted, self.parts, seed, appearance=appearance)
+                ordinary, novel = (scored(model, rows) for rows in tests)
+                figures[f"`{task}`: AUROC"] = auroc(ordinary["score"].to_numpy(), novel["score"].to_numpy())
+                for kind, rows in (("novel", novel), ("ordinary", ordinary)):
+                    figures[f"`{task}`: {kind} rows flagged"] = 100 * rows["is_outlier"].to_numpy().mean()
+            flags = 100 * scored(model, damaged)["is_outlier"].to_numpy().reshape(-1, EACH)
+            figures |= dict(zip(self.damage["PHOTOS"], flags.mean(axis=1), strict=True))
+            for name, value in (figures | {"Mean of the damage": flags.mean()}).items():
+                found.setdefault(name, []).append(value)
+        return {name: spread(values) for name, values in found.items()}
+
+    def subtle(self, appearance: bool) -> dict[str, str]:
+        """New classes that look just like the trusted ones."""
+        names = "cifar10-reference", "cifar10-fresh", "cifar100"
+        trusted, *tests = (self.rows(name, lambda name=name: pictures(DATA, name)) for name in names)
+        models = (fitted(trusted, self.parts, seed, appearance=appearance) for seed in SEEDS)
+        results = [[scored(model, rows) for rows in tests] for model in models]
+        return {
+            "AUROC": spread([auroc(*(one["score"].to_numpy() for one in both)) for both in results]),
+            "CIFAR-100 flagged": spread(
+                [100 * novel["is_outlier"].to_numpy().mean() for _, novel in results]
+            ),
+        }
+
+    def bounds(self, appearance: bool) -> dict[str, str]:
+        """There are 500 fresh photographs, so their mirror images make up a batch of 1,000."""
+        trusted, damaged = self.photographs("reference"), self.damaged()
+        rows = pa.concat_tables(
+            [self.photographs("fresh"), self.photographs("fresh", ImageOps.mirror), damaged]
+        )
+        found = {}
+        for size in (500, 1000):
+            bounds = []
+            for seed in SEEDS:
+                places, hit = (
+                    np.arange(size),
+                    np.random.default_rng(seed).permutation(len(damaged))[: size // 5],
+                )
+                places[hit] += 1000
+                model = fitted(trusted, self.parts, seed, appearance=appearance)
+                bounds.append(audit(model, rows.take(places)).verdict.novel_fraction_lower_bound)
+            found[f"Bound, with a fifth of {size:,} damaged"] = spread(bounds, 3)
+        return found
+
+    def repeats(self, rule: str) -> dict[str, str]:
+        """The pool is dealt to a trusted set of 400 pictures and a batch of 240, each in a random order."""
+        chosen = np.random.default_rng(0).permutation(800)[:POOL]
+        owners, originals = np.repeat(chosen[: POOL // 4], VERSIONS - 1), pictures(DATA, "objects-reference")
+        copies = self.rows(
+            "copies", lambda: (saved(self.damage["near_copy"](opened(originals[i]))) for i in owners)
+        )
+        rows, owners = (
+            pa.concat_tables([self.photographs("reference"), copies]),
+            np.append(np.arange(800), owners),
+        )
+        alarms, flagged = [], []
+        for seed in range(AUDITS):
+            random = np.random.default_rng(seed)
+            trusted, batch = (
+                rows.take(random.permutation(np.flatnonzero(np.isin(owners, side))))
+                for side in np.split(random.permutation(chosen), [400])
+            )
+            model = fitted(trusted, self.parts, seed, copies=rule)
+            alarms.append(audit(model, batch).verdict.drift)
+            flagged.append(scored(model, self.photographs("fresh"))["is_outlier"].to_numpy().mean())
+        return {
+            "Clean audits that alarm": f"{sum(alarms)} of {AUDITS}",
+            "Fresh photographs flagged": f"{100 * np.mean(flagged):.1f}%",
+        }
+
+
+def spread(values: Sequence[float], digits: int = 1) -> str:
+    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
+
+
+def show(columns: dict[str, dict[str, str]]) -> None:
+    names = next(iter(columns.values()))
+    table(["", *columns], {name: [column[name] for column in columns.values()] for name in names})
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", Note)
+    studies = {preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default")}
+    for measure in (Study.detection, Study.subtle, Study.bounds):
+        show(
+            {
+                f"`{preset}`, {'both views' if both else 'content alone'}": measure(study, both)
+                for preset, study in studies.items()
+                for both in (False, True)
+            }
+        )
+    show({f"`{p}`, {rule} copies": s.repeats(rule) for p, s in studies.items() for rule in ("exact", "near")})

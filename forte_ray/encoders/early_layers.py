@@ -1,0 +1,39 @@
+"""An image's appearance: statistics of the layers that have not yet learned to overlook blur, noise and colour."""
+
+from collections.abc import Sequence
+
+import torch
+
+from forte_ray.inputs.encoder_spec import AppearanceParts
+
+_CHANNELS = 384  # of a wider network, the first so many
+_LEAST_SPREAD = 1e-3
+
+
+def appearance(layers: Sequence[torch.Tensor], has_token: bool) -> list[torch.Tensor]:
+    """(n, width) float32 for each of ``AppearanceParts``. ``layers`` are the input and each block's output."""
+    early, middle, late = (
+        _tokens(layers[round((len(layers) - 1) * depth)]) for depth in (1 / 3, 1 / 2, 2 / 3)
+    )
+    first = int(has_token)
+    means = [layer[:, first:].mean(dim=1, dtype=torch.float32) for layer in (early, middle)]
+    variances = (middle[:, first:] - means[1][:, None]).square().mean(dim=1)
+    return [
+        torch.cat([layer[:, :first].flatten(1) for layer in (early, middle)], dim=1).float(),
+        torch.cat(means, dim=1),
+        (variances.sqrt() + _LEAST_SPREAD).log(),
+        torch.cat([late[:, first:].amax(dim=1), late[:, first:].amin(dim=1)], dim=1).float(),
+    ]
+
+
+def parts_of(layers: Sequence[torch.Tensor] | None, has_token: bool) -> AppearanceParts | None:
+    """None for a network that shows too few layers, or ones that are neither tokens nor a grid."""
+    if not layers or len(layers) < 3 or any(getattr(layer, "ndim", 0) not in (3, 4) for layer in layers):
+        return None
+    has_token = has_token and all(layer.ndim == 3 for layer in layers)
+    return AppearanceParts(*(part.shape[1] for part in appearance(layers, has_token)))
+
+
+def _tokens(layer: torch.Tensor) -> torch.Tensor:
+    """(n, positions, channels), also from a convolution's (n, channels, height, width)."""
+    return (layer.flatten(2).transpose(1, 2) if layer.ndim == 4 else layer)[:, :, :_CHANNELS]
