@@ -16,10 +16,9 @@ import pyarrow.parquet as pq
 from detection import table
 from in_process import audit, fitted, scored
 from own_damage import opened, saved
-from PIL import Image, ImageOps
 from tasks import auroc, pictures
 
-from forte_ray import Note
+from forte_ray import Note, novel_fraction_bound
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.kinds import describe
@@ -43,11 +42,8 @@ class Study:
             pq.write_table(_embed(image_rows(list(make())), Embedder(self.specs)), file)
         return pq.read_table(file)
 
-    def photographs(self, name: str, change: Callable[[Image.Image], Image.Image] | None = None) -> pa.Table:
-        images = map(opened, pictures(DATA, f"objects-{name}"))
-        if change:
-            return self.rows(f"{name}-{change.__name__}", lambda: map(saved, map(change, images)))
-        return self.rows(name, lambda: map(saved, images))
+    def photographs(self, name: str) -> pa.Table:
+        return self.rows(name, lambda: (saved(opened(data)) for data in pictures(DATA, f"objects-{name}")))
 
     def damaged(self) -> pa.Table:
         kinds = np.repeat(list(self.damage["PHOTOS"].values()), EACH)
@@ -87,24 +83,31 @@ class Study:
         }
 
     def bounds(self, appearance: bool) -> dict[str, str]:
-        """There are 500 fresh photographs, so their mirror images make up a batch of 1,000."""
-        trusted, damaged = self.photographs("reference"), self.damaged()
-        rows = pa.concat_tables(
-            [self.photographs("fresh"), self.photographs("fresh", ImageOps.mirror), damaged]
-        )
-        found = {}
-        for size in (500, 1000):
-            bounds = []
-            for seed in SEEDS:
-                places, hit = (
-                    np.arange(size),
-                    np.random.default_rng(seed).permutation(len(damaged))[: size // 5],
+        """There are 1,300 photographs, so a batch of 1,000 takes a smaller reference, or resampled scores."""
+        damaged, found = self.damaged(), dict[str, list[float]]()
+        rows = pa.concat_tables([self.photographs("fresh"), self.photographs("reference"), damaged])
+        for seed in SEEDS:
+            random, bounds = np.random.default_rng(seed), {}
+            order = np.append(np.arange(500), 500 + random.permutation(800))
+            for size in (1000, 500):
+                model, places = (
+                    fitted(rows.take(order[size:]), self.parts, seed, appearance=appearance),
+                    order[:size].copy(),
                 )
-                places[hit] += 1000
-                model = fitted(trusted, self.parts, seed, appearance=appearance)
-                bounds.append(audit(model, rows.take(places)).verdict.novel_fraction_lower_bound)
-            found[f"Bound, with a fifth of {size:,} damaged"] = spread(bounds, 3)
-        return found
+                places[random.permutation(len(damaged))[: size // 5]] += 1300
+                verdict = audit(model, rows.take(places)).verdict
+                bounds[f"{size:,}, fitted on {1300 - size}"] = verdict.novel_fraction_lower_bound
+            pools = {800: rows[:500], 200: damaged}
+            drawn = [
+                random.choice(scored(model, pool)["score"].to_numpy(), size) for size, pool in pools.items()
+            ]
+            calibration = model._scorer.calibration.scores
+            bounds["1,000 resampled, fitted on 800"] = novel_fraction_bound(
+                calibration, np.concatenate(drawn), 0.975
+            )
+            for name, bound in bounds.items():
+                found.setdefault(name, []).append(bound)
+        return {name: spread(values, 3) for name, values in found.items()}
 
     def repeats(self, rule: str) -> dict[str, str]:
         """The pool is dealt to a trusted set of 400 pictures and a batch of 240, each in a random order."""

@@ -1,4 +1,4 @@
-"""A whole `score` job on 1,000 photographs against the plain loop, what appearance adds, and how fast small commands return."""
+"""A whole `score` job against the plain loop, what appearance adds to it, and how fast small commands return."""
 
 import functools
 import itertools

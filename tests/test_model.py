@@ -152,7 +152,8 @@ def test_bad_embeddings_fail_only_their_own_rows():
         None,
     ]
     assert table.take([0, 5]).equals(clean.take([0, 5]))
-    assert all(table[name].null_count == 4 for name in table.column_names[1:-1])
+    assert all(table[name].null_count == 4 for name in table.column_names[1:-3])
+    assert table["reason"].to_pylist()[1:5] == ["failed"] * 4
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
@@ -263,7 +264,7 @@ def test_damage_to_any_file_is_found(saved):
         path.write_bytes(data)
 
 
-@pytest.mark.parametrize(("change", "message"), [({"k": 4}, "damaged"), ({"format_version": 2}, "Upgrade")])
+@pytest.mark.parametrize(("change", "message"), [({"k": 4}, "damaged"), ({"format_version": 99}, "Upgrade")])
 def test_an_edited_manifest_is_refused(saved, change, message):
     manifest = saved / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
@@ -283,7 +284,8 @@ def test_the_columns():
     assert Model.fit(embeddings(60)).score(embeddings(1)).schema == pa.schema(
         {"id": pa.string(), "score": pa.float64(), "p_value": pa.float64(), "is_outlier": pa.bool_()}
         | dict.fromkeys(counts, pa.float64())
-        | {"nearest_id": pa.string(), "error": pa.string()}
+        | {"nearest_id": pa.string(), "nearest_distance": pa.float64(), "keep": pa.bool_()}
+        | dict.fromkeys(["reason", "error"], pa.string())
     )
 
 

@@ -25,7 +25,6 @@ ORIGINAL = "__original"  # whether this is the first row with its exact image
 BUCKET = "__bucket"
 
 _BYTES = COARSE + FINE + SIZE
-_HASH = pa.binary(_BYTES)
 _COARSE_LIMIT, _FINE_LIMIT = 28, 32  # bits that may differ, of 256 each
 _TINY, _TINY_FINE_LIMIT = 64**2, 72  # a picture with fewer pixels loses its fine detail to compression
 _ROUNDS, _SORTS, _WINDOW = 8, 2, 6
@@ -40,7 +39,7 @@ def likenesses(near_hashes: pa.ChunkedArray) -> pa.Array:
     """As bytes. Text that is no near hash counts as none."""
     sound = pc.match_substring_regex(near_hashes, f"^[0-9a-f]{{{2 * _BYTES}}}$").fill_null(False)
     texts = pc.if_else(sound, near_hashes, pa.scalar(None, pa.string())).to_pylist()
-    return pa.array([text and bytes.fromhex(text) for text in texts], _HASH)
+    return pa.array([text and bytes.fromhex(text) for text in texts], pa.large_binary())
 
 
 class _Heads(NamedTuple):
@@ -51,7 +50,7 @@ class _Heads(NamedTuple):
     @classmethod
     def of(cls, table: pa.Table) -> Self:
         """``table`` has only rows with a hash."""
-        column = table[LIKENESS].combine_chunks()
+        column = table[LIKENESS].combine_chunks().cast(pa.binary(_BYTES))
         data = np.frombuffer(column.buffers()[1] or b"", np.uint8)[column.offset * _BYTES :]
         data = data[: len(table) * _BYTES].reshape(-1, _BYTES)
         words, sizes = data[:, :-SIZE].copy().view("<u8"), data[:, -SIZE:].copy().view(">u4")[:, 0]

@@ -114,7 +114,7 @@ def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path, reque
     assert list(home.iterdir()) == []
     assert os.listdir(scratch) == []
     assert re.match(r"Rows read +30\nFailed +0\n", out)
-    ours = re.compile(r"Encoders: .*|(Embedding|Checking|Radii|Calibrating): +\d+%.*<.*rows.*|")
+    ours = re.compile(r"Encoders: .*|(Embedding|Checking|Radii|Appearance|Calibrating): +\d+%.*<.*rows.*|")
     assert [line for line in err.splitlines() if not ours.fullmatch(line)] == []
 
 

@@ -171,7 +171,9 @@ def test_the_gate_passes_only_a_sound_and_quiet_batch(work, tmp_path, receiver, 
     receiver.statuses = [204] * 10
     for name, views in batches.items():
         source, out = write_embeddings(tmp_path / f"{name}.parquet", views), tmp_path / name
-        command = list(map(str, ["audit", source, "--model", work / "model", "--out", out]))
+        command = list(
+            map(str, ["audit", source, "--model", work / "model", "--out", out, "--tolerance", 0.2])
+        )
         assert main([*command, "--gate", "--webhook", receiver.url]) == (0 if name == "no_alarm" else 4)
         status = "broken" if name == "all lost" else name
         assert (

@@ -69,7 +69,7 @@ def test_nearly_the_same_embedding_however_it_was_saved():
         fetch(CHECKPOINTS["dinov2_small"])
     except InputError:
         pytest.skip("dinov2_small is not in the model cache: run `make checkpoints`")
-    (spec,) = describe({"net": CHECKPOINTS["dinov2_small"]})
+    (spec,) = describe({"net": CHECKPOINTS["dinov2_small"]}, appearance=False)
     encoder = HuggingFaceEncoder(spec, False, "float32")
 
     def cosine(*images):

@@ -157,7 +157,7 @@ def test_damage_is_reported_and_a_deleted_audit_frees_no_number(tmp_path, findin
     whole = (folder / "000002.json").read_text()
     for text, message in [
         (whole[:-9], "000002.json is damaged"),
-        (json.dumps(json.loads(whole) | {"format_version": 2}), "later release"),
+        (json.dumps(json.loads(whole) | {"format_version": 99}), "later release"),
     ]:
         (folder / "000002.json").write_text(text)
         with pytest.raises(InputError, match=message):

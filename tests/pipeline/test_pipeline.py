@@ -171,7 +171,15 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
     assert "resnet in 1 actor(s) with 2 CPU thread(s) each; clip in 1 actor(s)" in capsys.readouterr().err
     assert (summary.read, summary.embedded, summary.failed) == (101, 100, 1)
     table = pq.read_table(tmp_path / "embeddings")
-    assert table.column_names == ["id", "embedding_resnet", "embedding_clip", "pixel_hash", "error"]
+    assert table.column_names == [
+        "id",
+        "embedding_resnet",
+        "appearance_resnet",
+        "embedding_clip",
+        "pixel_hash",
+        "near_hash",
+        "error",
+    ]
     assert table["id"].to_pylist() == sorted(map(str, folder.iterdir()))
 
     from tiny_checkpoints import ARCHITECTURES, plain_call

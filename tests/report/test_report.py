@@ -58,7 +58,7 @@ def report(model, audited, albums=None, series=None):
     exhibits = Exhibits.gather(audited.batch, audited.findings, model._scorer, model._index)
     series = series or [audited.verdict]
     pictures = Pictures.find(shown_suspects(series[-1], exhibits), albums)
-    return render(series, audited.findings, exhibits, pictures, model._scorer.calibration.scores)
+    return render(series, audited.findings, exhibits, pictures)
 
 
 def album(path, ids, images):

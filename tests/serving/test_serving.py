@@ -16,6 +16,7 @@ import requests
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from in_process import scored
 from prometheus_client.parser import text_string_to_metric_families
 from pydicom import uid
 from samples import encoded, picture
@@ -24,7 +25,7 @@ from schemathesis import checks
 from server import load, serving, wait_until
 from sources import read
 
-from forte_ray import Model
+from forte_ray import Model, Note
 from forte_ray.inputs.opening import open_source
 
 PICTURES = [encoded(picture(seed, novel=seed % 3 == 1)) for seed in range(100, 112)]
@@ -65,6 +66,7 @@ def assert_same(results, expected):
     for result, row in zip(results, expected, strict=True):
         assert result.keys() == row.keys()
         assert (result["error"], result["score"]) == (row["error"], pytest.approx(row["score"], abs=0.02))
+        assert (result["reason"] is None) == result["keep"] == (result["is_outlier"] is False)
         assert result["p_value"] == pytest.approx(row["p_value"], abs=0.07)
 
 
@@ -77,6 +79,15 @@ def test_one_image_gets_the_batch_answer(server, model):
     assert_same(answer["results"], model.score(PICTURES[:1]).to_pylist())
     assert (answer["results"][0]["id"], answer["results"][0]["is_outlier"]) == ("<b>café</b>", True)
     assert answer["model"] == server.get("/model").json()["fingerprint"]
+
+
+def test_embeddings_in_json_are_judged_by_content_alone(server, model):
+    vectors = np.random.default_rng(0).normal(size=(3, 16)).tolist()
+    answer = server.post(json={"embeddings": {"net": vectors}}).json()
+    with pytest.warns(Note) as notes:
+        assert_same(answer["results"], model.score({"net": vectors}).to_pylist())
+    assert answer["notes"] == [str(notes[0].message)] and "content alone" in answer["notes"][0]
+    assert server.post(data=PICTURES[0]).json()["notes"] == []
 
 
 def test_a_bad_image_fails_only_itself(server, model, work):
@@ -296,6 +307,6 @@ def test_sigterm_ends_it_all_with_the_log_written(server, work):
     logged = logged.filter(pc.field("group") == "last")
     assert logged["error"].to_pylist() == [row["error"] for row in answer["results"]]
     model = Model.load(work / ("old" if (work / "current").read_text().strip() == "old" else "new"))
-    rescored = model.score({"net": logged["embedding_net"].drop_null().to_pylist()})
-    assert rescored["score"].to_pylist() == [row["score"] for row in answer["results"][:-1]]
+    assert scored(model, logged)["score"].to_pylist() == [row["score"] for row in answer["results"]]
+    assert logged["near_hash"].null_count == 1
     assert open_source(folder).specs == model._scorer.specs
