@@ -4,6 +4,7 @@ A row that fails keeps travelling, with its reason in ``ERROR``, so every row co
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,10 @@ EMBEDDING_PREFIX = "embedding_"
 APPEARANCE_PREFIX = "appearance_"
 
 FOLDER = "folder"  # of a file
-PATIENT, VOLUME, SLICE = SLICE_COLUMNS = "patient", "volume", "slice"  # these travel without being asked for
+# A scan's slices have these without being asked for.
+SLICE_COLUMNS = "patient", "volume", "slice", "subject", "session", "contrast"
+PATIENT, VOLUME, SLICE, SUBJECT, SESSION, CONTRAST = SLICE_COLUMNS
+GEOMETRY = "scan_geometry"  # only their embeddings have this: a `Placing`
 
 # These never reach an output.
 ROW = "__row"  # position in the source, from 0
@@ -26,6 +30,17 @@ PIXELS_PREFIX = "__pixels_"
 KEY = "__key"  # the same in any run that reads this row from an unchanged file
 KNOWN = "__known"  # the row is one of the trusted images, up to rounding
 VIEW = "__view"  # the one that finds the row odder: content or appearance
+
+
+class Placing(NamedTuple):
+    """Where a slice lies in its scan, and that scan's size. Lengths are in mm, or else in voxels."""
+
+    place: float  # from 0 to 1, among the slices that are not empty
+    depth: float  # of those together
+    width: float
+    height: float
+    slice_spacing: float
+    pixel_spacing: float
 
 
 def embedding_column(encoder: str) -> str:

@@ -10,9 +10,10 @@ from typing import Any, Self
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS, regrouped
+from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS, VOLUME, regrouped
 from forte_ray.drift.auditing import Settings, examine
 from forte_ray.drift.in_memory import BatchInMemory
+from forte_ray.drift.scans import scan_counts
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict, now
 from forte_ray.encoders.catalogue import PRECISIONS, parse_encoders
@@ -89,7 +90,8 @@ class Model:
 
     ``data`` is either an (n, d) array for each encoder, by name, or a list of images: Pillow
     images, uint8 arrays, the bytes of image files, local paths or ``s3://`` addresses. Paths to
-    DICOM and NIfTI files give a row for each slice.
+    scans give a row for each slice, with its scan's verdict in ``scan_p_value``, ``scan_is_outlier``,
+    ``scan_keep`` and ``scan_reason``.
     """
 
     def __init__(self, fitted: Fitted, compute: _Compute, embedder: Embedder | None = None) -> None:
@@ -111,6 +113,8 @@ class Model:
         index: str = "exact",
         copies: str = "auto",
         appearance: bool = True,
+        slices: int | None = None,
+        patient_pattern: str | None = None,
         device: str = "auto",
         precision: str = "auto",
         batch_size: int | None = None,
@@ -141,6 +145,10 @@ class Model:
             Which copies count once, here and in audits. ``auto`` is ``near``, unless the images are too much alike.
         appearance : bool, default=True
             Whether the model judges appearance as well as content, where the rows have one.
+        slices : int, optional
+            At most so many evenly spaced slices of each scan are read. By default, all.
+        patient_pattern : str, optional
+            A regular expression whose first group, in a scan's path, is the patient.
         device, precision, batch_size
             As for ``Model.load``.
 
@@ -160,11 +168,16 @@ class Model:
             if isinstance(data, Mapping):
                 table, widths = embedding_rows(data)
             else:
-                images, specs = image_rows(data), describe(parse_encoders(encoders), appearance)
+                images, specs = (
+                    image_rows(data, slices, patient_pattern),
+                    describe(parse_encoders(encoders), appearance),
+                )
                 embedder = compute.embedder(specs)
                 table, widths = _embed(images, embedder), {spec.name: spec.width for spec in specs}
             table, group_by = _grouped(_with_ids(table, ids), groups)
-            config = replace(config, group_by=group_by)
+            config = replace(
+                config, group_by=group_by, slices=slices if VOLUME in table.column_names else None
+            )
             by_name = {spec.name: spec for spec in specs}
             offered = {spec.name: spec.appearance for spec in specs if spec.appearance}
             fitted = fit_rows(RowsInMemory(table, compute.gpu), widths, by_name, config, offered=offered)
@@ -210,7 +223,7 @@ class Model:
                 pool = pool_with(RowsInMemory(table, self._compute.gpu), self._scorer, self._index, shards=1)
                 step = functools.partial(pool.score, scorer=refitted(self._scorer, pool.refit(self._scorer)))
             scored = (step(batch, alpha=alpha, kept=kept) for batch in batches(_with_ids(table, ids)))
-            return pa.concat_tables(scored).drop_columns(ROW)
+            return self._with_verdicts(pa.concat_tables(scored).drop_columns(ROW), table, alpha)
 
     def audit(
         self,
@@ -224,6 +237,7 @@ class Model:
         rule: str = "strict",
         groups: Sequence[Any] | None = None,
         ids: Sequence[Any] | None = None,
+        patient_pattern: str | None = None,
     ) -> AuditResult:
         """Find at least what share of ``data`` is unlike the reference, and which rows.
 
@@ -237,6 +251,8 @@ class Model:
             Rows that share a label depend on each other. By default, slices are grouped by patient.
         ids : sequence of length n, optional
             For the ``id`` and ``copy_of`` columns. By default a row's path, or else its position.
+        patient_pattern : str, optional
+            A regular expression whose first group, in a scan's path, is the patient.
 
         Returns
         -------
@@ -252,7 +268,7 @@ class Model:
         settings = Settings(confidence, tolerance, fdr, alpha, rule, max_failed=max_failed)
         written: list[pa.Table] = []
         with self._compute.selected():
-            table, group_by = _grouped(_with_ids(self._embeddings(data), ids), groups)
+            table, group_by = _grouped(_with_ids(self._embeddings(data, patient_pattern), ids), groups)
             if not len(table):
                 raise EmptySource("There is nothing to audit. Give at least one row.")
             if self._scorer.provenance["group_by"] and not group_by:
@@ -265,16 +281,27 @@ class Model:
             findings = examine(
                 BatchInMemory(table), self._scorer, self._index, settings, written.append, kept
             )
-        about = {"source": "", "model": "", "model_fingerprint": "", "created": now()}
+        scores = self._with_verdicts(pa.concat_tables(written).drop_columns(ROW), table, alpha)
+        about: dict[str, Any] = {"source": "", "model": "", "model_fingerprint": "", "created": now()}
+        if VOLUME in scores.column_names:
+            names = {PATIENT: PATIENT, "scan_is_outlier": "is_outlier", "scan_reason": "reason"}
+            volumes = scores.filter(scores[VOLUME].is_valid()).group_by([VOLUME, *names]).aggregate([])
+            about["scans"] = scan_counts(volumes.rename_columns(names), self._scorer)
         verdict = Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)
-        return AuditResult(**vars(verdict), scores=pa.concat_tables(written).drop_columns(ROW))
+        return AuditResult(**vars(verdict), scores=scores)
 
-    def _embeddings(self, data: Data) -> pa.Table:
+    def _with_verdicts(self, scores: pa.Table, embeddings: pa.Table, alpha: float) -> pa.Table:
+        if VOLUME not in embeddings.column_names:
+            return scores
+        self._scorer.check_scans(alpha)
+        return self._scorer.with_verdicts(scores, embeddings, alpha)
+
+    def _embeddings(self, data: Data, patient_pattern: str | None = None) -> pa.Table:
         if isinstance(data, Mapping):
             table, widths = embedding_rows(data)
             self._scorer.check_embeddings(widths, {})
             return table
-        images = image_rows(data)
+        images = image_rows(data, self._scorer.slices, patient_pattern)
         self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
         return _embed(images, self._embedder)
 

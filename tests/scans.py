@@ -20,6 +20,13 @@ def phantom(seed=0, shape=(24, 20, 6)):
     return (ramps + np.random.default_rng(seed).integers(100, 500, shape)).astype(np.uint16)
 
 
+def by_hand(voxels):
+    """The rule in docs/mri.md."""
+    black = np.quantile(voxels, 0.005, method="lower")
+    white = np.quantile(voxels[voxels > black], 0.995, method="lower")
+    return np.rint(np.clip((voxels.T.astype(float) - black) * 255 / (int(white) - int(black)), 0, 255))
+
+
 def save_nifti(path, voxels, kind=nibabel.Nifti1Image, spacing=(1, 1, 3)):
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(kind(voxels, np.diag([-spacing[0], -spacing[1], spacing[2], 1])), path)

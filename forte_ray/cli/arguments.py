@@ -31,6 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_source(embed, "images", "DIR")
     embed.add_argument("--encoders", help=f"{_ENCODERS} (default: default)")
     _add_keep_columns(embed)
+    _add_slices(embed)
 
     fit = command("fit", "Fit a model on images or embeddings that you trust.")
     _add_source(fit, "trusted images or embeddings", "MODEL")
@@ -50,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="which count once, here and in audits (default: near, unless the images are too much alike)",
     )
     fit.add_argument("--no-appearance", dest="appearance", action="store_false", help="judge content alone")
+    _add_slices(fit)
     fit.add_argument("--seed", type=int, help="decides the split (default: 0)")
 
     score = command("score", "Give each image or embedding a score and a p-value.")
@@ -93,6 +95,9 @@ def _add_source(parser: argparse.ArgumentParser, holds: str, out: str, series: b
         else "a new or empty folder, local or s3://"
     )
     parser.add_argument("--out", metavar=out, required=not series, help=folder)
+    parser.add_argument(
+        "--patient-pattern", metavar="REGEX", help="its first group, in a scan's path, is the patient"
+    )
     _add_image_options(parser)
 
 
@@ -203,6 +208,12 @@ def _add_serve_options(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="at once, before the answer is 429 (default: two batches)",
+    )
+
+
+def _add_slices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--slices", type=int, metavar="N", help="read at most so many of each scan, evenly spaced"
     )
 
 

@@ -12,8 +12,9 @@ from forte_ray.cluster.options import Options, RunOptions, kept_columns
 from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.score import open_batch
 from forte_ray.commands.summaries import AuditSummary, require_some_success
-from forte_ray.commands.volumes import summarise_volumes, volume_summary
+from forte_ray.commands.volumes import judged, slices_of, volume_summary, write_volumes
 from forte_ray.drift.auditing import COLUMNS, MAX_FAILED, Findings, Settings, examine
+from forte_ray.drift.scans import scan_counts, with_scans
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict, now
 from forte_ray.errors import AllFailed, InputError, note
@@ -24,6 +25,7 @@ from forte_ray.monitoring import webhook as webhooks
 from forte_ray.monitoring.history import History
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.tables import BatchOnRay
+from forte_ray.report.cards import Card, cards_of
 from forte_ray.report.exhibits import Exhibits
 from forte_ray.report.page import render, shown_suspects
 from forte_ray.report.thumbnails import Album, Pictures
@@ -56,6 +58,7 @@ def audit(
     reference_images: PathLike | None = None,
     image_column: str | None = None,
     image_root: PathLike | None = None,
+    patient_pattern: str | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> AuditSummary:
@@ -101,6 +104,8 @@ def audit(
         The column, or the suffix in a tar, that holds the images or their paths.
     image_root : str or path, optional
         Where a list's relative paths start. By default, at the list.
+    patient_pattern : str, optional
+        A regular expression whose first group, in a scan's path, is the patient.
     keep_columns : str or list of str, optional
         The source's columns to carry to the output.
     **run_options
@@ -129,7 +134,9 @@ def audit(
     kept = kept_columns(keep_columns, [*scorer.reserved, *COLUMNS])
     labels = kept_columns([name for name in (settings.group_by, by) if name], [])
     refuse_if_claimed(locate(out))
-    batch = open_batch(scorer, source, image_column, image_root, list(dict.fromkeys([*labels, *kept])))
+    batch = open_batch(
+        scorer, source, image_column, image_root, list(dict.fromkeys([*labels, *kept])), patient_pattern
+    )
     specs = scorer.image_encoders() if batch.holds_images else []
     albums = None
     if thumbnails:
@@ -194,6 +201,8 @@ def _audit(
     series = History(history, fingerprint, settings) if history else None
     if series:
         series.check()
+    if rows.of_slices:
+        scorer.check_scans(settings.alpha)
     run.session.start()
     if series:
         series.claim()
@@ -202,17 +211,27 @@ def _audit(
         findings = examine(batch, scorer, index, settings, write, rows.carried(kept))
         exhibits = Exhibits.gather(batch, findings, scorer, index)
 
-    about = {"source": str(run.source), "model": str(reader.location), "model_fingerprint": fingerprint}
+    about: dict[str, Any] = {
+        "source": str(run.source),
+        "model": str(reader.location),
+        "model_fingerprint": fingerprint,
+    }
+    cards: list[Card] = []
+    if rows.of_slices:
+        volumes = write_volumes(out / "scores", judged(run, batch.rows, scorer, settings.alpha, settings.by))
+        about["scans"], cards = (
+            scan_counts(volumes, scorer),
+            cards_of(volumes, scorer, functools.partial(slices_of, out / "scores")),
+        )
+        findings = replace(findings, breakdown=findings.breakdown and with_scans(findings.breakdown, volumes))
     out.require_claim()  # before the history is written to
     verdicts = _judge(findings, settings, series, about | {"skipped": rows.skipped})
     verdict, albums = verdicts[-1], albums and (albums[0].knowing(rows), albums[1])
     (out / "audit.json").write(verdict.to_json())
-    pictures = Pictures.find(shown_suspects(verdict, exhibits), albums)
-    (out / "report.html").write(render(verdicts, findings, exhibits, pictures))
+    pictures = Pictures.find(shown_suspects(verdict, exhibits), albums, cards)
+    (out / "report.html").write(render(verdicts, findings, exhibits, pictures, cards))
     stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
     require_some_success(run.folder, stats, out / "scores")
-    if rows.of_slices:
-        summarise_volumes(out / "scores")
     run.folder.finish(findings.totals.counts)
 
 

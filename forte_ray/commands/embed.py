@@ -9,7 +9,16 @@ import pyarrow as pa
 
 from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.options import Options, RunOptions, kept_columns
-from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, ROW, appearance_column, embedding_column
+from forte_ray.columns import (
+    ERROR,
+    GEOMETRY,
+    ID,
+    NEAR_HASH,
+    PIXEL_HASH,
+    ROW,
+    appearance_column,
+    embedding_column,
+)
 from forte_ray.commands.summaries import EmbedSummary, require_some_success
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
@@ -33,6 +42,8 @@ def embed(
     encoders: str | Sequence[str] = "default",
     image_column: str | None = None,
     image_root: PathLike | None = None,
+    slices: int | None = None,
+    patient_pattern: str | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> EmbedSummary:
@@ -50,6 +61,10 @@ def embed(
         The column, or the suffix in a tar, that holds the images or their paths.
     image_root : str or path, optional
         Where a list's relative paths start. By default, at the list.
+    slices : int, optional
+        At most so many evenly spaced slices of each scan are read. By default, all.
+    patient_pattern : str, optional
+        A regular expression whose first group, in a scan's path, is the patient.
     keep_columns : str or list of str, optional
         The source's columns to carry to the output.
     **run_options
@@ -73,7 +88,13 @@ def embed(
     kept = kept_columns(keep_columns, [PIXEL_HASH, NEAR_HASH, *made])
     refuse_if_claimed(locate(out))
     images = open_source(
-        source, prefer_images=True, image_column=image_column, image_root=image_root, kept=kept
+        source,
+        prefer_images=True,
+        image_column=image_column,
+        image_root=image_root,
+        kept=kept,
+        slices=slices,
+        patient_pattern=patient_pattern,
     )
     if not images.holds_images:
         raise InputError(f"{images} holds embeddings, not images. Give it to `fit` or `score` as it is.")
@@ -109,10 +130,11 @@ def embeddings_of(run: Run) -> Rows:
 
 def _embedding(run: Run) -> Stage:
     rows, vectors = run.rows, [name for spec in run.specs for name in spec.columns]
+    vectors += [GEOMETRY] * rows.of_slices
     in_order = functools.partial(
         _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, NEAR_HASH, ERROR, *rows.kept, ROW])]
     )
-    record = encoder_record(run.specs, run.source.origin, rows.of_slices)
+    record = encoder_record(run.specs, run.source.origin, rows.of_slices, run.source.slices)
     plan = run.session.plan(run.specs)
     return Stage(run, "Embedding", rows, in_order, plan=plan, metadata=record, numbered=False, alone=True)
 

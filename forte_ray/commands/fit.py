@@ -22,6 +22,7 @@ from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.paths import Location, PathLike
 from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 from forte_ray.typicality.fitting import FitConfig, fit_rows
+from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.splits import require_enough
 
 
@@ -41,6 +42,8 @@ def fit(
     appearance: bool = True,
     image_column: str | None = None,
     image_root: PathLike | None = None,
+    slices: int | None = None,
+    patient_pattern: str | None = None,
     **run_options: Unpack[RunOptions],
 ) -> FitSummary:
     """Fit a model on the trusted images or embeddings in ``source``, and write it to the folder ``out``.
@@ -75,6 +78,10 @@ def fit(
         The column, or the suffix in a tar, that holds the images or their paths.
     image_root : str or path, optional
         Where a list's relative paths start. By default, at the list.
+    slices : int, optional
+        At most so many evenly spaced slices of each scan are read. By default, all.
+    patient_pattern : str, optional
+        A regular expression whose first group, in a scan's path, is the patient.
     **run_options
         ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
         ``verbose``. docs/commands.md describes them.
@@ -103,6 +110,8 @@ def fit(
         image_column=image_column,
         image_root=image_root,
         kept=[group_by] if group_by else [],
+        slices=slices,
+        patient_pattern=patient_pattern,
     )
     specs = describe(chosen, appearance) if trusted.holds_images else []
     identity = {
@@ -127,7 +136,12 @@ def _fit(run: Run, config: FitConfig) -> None:
         require_enough(rows.count, config.k)
     embeddings = embeddings_of(run)
     shards = config.shards or default_shards(embeddings.count, sum(widths.values()))
-    config = replace(config, shards=shards, group_by=rows.grouping(config.group_by))
+    config = replace(
+        config,
+        shards=shards,
+        slices=embeddings.source.slices if rows.of_slices else None,
+        group_by=rows.grouping(config.group_by),
+    )
     with ExitStack() as actors:
         trusted = RowsOnRay(run, embeddings, actors)
         made = embeddings.source
@@ -143,6 +157,7 @@ def _fit(run: Run, config: FitConfig) -> None:
 def _summary(location: Location) -> FitSummary:
     reader = ModelReader.open(location)
     manifest, failures = reader.manifest, reader.read_json("failed.json")
+    scans = Scorer.load(reader).scans
     return FitSummary(
         out=str(location),
         encoders=[encoder["name"] for encoder in manifest["encoders"]],
@@ -150,6 +165,7 @@ def _summary(location: Location) -> FitSummary:
         shards=manifest["shards"],
         first_failure=f"{failures[0][ID]}: {failures[0][ERROR]}" if failures else None,
         views=["content", "appearance"] if manifest.get("appearance") else ["content"],
+        patients=scans.patients if scans else None,
         copy_rule=manifest["provenance"].get("copies", "exact"),
         **manifest["rows"],
     )

@@ -59,6 +59,7 @@ def monitor(
     reference_images: PathLike | None = None,
     image_column: str | None = None,
     image_root: PathLike | None = None,
+    patient_pattern: str | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> MonitorSummary:
@@ -102,6 +103,8 @@ def monitor(
         The column, or the suffix in a tar, that holds the images or their paths.
     image_root : str or path, optional
         Where a list's relative paths start. By default, at the list.
+    patient_pattern : str, optional
+        A regular expression whose first group, in a scan's path, is the patient.
     keep_columns : str or list of str, optional
         The source's columns to carry to the output.
     **run_options
@@ -149,6 +152,7 @@ def monitor(
                 reference_images=reference_images,
                 image_column=image_column,
                 image_root=image_root,
+                patient_pattern=patient_pattern,
                 keep_columns=keep_columns,
                 **run_options,
             )

@@ -13,10 +13,12 @@ from forte_ray.cluster.plan import default_shards
 from forte_ray.columns import appearance_column
 from forte_ray.commands.embed import embeddings_of
 from forte_ray.commands.summaries import ScoreSummary, require_some_success
-from forte_ray.commands.volumes import summarise_volumes, volume_summary
+from forte_ray.commands.volumes import judged, volume_summary, write_volumes
+from forte_ray.drift.scans import scan_counts
 from forte_ray.errors import InputError, listed, note
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
+from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.source import Source
 from forte_ray.inputs.vectors import MissingEmbeddings
 from forte_ray.pipeline.indexing import RowsOnRay
@@ -46,6 +48,7 @@ def score(
     two_sample: bool = False,
     image_column: str | None = None,
     image_root: PathLike | None = None,
+    patient_pattern: str | None = None,
     keep_columns: str | Sequence[str] = (),
     **run_options: Unpack[RunOptions],
 ) -> ScoreSummary:
@@ -67,6 +70,8 @@ def score(
         The column, or the suffix in a tar, that holds the images or their paths.
     image_root : str or path, optional
         Where a list's relative paths start. By default, at the list.
+    patient_pattern : str, optional
+        A regular expression whose first group, in a scan's path, is the patient.
     keep_columns : str or list of str, optional
         The source's columns to carry to the output.
     **run_options
@@ -92,7 +97,7 @@ def score(
         require_exact(scorer)
     kept = kept_columns(keep_columns, scorer.reserved)
     refuse_if_claimed(locate(out))
-    batch = open_batch(scorer, source, image_column, image_root, kept)
+    batch = open_batch(scorer, source, image_column, image_root, kept, patient_pattern)
     specs = scorer.image_encoders() if batch.holds_images else []
     if not (specs or two_sample) and (
         lack := scorer.without_appearance([*map(appearance_column, batch.appearances)])
@@ -112,11 +117,20 @@ def score(
 
     def work() -> None:
         rows = run.rows
-        stats = (_score_together if two_sample else _score_each)(run, reader, scorer, alpha)
-        require_some_success(folder, stats, folder.location)
         if rows.of_slices:
-            summarise_volumes(folder.location)
-        folder.finish(asdict(stats) | {"skipped": rows.skipped})
+            scorer.check_scans(alpha)
+        embeddings = embeddings_of(run) if two_sample or rows.of_slices else None  # they are read twice
+        if embeddings and two_sample:
+            stats = _score_together(run, embeddings, reader, scorer, alpha)
+        else:
+            stats = _score_each(run, embeddings or rows, reader, scorer, alpha)
+        require_some_success(folder, stats, folder.location)
+        counts = asdict(stats) | {"skipped": rows.skipped}
+        if embeddings and rows.of_slices:
+            counts["scans"] = scan_counts(
+                write_volumes(folder.location, judged(run, embeddings, scorer, alpha)), scorer
+            )
+        folder.finish(counts)
 
     run.carry_out(work)
     counts = folder.counts()
@@ -131,27 +145,34 @@ def score(
     )
 
 
-def _score_each(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
-    loaders, rows, session = scorer.shard_loaders(reader), run.rows, run.session
+def _score_each(run: Run, rows: Rows, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
+    loaders, session = scorer.shard_loaders(reader), run.session
     scoring = functools.partial(scorer.score, alpha=alpha, kept=rows.kept)
     size = sum(file["bytes"] for file in reader.manifest["files"].values())
-    plan = session.plan(run.specs, scorer.index_bytes, scorer.shards) if run.specs else None
+    plan = session.plan(run.specs, scorer.index_bytes, scorer.shards) if rows.source.holds_images else None
     with ExitStack() as actors:
         step: Step | Search = Search(scoring, loaders)
         if plan and plan.index:
             step = functools.partial(scoring, index=actors.enter_context(actor_index(loaders, plan.index)))
         elif not (
-            plan or (rows.count <= _FEW_ROWS and size <= _SMALL_MODEL_BYTES and session.do_without_cluster())
+            plan
+            or (
+                not run.specs
+                and rows.count <= _FEW_ROWS
+                and size <= _SMALL_MODEL_BYTES
+                and session.do_without_cluster()
+            )
         ):
             index = actors.enter_context(session.index(loaders, scorer.index_bytes, rows.count))
             step = functools.partial(scoring, index=index)
-        return Stage(run, "Scoring", rows, step, plan=plan, numbered=False, alone=True).write(
+        return Stage(run, "Scoring", rows, step, plan=plan, numbered=False, alone=rows is run.rows).write(
             run.folder.location
         )
 
 
-def _score_together(run: Run, reader: ModelReader, scorer: Scorer, alpha: float) -> WriteStats:
-    embeddings = embeddings_of(run)
+def _score_together(
+    run: Run, embeddings: Rows, reader: ModelReader, scorer: Scorer, alpha: float
+) -> WriteStats:
     shards = default_shards(embeddings.count, sum(scorer.space.widths.values()))
     with ExitStack() as actors:
         batch = RowsOnRay(run, embeddings, actors, share=0.5)  # there are two indexes
@@ -167,16 +188,28 @@ def open_batch(
     image_column: str | None,
     image_root: PathLike | None,
     kept: Sequence[str],
+    patient_pattern: str | None,
 ) -> Source:
     try:
         encoders = list(scorer.space.widths)
         batch = open_source(
-            source, encoders=encoders, image_column=image_column, image_root=image_root, kept=kept
+            source,
+            encoders=encoders,
+            image_column=image_column,
+            image_root=image_root,
+            kept=kept,
+            slices=scorer.slices,
+            patient_pattern=patient_pattern,
         )
     except MissingEmbeddings as error:
         raise InputError(f"The embeddings don't match the model. {error}") from None
     if not batch.holds_images:
         scorer.check_embeddings(batch.widths, batch.specs)
+        if batch.slices != scorer.slices and batch.of_slices:
+            raise InputError(
+                f"The embeddings don't match the model: they have {batch.slices} slices of each scan, and it was "
+                "fitted on all. Embed them without --slices."
+            )
         if unknown := [encoder for encoder in scorer.specs if encoder not in batch.specs]:
             note(
                 f"These embeddings don't record how they were made ({listed(unknown)}). "

@@ -1,6 +1,8 @@
 """What each command returns. As text, it is what the command line prints."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 from forte_ray.drift.verdict import Verdict, percent
 from forte_ray.errors import AllFailed
@@ -24,11 +26,26 @@ def _failed(count: int, first: str | None, where: str) -> Line:
 
 
 def _skipped(count: int) -> Line | None:
-    return ("Skipped", count, "(DICOM objects that hold no image)") if count else None
+    return ("Skipped", count, "(DICOM or CIFTI objects that hold no image)") if count else None
 
 
-def _volumes(file: str | None) -> Line | None:
-    return ("Volumes", file, "") if file else None
+def _volumes(file: str | None, scans: dict[str, Any] | None, alpha: float) -> list[Line | None]:
+    lines: list[Line | None] = []
+    if scans:
+        lines.append(
+            ("Scans", scans["scans"], f"(of {scans['patients']:,} patient(s); the rows above are slices)")
+        )
+        if trusted := scans["trusted_patients"]:
+            chance = scans["scans"] * math.floor(alpha * (trusted + 1) + 1e-9) / (trusted + 1)
+            lines.append(
+                (
+                    "  flagged",
+                    scans["flagged"],
+                    f"(about {chance:,.1f} expected by chance, from {trusted:,} trusted patient(s))",
+                )
+            )
+        lines.append(("  failed", scans["failed"], "") if scans["failed"] else None)
+    return [*lines, ("Volumes", file, "") if file else None]
 
 
 def require_some_success(folder: RunFolder, rows: WriteStats, written_to: Location) -> None:
@@ -77,6 +94,7 @@ class FitSummary:
     calibration: int
     views: list[str]
     copy_rule: str  # near or exact
+    patients: int | None  # that a scan is compared with
 
     def __str__(self) -> str:
         return _lines(
@@ -91,6 +109,7 @@ class FitSummary:
             ("Reference", self.reference, f"({', '.join(self.encoders)}; {self.shards} shard(s))"),
             ("Anchors", self.anchors, f"({self.detector} detector)"),
             ("Calibration", self.calibration, f"(p-values go down to {1 / (self.calibration + 1):.2g})"),
+            ("Patients", self.patients, "(each new scan is ranked among theirs)") if self.patients else None,
             ("Views", " and ".join(self.views), ""),
             ("Model", self.out, ""),
         )
@@ -108,6 +127,7 @@ class ScoreSummary:
     flagged: int
     expected_by_chance: float  # flags, if every scored row were ordinary
     volumes: str | None  # the file with a row for each volume
+    scans: dict[str, Any] | None = None  # as in `audit.json`
 
     def __str__(self) -> str:
         chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"
@@ -118,7 +138,7 @@ class ScoreSummary:
             _skipped(self.skipped),
             ("Flagged", self.flagged, chance),
             ("Scores", self.out, ""),
-            _volumes(self.volumes),
+            *_volumes(self.volumes, self.scans, self.alpha),
         )
 
 
@@ -160,7 +180,7 @@ class AuditSummary(Verdict):
         lines += [
             ("Drift", "yes" if self.drift else "no alarm", ""),
             ("Status", self.status, ""),
-            _volumes(self.volumes),
+            *_volumes(self.volumes, self.scans, self.alpha),
             ("Report", self.report, ""),
         ]
         return f"{self.verdict}\n{self.explanation}".rstrip() + f"\n\n{_lines(*lines)}"

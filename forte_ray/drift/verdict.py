@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from forte_ray.drift.auditing import MAX_FAILED, Findings, Settings
 from forte_ray.drift.bounds import POWER, enough_for_a_verdict, uniform_slack_bound
+from forte_ray.drift.scans import in_words
 from forte_ray.drift.series import Bounds
 from forte_ray.drift.tally import MAX_CAUSES
 
@@ -60,6 +61,7 @@ class Verdict:
     most_repeats: int | None = None
     max_failed: float = MAX_FAILED
     views: list[str] = field(default_factory=lambda: ["content"])
+    scans: dict[str, Any] | None = None
     group_by: str | None
     units: int
     calibration_units: int
@@ -138,7 +140,8 @@ class Verdict:
             for own in findings.exceedances.values()
         )
         result = replace(result, status=result._status(provable=bool(detectable) and most > result.tolerance))
-        return replace(result, verdict=f"{result._breakage()}{result._sentences(most)}")
+        scans = f"{in_words(result.scans)} " if result.scans else ""
+        return replace(result, verdict=f"{result._breakage()}{scans}{result._sentences(most)}")
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -184,7 +187,8 @@ class Verdict:
         if not self.scored:
             return "No image could be scored, so this audit says nothing."
         bound, sure = self.novel_fraction_lower_bound, f"With {100 * self.confidence:.10g}% confidence"
-        images = f"these {self.scored - self.copies:,} {'distinct ' if self.copies else ''}images"
+        things = f"{'distinct ' if self.copies else ''}{'slices' if self.scans else 'images'}"
+        images = f"these {self.scored - self.copies:,} {things}"
         equally = f", counting each {self.group_by} equally" if self.group_by else ""
         if self.history and self.pooled_bound > bound and bound <= self.tolerance:
             bound, images = (

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from forte_ray.errors import Unreadable, first_line
-from forte_ray.images.formats import GZIP, HEAD_BYTES, kind_of, require_pixels, too_many_pixels
+from forte_ray.images.formats import GZIP, HEAD_BYTES, VOLUME_KINDS, kind_of, require_pixels, too_many_pixels
 
 # Told by content. Pillow's other formats are left out: some of them run outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", "JPEG2000")
@@ -49,8 +49,10 @@ def _open(data: bytes) -> Image.Image:
     if not data:
         raise Unreadable("the file is empty")
     kind = kind_of(data[:HEAD_BYTES])
-    if kind in ("dicom", "nifti"):
-        raise Unreadable("DICOM and NIfTI are read only as files of their own, not named as other formats")
+    if kind in VOLUME_KINDS:
+        raise Unreadable(
+            "scans, such as DICOM and NIfTI, are read only as files of their own, not named as other formats"
+        )
     if kind == "heif":
         try:
             import pi_heif

@@ -29,7 +29,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif"),
     *(".heic", ".heif", ".hif", ".pbm", ".pgm", ".ppm", ".jp2"),
 )
-VOLUME_SUFFIXES = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz")
+VOLUME_SUFFIXES = (".dcm", ".dicom", ".ima", ".dcm.gz", ".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd", ".nhdr")
+VOLUME_KINDS = ("dicom", "nifti", "pair", "mgh", "nrrd", "hdf5")
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 LIST_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -45,12 +46,16 @@ _SIGNATURES = {
         rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[456]\s+[#\d]"
     ),
     "nifti": rb".{344}n\+1\0|....n\+2\0",
-    "bare dicom": rb"\x02\0[\0\1]\0[A-Z]{2}|\x08\0[\x00-\x20]\0([A-Z]{2}|.\0\0\0)",  # older files have no marker
+    "pair": rb"\x5c\x01\0\0|\0\0\x01\x5c",  # the .hdr of Analyze or NIfTI
+    "mgh": rb"\0\0\0\x01(\0\0..){4}\0\0\0[\0\x01\x03\x04\x0a]",
+    "nrrd": rb"NRRD000\d",
+    "hdf5": rb"\x89HDF\r\n",
+    "bare dicom": rb"\x02\0[\x00-\x16]\0[A-Z]{2}|\x08\0[\x00-\x20]\0([A-Z]{2}|.\0\0\0)",  # older files have no marker
 }
 
 
 def kind_of(head: bytes) -> str | None:
-    """``image``, ``heif``, ``dicom``, ``nifti`` or None, from the first ``HEAD_BYTES`` of a file."""
+    """``image``, ``heif``, one of ``VOLUME_KINDS`` or None, from the first ``HEAD_BYTES`` of a file."""
     kinds = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
     return next((kind.removeprefix("bare ") for kind in kinds), None)
 

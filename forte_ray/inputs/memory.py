@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from forte_ray.columns import ERROR, ID, IMAGE, ROW, embedding_column
-from forte_ray.errors import InputError
+from forte_ray.errors import InputError, require_count
 from forte_ray.inputs.access import look_up
-from forte_ray.inputs.mri.patients import patient_secret
+from forte_ray.inputs.mri.patients import check_pattern, patient_secret
 from forte_ray.inputs.mri.volumes import TYPES, Volumes
 from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, RowReader, tables_of
 from forte_ray.inputs.readers.image_files import InputFile
@@ -53,7 +53,9 @@ def embedding_rows(arrays: Mapping[str, ArrayLike]) -> tuple[pa.Table, dict[str,
     return table, widths
 
 
-def image_rows(images: Sequence[ImageLike]) -> Iterator[tuple[pa.Table, list[Any]]]:
+def image_rows(
+    images: Sequence[ImageLike], slices: int | None = None, patient_pattern: str | None = None
+) -> Iterator[tuple[pa.Table, list[Any]]]:
     """Small tables, each with its images for ``decode``. There is always at least one.
 
     A path to a volume gives a row for each slice, and then all tables have the slices' columns.
@@ -62,13 +64,24 @@ def image_rows(images: Sequence[ImageLike]) -> Iterator[tuple[pa.Table, list[Any
         raise InputError('Name the encoder that made these embeddings, as in {"my_encoder": array}.')
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         raise InputError("Give a list of images or paths, even for one image.")
+    require_count("slices", slices)
+    check_pattern(patient_pattern)
     images = list(images)
     files = iter(look_up([locate(image) for image in images if isinstance(image, str | os.PathLike)]))
     items = [
         InputFile(next(files)) if isinstance(image, str | os.PathLike) else _Given(str(place), image)
         for place, image in enumerate(images)
     ]
-    readers, _ = readers_of(Source(locations=[], files=[], items=items, secret=patient_secret()))
+    readers, _ = readers_of(
+        Source(
+            locations=[],
+            files=[],
+            items=items,
+            secret=patient_secret(),
+            slices=slices,
+            patient_pattern=patient_pattern,
+        )
+    )
     of_slices = any(isinstance(reader, Volumes) for reader in readers)
     return _batches(readers, pa.schema({ID: pa.string(), ERROR: pa.string(), **(TYPES if of_slices else {})}))
 

@@ -10,12 +10,12 @@ from typing import cast
 import pyarrow as pa
 
 from forte_ray.columns import FOLDER, ID, embedding_column
-from forte_ray.errors import EmptySource, InputError, Unreadable, listed, note
+from forte_ray.errors import EmptySource, InputError, Unreadable, listed, note, require_count
 from forte_ray.images.formats import PARQUET_SUFFIXES
 from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
-from forte_ray.inputs.mri.patients import patient_secret
+from forte_ray.inputs.mri.patients import check_pattern, patient_secret
 from forte_ray.inputs.readers import path_lists
 from forte_ray.inputs.readers.base import Failure, key_of, version_of
 from forte_ray.inputs.readers.footers import Footer, open_parquet
@@ -24,7 +24,7 @@ from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn, Source
-from forte_ray.inputs.vectors import common_appearances, common_embeddings
+from forte_ray.inputs.vectors import common_appearances, common_embeddings, common_slices
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import File, Location, PathLike, accessing
 
@@ -46,12 +46,16 @@ def open_source(
     image_column: str | None = None,
     image_root: PathLike | None = None,
     kept: Sequence[str] = (),
+    slices: int | None = None,
+    patient_pattern: str | None = None,
 ) -> Source:
     """List one or more addresses and read their footers, but not their rows.
 
     Parquet with both images and embeddings is read as embeddings, unless it lacks one of
     ``encoders``, or images are asked for. Of embeddings, only ``encoders`` are read; None means all.
     """
+    require_count("slices", slices)
+    check_pattern(patient_pattern)
     listings = [] if isinstance(source, str | os.PathLike) else [s for s in source if isinstance(s, Listing)]
     locations = [listing.location for listing in listings] or addresses(cast(Sources, source))
     found = []
@@ -69,6 +73,9 @@ def open_source(
         if data[0].image_columns and (prefer_images or not set(wanted) <= set(data[0].encoders)):
             wanted = ()
     widths, specs = common_embeddings(data, wanted)
+
+    if wanted and patient_pattern:
+        raise InputError("These embeddings have their patients already. Give --patient-pattern to `embed`.")
 
     opener = _Opener(image_column, None if image_root is None else locate(image_root), kept, wanted, data)
     for contents in found:
@@ -89,11 +96,18 @@ def open_source(
         specs=specs,
         appearances=common_appearances(data, wanted),
         made_from=data[0].made_from if wanted else None,
+        slices=common_slices(data, slices) if wanted else slices,
+        patient_pattern=patient_pattern,
         of_slices=bool(wanted) and any(footer.of_slices for footer in data),
     )
     if opener.left_out:
         note(
             f"Left out {len(opener.left_out):,} file(s) that hold no image, such as {opener.left_out[0].location}."
+        )
+    if derived := [file for contents in found for file in contents.derived]:
+        note(
+            f"Left out {len(derived):,} derivative(s), mask(s), label map(s) or field map(s), such as "
+            f"{derived[0].location}. To read them, give them as a source of their own."
         )
     if summaries := sum(contents.crawl_summaries for contents in found):
         note(

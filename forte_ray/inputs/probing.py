@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NotRequired, TypedDict
 
+from forte_ray.columns import CONTRAST
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, kind_of
+from forte_ray.images.formats import GZIP, HEAD_BYTES, IMAGE_SUFFIXES, VOLUME_KINDS, kind_of
+from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import read_file
 from forte_ray.inputs.mri.frames import Header
 from forte_ray.inputs.mri.headers import fetch_header
+from forte_ray.inputs.mri.layouts import described
+from forte_ray.inputs.mri.nifti import is_cifti
+from forte_ray.inputs.mri.other_formats import fastmri_about
 from forte_ray.inputs.readers.base import value_types
 from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.storage.paths import File
@@ -18,9 +23,11 @@ _HEAD = range(4 * HEAD_BYTES)
 
 
 class Probe(TypedDict):
-    kind: str | None  # image, nifti, dicom, or other dicom. None if it is left out, or has an error.
+    kind: str | None  # image, one of VOLUME_KINDS, or no image. None if it is left out, or has an error.
     error: NotRequired[str]
     header: NotRequired[Header]
+    patient: NotRequired[str | None]  # of a scan that is not DICOM
+    about: NotRequired[dict[str, str | None]]  # a scan's columns
     types: NotRequired[dict[str, str]]  # of the wanted columns that its sidecars have
 
 
@@ -28,23 +35,40 @@ def sniff(file: File) -> str | None:
     return _kind(read_file(file, part=_HEAD))
 
 
+def _inner(head: bytes) -> bytes:
+    with suppress(zlib.error):
+        return zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, HEAD_BYTES)
+    return head
+
+
 def _kind(head: bytes) -> str | None:
-    if head.startswith(GZIP):
-        with suppress(zlib.error):
-            inner = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, HEAD_BYTES)
-            return "nifti" if kind_of(inner) == "nifti" else None
-    return kind_of(head)
+    kind = kind_of(_inner(head))
+    return None if head.startswith(GZIP) and kind not in ("nifti", "dicom", "mgh") else kind
 
 
 def probe(entry: InputFile, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
     try:
         head = None if entry.named_as(*IMAGE_SUFFIXES) else read_file(entry.file, others, part=_HEAD)
         kind = "image" if head is None else _kind(head)
-        if head and kind == "dicom":
-            header = fetch_header(entry.file, others, head, secret)
-            return Probe(kind="dicom", header=header) if header else Probe(kind="other dicom")
+        if head and kind in VOLUME_KINDS and (found := _scan(entry, others, head, wanted, secret)):
+            return found
     except Unreadable as error:
         return Probe(kind=None, error=str(error))
-    if kind == "nifti" or (kind is None and not entry.promised):
-        return Probe(kind=kind)
+    if kind in (None, "hdf5") and not entry.promised:
+        return Probe(kind=None)
     return Probe(kind="image", types=value_types([entry.read_sidecars(wanted)]))  # the decoder says the rest
+
+
+def _scan(
+    entry: InputFile, others: Sequence[File], head: bytes, wanted: Sequence[str], secret: str
+) -> Probe | None:
+    """None for an HDF5 file that is not fastMRI's."""
+    kind = _kind(head)
+    about = described(entry.file, entry.name, () if kind == "dicom" else wanted)
+    if kind == "dicom":
+        header = fetch_header(entry.file, others, head, secret)
+        return Probe(kind=kind, header=header, about=about) if header else Probe(kind="no image")
+    if kind == "hdf5":
+        stated = isolated(fastmri_about, entry.file, secret)
+        return stated and Probe(kind=kind, patient=stated[0], about=about | {CONTRAST: stated[1]})
+    return Probe(kind="no image") if is_cifti(_inner(head)) else Probe(kind=kind, about=about)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from forte_ray.columns import (
     ERROR,
     FOLDER,
+    GEOMETRY,
     ID,
     IMAGE,
     NEAR_HASH,
@@ -24,10 +25,8 @@ from forte_ray.columns import (
 )
 from forte_ray.errors import EmptySource, listed, note
 from forte_ray.images.formats import IMAGE_SUFFIXES
-from forte_ray.inputs.mri.nifti import NiftiFile
-from forte_ray.inputs.mri.patients import patients_by_path, pseudonym
-from forte_ray.inputs.mri.series import DicomSeries
-from forte_ray.inputs.mri.volumes import Volumes
+from forte_ray.inputs.mri.assembly import assemble
+from forte_ray.inputs.mri.volumes import TYPES, Volumes
 from forte_ray.inputs.probing import Probe, probe
 from forte_ray.inputs.readers.base import Failure, Reader, RowReader, as_types, common_type, key_of
 from forte_ray.inputs.readers.image_files import ImageFiles, InputFile, access_probes
@@ -66,6 +65,7 @@ def scan(source: Source, run: Runner = run_here, count: bool = False) -> Rows:
         columns |= {
             name: _column_type(name, readers, source) for name in SLICE_COLUMNS if name not in columns
         }
+        columns[GEOMETRY] = TYPES[GEOMETRY]
     columns |= {ID: pa.string(), ERROR: pa.string()}
     if source.holds_images:
         columns[IMAGE] = pa.large_binary()
@@ -84,7 +84,7 @@ def _column_type(name: str, readers: Sequence[RowReader], source: Source) -> pa.
         raise MissingColumn(f"{source} has no column {name}. Its columns include: {known}.", name)
     if name in source.kept and len(kinds) < len(offered):
         note(f"Some of the source's files have no column {name}, so it is null in their rows.")
-    return common_type(kinds)
+    return TYPES[name] if name in TYPES and not kinds else common_type(kinds)
 
 
 def _typed(archives: Sequence[Reader], kept: Sequence[str], run: Runner, count: bool) -> list[Reader]:
@@ -99,7 +99,7 @@ def _typed(archives: Sequence[Reader], kept: Sequence[str], run: Runner, count: 
 
 
 def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> tuple[list[RowReader], int]:
-    """The readers in the source's order, and how many DICOM objects were skipped."""
+    """The readers in the source's order, and how many DICOM and CIFTI objects were skipped."""
     items: dict[int, Item] = dict(enumerate(source.items))
     archives = {place: item for place, item in items.items() if isinstance(item, Reader)}
     items |= zip(archives, _typed(list(archives.values()), source.kept, run, count), strict=True)
@@ -125,7 +125,9 @@ def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> t
     ]:
         note(f"Left out {len(others):,} file(s) that hold no image, such as {others[0].file.location}.")
 
-    volumes = _volumes(unsure, probes, source.secret)
+    volumes, patients = assemble(unsure, probes, source)
+    if volumes and not source.uploaded:
+        note(patients)
     items |= volumes
     if count:
         batched = _batches(list(volumes.values()), lambda own: own.entries)
@@ -139,7 +141,7 @@ def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> t
         for name, _ in described
     }
     readers = _joined([items[place] for place in sorted(items)], types)
-    skipped = sum(found["kind"] == "other dicom" for found in probes.values())
+    skipped = sum(found["kind"] == "no image" for found in probes.values())
     return [reader for reader in readers if reader.count != 0], skipped
 
 
@@ -163,33 +165,6 @@ def _probe_all(entries: Sequence[InputFile], wanted: Sequence[str], secret: str)
 
 def _count_all(batch: Sequence[Volumes]) -> list[int]:
     return [volumes.count_rows() for volumes in batch]
-
-
-def _volumes(entries: dict[int, InputFile], probes: dict[int, Probe], secret: str) -> dict[int, Volumes]:
-    """A series stands where its first file does."""
-    places = [place for place, found in probes.items() if found["kind"] in ("dicom", "nifti")]
-    patients = {}
-    for place in places:
-        about, header = entries[place].listed, probes[place].get("header")
-        patients[place] = (
-            pseudonym(about.patient, secret) if about and about.patient else header and header["patient"]
-        )
-    nameless = [place for place in places if not patients[place]]
-    patients |= zip(
-        nameless, patients_by_path([entries[place].file.location for place in nameless]), strict=True
-    )
-
-    volumes: dict[int, Volumes] = {}
-    series: dict[tuple[str, str], list[int]] = {}
-    for place in places:
-        if header := probes[place].get("header"):
-            series.setdefault((str(patients[place]), header["series"]), []).append(place)
-        else:
-            volumes[place] = NiftiFile(entries=[entries[place]], patient=str(patients[place]))
-    for (patient, _), own in series.items():
-        headers = [probes[place]["header"] for place in own]
-        volumes[own[0]] = DicomSeries.assemble([entries[place] for place in own], headers, patient)
-    return volumes
 
 
 def _joined(items: Sequence[Item], described: dict[str, pa.DataType]) -> Iterator[RowReader]:

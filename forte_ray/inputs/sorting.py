@@ -16,6 +16,7 @@ from forte_ray.images.formats import (
 )
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing
+from forte_ray.inputs.mri.layouts import bare, is_no_scan
 from forte_ray.inputs.probing import sniff
 from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import InputFile
@@ -26,6 +27,8 @@ from forte_ray.storage.paths import File, Location
 Result = TypeVar("Result")
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
+_BESIDE_A_SCAN = re.compile(r"(.+)\.(?:img|img\.gz|json|bval|bvec)", re.IGNORECASE)
+_ABOUT_BIDS = re.compile(r"/(dataset_description\.json|participants\.(tsv|json))$")
 _SUFFIX, _NAME = r"\.[^.]*$", "/[^/]*$"
 _FEW = 100  # files with one unknown suffix. So few are looked into at once, and more by the cluster.
 
@@ -42,6 +45,7 @@ class Contents:
     lists: list[File] = field(default_factory=list)  # text files that may be lists of paths
     others: list[File] = field(default_factory=list)
     crawl_summaries: int = 0
+    derived: list[File] = field(default_factory=list)  # from scans: masks and the like
 
     @classmethod
     def of(cls, listing: Listing, with_sidecars: bool) -> Self:
@@ -70,6 +74,7 @@ class Contents:
                 contents.footers.append(footer)
 
         contents._add_unknown([f for f in unknown if not _CRAWL_SUMMARY.fullmatch(f.location.address)])
+        contents._sort_scans()
         return contents
 
     def _without_sidecars(self, others: Files, wanted: bool) -> Files:
@@ -85,6 +90,40 @@ class Contents:
             self.entries += [InputFile(f, sidecars=sidecars[_stem(f)]) for f in self.images.where(described)]
             self.images = self.images.where(~described)
         return others.where(~is_sidecar)
+
+    def _sort_scans(self) -> None:
+        """Set aside what is derived from scans, unless there is nothing else, and their side files."""
+        shared = len(re.sub(r"/[^/]*[*?[{].*", "", self.location.address))  # up to any pattern
+        derived = {
+            entry.file
+            for entry in self.entries
+            if entry.file.location not in self.named and is_no_scan(entry.file.location.address[shared:])
+        }
+        if len(derived) < len(self.entries) or self.images:
+            self.derived = [entry.file for entry in self.entries if entry.file in derived]
+            self.entries = [entry for entry in self.entries if entry.file not in derived]
+
+        stems = {
+            bare(file.location.address) for file in (*self.derived, *(entry.file for entry in self.entries))
+        }
+        beside: dict[str, list[File]] = {}
+        for file in (*self.others, *(entry.file for entry in self.entries)):
+            if (side := _BESIDE_A_SCAN.fullmatch(file.location.address)) and side[1] in stems:
+                beside.setdefault(side[1], []).append(file)
+        taken = {file for files in beside.values() for file in files}
+        self.others = [
+            file
+            for file in self.others
+            if file not in taken and not _ABOUT_BIDS.search(file.location.address)
+        ]
+        self.lists = [
+            file for file in self.lists if not (self.entries and _ABOUT_BIDS.search(file.location.address))
+        ]
+        self.entries = [
+            entry._replace(sidecars=own) if (own := beside.get(bare(entry.file.location.address))) else entry
+            for entry in self.entries
+            if entry.file not in taken
+        ]
 
     def _add_unknown(self, files: Sequence[File]) -> None:
         """A stray log is dropped here, so that its growth doesn't count as a change of the source."""

@@ -35,6 +35,9 @@ class Source:
     specs: dict[str, EncoderSpec] = field(default_factory=dict)  # how those were made, where recorded
     appearances: dict[str, AppearanceParts] = field(default_factory=dict)  # of the encoders that have one
     made_from: Origin | None = None
+    slices: int | None = None  # the most that each volume gives, or gave
+    patient_pattern: str | None = None
+    uploaded: bool = False
     of_slices: bool = False  # the embeddings were made from volumes
 
     def __str__(self) -> str:
@@ -71,4 +74,10 @@ class Source:
         for address, size, stamp in self.listing():
             whole.update(os.fsencode(f"{address}\0{size}\0{stamp}\0"))
             count += 1
-        return {"files": count, "checksum": whole.hexdigest(), "image_column": self.image_column}
+        chosen = {"slices": self.slices, "patient_pattern": self.patient_pattern}
+        about: dict[str, str | int | None] = {
+            "files": count,
+            "checksum": whole.hexdigest(),
+            "image_column": self.image_column,
+        }
+        return {**about, **{name: value for name, value in chosen.items() if value}}

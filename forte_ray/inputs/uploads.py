@@ -50,14 +50,14 @@ class _InMemory(Location):
     write = create = remove = _refuse
 
 
-def uploaded_rows(uploads: Sequence[Upload], secret: str) -> Rows:
+def uploaded_rows(uploads: Sequence[Upload], secret: str, slices: int | None = None) -> Rows:
     """DICOM files that come together are sorted into series, as in a folder."""
     # Each stands in a folder of its name, so that its content alone says what it is.
     entries = [
         InputFile(_InMemory(f"{name}/{place}", data).file(), listed=Listed(name, None, {}, {}))
         for place, (name, data) in enumerate(uploads)
     ]
-    source = Source(locations=[], files=[], items=entries, secret=secret)
+    source = Source(locations=[], files=[], items=entries, secret=secret, slices=slices, uploaded=True)
     readers, skipped = readers_of(source, count=True)
     if not (count := sum(reader.count or 0 for reader in readers)):
         raise InputError("None of the DICOM objects holds an image.")

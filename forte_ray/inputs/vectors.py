@@ -44,6 +44,18 @@ def common_appearances(footers: Sequence[Footer], encoders: Sequence[str]) -> di
     return found
 
 
+def common_slices(footers: Sequence[Footer], wanted: int | None) -> int | None:
+    """The most slices of each volume that were embedded. A scan's verdict depends on it."""
+    found = {footer.most_slices: footer.file.location for footer in footers if footer.of_slices}
+    for most, file in found.items():
+        if most != (expected := wanted or next(iter(found))):
+            raise InputError(
+                f"{file} has embeddings of {most or 'all'} slices of each scan, not {expected or 'all'}. "
+                "Embed them with the same --slices."
+            )
+    return next(iter(found), None)
+
+
 def _common_width(footers: Sequence[Footer], encoder: str) -> int:
     with ThreadPoolExecutor(8) as pool:
         widths = pool.map(lambda footer: footer.width(embedding_column(encoder)), footers)

@@ -15,7 +15,7 @@ import ray
 
 from forte_ray.columns import deserialize, serialize
 from forte_ray.drift.tables import Arrays, Shelf, Step, Sum
-from forte_ray.inputs.rows import Rows
+from forte_ray.inputs.rows import Partition, Rows
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.stages import Stage
 from forte_ray.storage.parts import parts_in, read_part
@@ -28,6 +28,8 @@ def _tables(inputs: Sequence[Any]) -> Iterator[pa.Table]:
     """Files are read one at a time. The slices from a shuffle belong together."""
     if isinstance(inputs[0], Location):
         return map(read_part, inputs)
+    if isinstance(inputs[0], Partition):
+        return (table for partition in inputs for table in partition.read())
     return iter([pa.concat_tables(inputs)])
 
 
@@ -45,7 +47,7 @@ def _total(step: Callable[[pa.Table], Sum], *inputs: Any) -> Sum:
 class TablesOnRay:
     """Plain tasks, not Ray Data's shuffle: its actors would need CPUs that a small cluster lacks."""
 
-    inputs: Sequence[Sequence[Any]]  # of each task: files, or references to tables
+    inputs: Sequence[Sequence[Any]]  # of each task: files, partitions, or references to tables
 
     def regroup(self, step: Step, key: str) -> "TablesOnRay":
         count, shared = len(self.inputs), ray.put(step)

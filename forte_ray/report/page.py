@@ -8,6 +8,7 @@ import jinja2
 from forte_ray.drift.auditing import Findings
 from forte_ray.drift.verdict import STATUSES, Verdict, percent
 from forte_ray.report import charts
+from forte_ray.report.cards import Card
 from forte_ray.report.exhibits import Exhibits, Suspect
 from forte_ray.report.thumbnails import Pictures
 
@@ -34,6 +35,7 @@ def render(
     findings: Findings,
     exhibits: Exhibits,
     pictures: Pictures,
+    cards: Sequence[Card] = (),
 ) -> bytes:
     """``series`` ends with this audit."""
     verdict = series[-1]
@@ -56,6 +58,8 @@ def render(
         statuses=STATUSES,
         suspects=shown_suspects(verdict, exhibits),
         pictures=pictures,
+        cards=cards,
+        things="slices" if verdict.scans else "images",
         near_copies=findings.near_copies,
         distributions=charts.distributions(findings, findings.reference_scores) if verdict.scored else None,
         scatter=charts.scatter(exhibits) if verdict.scored else None,

@@ -20,9 +20,12 @@ from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.source import Item, Source
+from forte_ray.report.cards import Card
 from forte_ray.report.exhibits import Named, Suspect
 from forte_ray.report.miniature import miniature
 from forte_ray.storage.paths import PathLike
+
+_WHOLE_SCANS = (".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd", ".hdr", ".h5")
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,19 @@ class Pictures:
     excuses: list[str]  # why some are missing
 
     @classmethod
-    def find(cls, shown: Mapping[str, Sequence[Suspect]], albums: tuple[Album, Album] | None) -> Self:
+    def find(
+        cls,
+        shown: Mapping[str, Sequence[Suspect]],
+        albums: tuple[Album, Album] | None,
+        cards: Sequence[Card] = (),
+    ) -> Self:
         if not albums:
             return cls({}, {}, ["Thumbnails are turned off."])
         suspects = [suspect for kind in shown.values() for suspect in kind]
-        batch, why = albums[0].find({suspect.image for suspect in suspects})
-        reference, also = albums[1].find({image for suspect in suspects for image in suspect.neighbours})
+        new = {*(suspect.image for suspect in suspects), *(image for card in cards for image in card.slices)}
+        trusted = {image for suspect in suspects for image in suspect.neighbours}
+        batch, why = albums[0].find(new)
+        reference, also = albums[1].find(trusted.union(*(card.nearest_slices for card in cards)))
         return cls(batch, reference, [excuse for excuse in (why, also) if excuse])
 
 
@@ -109,7 +119,7 @@ def _near(images: Source, wanted: Collection[Named]) -> Rows:
     def needed(item: Item) -> bool:
         if isinstance(item, InputFile) and not item.named_as(*IMAGE_SUFFIXES):
             return item.name in names or (
-                item.file.location.parent in folders and not item.named_as(".nii", ".gz")
+                item.file.location.parent in folders and not item.named_as(*_WHOLE_SCANS)
             )
         return not isinstance(item, Reader) or str(item.file.location) in names
 
@@ -123,10 +133,12 @@ def thumbnails(images: Rows, wanted: Collection[Named]) -> dict[Named, str]:
     for table in images.take(np.unique([image.row for image in wanted])) if images.counted else ():
         rows = ((Named(row[ROW], row[ID]), row[IMAGE]) for row in table.to_pylist())
         found |= {image: _small(data) for image, data in rows if image in wanted}
-    if missing := {image.id: image for image in wanted if image not in found}:
-        named = [pair for reader in images.readers for pair in _by_id(reader, missing)]
+    if missing := [image for image in wanted if image not in found]:
+        names = {image.id for image in missing}
+        named = [pair for reader in images.readers for pair in _by_id(reader, names)]
         counts = Counter(name for name, _ in named)
-        found |= {missing[name]: address for name, address in named if counts[name] == 1}
+        unique = {name: address for name, address in named if counts[name] == 1}
+        found |= {image: unique.get(image.id, "") for image in missing}
     return {image: address for image, address in found.items() if address}
 
 

@@ -87,7 +87,7 @@ class Gateway:
             else:
                 specs = served.scorer.image_encoders()
                 rows = await self._decoding(
-                    uploaded_rows, await read_uploads(request, name, most), self._secret
+                    uploaded_rows, await read_uploads(request, name, most), self._secret, served.scorer.slices
                 )
                 embeddings, skipped = await self._embed(served, rows, specs), rows.skipped
             blocks = (
@@ -99,13 +99,25 @@ class Gateway:
         if self._log:
             self._log.add(served, embeddings, scores, group)
         results = scores.drop_columns(ROW).to_pylist()
-        if VOLUME in embeddings.column_names:
-            places = embeddings.select(SLICE_COLUMNS).to_pylist()
+        notes = [served.scorer.without_appearance(embeddings.column_names)]
+        if VOLUME in embeddings.column_names and embeddings[VOLUME].null_count < len(embeddings):
+            scans = (
+                served.scorer.with_verdicts,
+                embeddings.select(SLICE_COLUMNS),
+                embeddings,
+                self.settings.alpha,
+            )
+            places = (await self._decoding(*scans)).to_pylist()
+            notes.append(served.scorer.scans_out_of_reach(self.settings.alpha))
             results = [
                 row | place if place[VOLUME] else row for row, place in zip(results, places, strict=True)
             ]
-        notes = list(filter(None, [served.scorer.without_appearance(embeddings.column_names)]))
-        return {"results": results, "skipped": skipped, "model": served.version.fingerprint, "notes": notes}
+        return {
+            "results": results,
+            "skipped": skipped,
+            "model": served.version.fingerprint,
+            "notes": list(filter(None, notes)),
+        }
 
     async def _embed(self, served: Served, rows: Rows, specs: Sequence[EncoderSpec]) -> pa.Table:
         """A batch at a time, so that a large request neither fills the memory nor holds up the others."""

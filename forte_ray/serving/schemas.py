@@ -15,7 +15,7 @@ class Embeddings(BaseModel):
 
 
 class Result(BaseModel):
-    """Also has precision, recall, density and coverage for each encoder; and for MRI, patient, volume and slice."""
+    """Also has precision, recall, density and coverage for each encoder; and for MRI, the scan's columns."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -79,7 +79,10 @@ class TrafficLog:
 
     def _write(self, served: Served, table: pa.Table) -> None:
         record = encoder_record(
-            list(served.scorer.specs.values()), None, table[VOLUME].null_count < len(table)
+            list(served.scorer.specs.values()),
+            None,
+            table[VOLUME].null_count < len(table),
+            served.scorer.slices,
         )
         buffer = pa.BufferOutputStream()
         table = table.combine_chunks().replace_schema_metadata(record)

@@ -27,7 +27,7 @@ WORK_VERSION = 3
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
-    rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector)/[\w-]+\.(faiss|npy|json)"
+    rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector|scans)/[\w-]+\.(faiss|npy|json)"
     r"|calibration(-content)?\.npy|failed\.json|audit\.json|report\.html"
 )
 _IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")

@@ -12,18 +12,32 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, ROW, appearance_column, list_array, to_matrix, usable
+from forte_ray.columns import (
+    CONTRAST,
+    ERROR,
+    GEOMETRY,
+    ID,
+    PATIENT,
+    ROW,
+    VOLUME,
+    appearance_column,
+    list_array,
+    to_matrix,
+    usable,
+)
 from forte_ray.errors import DeadEnd, InputError, SourceChanged, note, require_choice, require_count
 from forte_ray.index.shard import Members, Shard, Split
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.origin import Origin
+from forte_ray.inputs.readers.base import text_array
 from forte_ray.typicality.appearance import TRAINING_ROWS, Appearance, appearances
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.copies import RULES as COPY_RULES
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
 from forte_ray.typicality.features import Features
+from forte_ray.typicality.scans import TrustedScans
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.space import Space
 from forte_ray.typicality.splits import GROUP, find_copies, row_keys, split
@@ -32,6 +46,7 @@ from forte_ray.typicality.statistics import reference_radii
 Tables = Callable[[], Iterable[pa.Table]]
 Early = tuple[str, AppearanceParts]  # the encoder that gives the appearance, and its form
 
+_USUAL_ALPHA = 0.05
 _SEEN = "__has_appearance"
 
 
@@ -58,6 +73,7 @@ class FitConfig:
     index: str
     copies: str = "auto"
     appearance: bool = True
+    slices: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("detector", self.detector, DETECTORS)
@@ -154,18 +170,29 @@ def fit_rows(
         "group_by": config.group_by,
         "index": config.index,
         "copies": rule,
+        "slices": config.slices,
     }
     used = {looks.encoder: looks.parts} if looks else {}
     known = {name: replace(specs[name], appearance=used.get(name)) for name in widths if name in specs}
     scorer = Scorer(
         space, known, describer, len(parts), detector, calibration, counts, provenance, content, looks
     )
+    if VOLUME in keys.column_names:
+        scans = TrustedScans.fit(scorer.summariser, keys, lambda rows: trusted.reader(rows)(), seed)
+        scorer = replace(scorer, scans=scans)
+        scorer.check_scans(_USUAL_ALPHA)
     return Fitted(scorer, index, failures)
 
 
 def _checked(table: pa.Table, space: Space, group_by: str | None, early: Early | None) -> pa.Table:
     seen = appearances(table, early[0], sum(early[1]))[0] if early else np.zeros(len(table), bool)
-    return row_keys(table, space, group_by).append_column(_SEEN, [seen])
+    keys = row_keys(table, space, group_by).append_column(_SEEN, [seen])
+    if {VOLUME, PATIENT, GEOMETRY} <= {*table.column_names}:  # they are slices, and not just named so
+        unit = keys[GROUP] if group_by else table[PATIENT]
+        texts = {name: text_array(table[name].combine_chunks()) for name in (VOLUME, CONTRAST)}
+        for name, column in {PATIENT: unit, **texts}.items():
+            keys = keys.append_column(name, column)
+    return keys
 
 
 def _fit_appearance(

@@ -15,13 +15,15 @@ from forte_ray.columns import (
     KNOWN,
     ROW,
     VIEW,
+    VOLUME,
     appearance_column,
     beside,
     embedding_column,
+    regrouped,
     spread,
     usable,
 )
-from forte_ray.errors import InputError, listed
+from forte_ray.errors import InputError, listed, note
 from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Shard, Split, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
@@ -33,9 +35,12 @@ from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
 from forte_ray.typicality.features import Features
+from forte_ray.typicality.scan_summaries import Summariser
+from forte_ray.typicality.scans import VERDICT, TrustedScans, unjudged
 from forte_ray.typicality.space import Space
 from forte_ray.typicality.statistics import COUNTS
 
+_SUMMED_AT_ONCE = 1024
 _SAME_IMAGE = 0.1  # of a query's radius: an encoder's rounding moves an image less than this
 
 
@@ -53,6 +58,7 @@ class Scorer:
     ]  # the source, where its images are, the seed, the grouping, the index and copies
     content_calibration: Calibration  # for rows that have no appearance
     appearance: Appearance | None
+    scans: TrustedScans | None = None
 
     @property
     def k(self) -> int:
@@ -145,6 +151,39 @@ class Scorer:
         distances = (squares - np.square(a - b)) / np.where(a * b > 0, 2 * a * b, 1)
         return pa.array(np.clip(distances, 0, 2), mask=a * b == 0)
 
+    @property
+    def slices(self) -> int | None:
+        """The most that each scan gives."""
+        return self.provenance.get("slices")
+
+    @property
+    def summariser(self) -> Summariser:
+        return Summariser(self.space.widths, self.appearance)
+
+    def scans_out_of_reach(self, alpha: float) -> str | None:
+        """What to tell the user, if some scans can't be flagged."""
+        if self.scans:
+            return self.scans.out_of_reach(alpha)
+        return "This model holds no trusted scans, so scans get no verdict. Fit it again, on whole scans."
+
+    def check_scans(self, alpha: float) -> None:
+        if why := self.scans_out_of_reach(alpha):
+            note(why)
+
+    def judge(self, sums: pa.Table, alpha: float) -> pa.Table:
+        """A verdict for each scan, from all of its ``Summariser.sums``."""
+        about, summaries = self.summariser.summaries(sums)
+        return self.scans.judge(about, summaries, alpha) if self.scans else unjudged(about)
+
+    def with_verdicts(self, scores: pa.Table, embeddings: pa.Table, alpha: float) -> pa.Table:
+        """For whole scans in memory: each slice's scores, and its scan's verdict as ``scan_p_value`` and so on."""
+        sums = pa.concat_tables(map(self.summariser.sums, regrouped([embeddings], _SUMMED_AT_ONCE)))
+        judged = self.judge(sums, alpha)
+        own = judged.take(pc.index_in(embeddings[VOLUME], judged[VOLUME].combine_chunks()))
+        for name in VERDICT.names:
+            scores = scores.append_column(f"scan_{name}", own[name])
+        return scores
+
     def without_appearance(self, columns: Collection[str]) -> str | None:
         """What to tell the user, if embeddings with these columns can be judged by their content alone."""
         if not self.appearance or (name := appearance_column(self.appearance.encoder)) in columns:
@@ -201,6 +240,9 @@ class Scorer:
             writer.write_array("calibration-content.npy", self.content_calibration.by_row)
             for name, array in looks.arrays.items():
                 writer.write_array(f"detector/appearance-{name}.npy", array)
+        if self.scans:
+            writer.write_array("scans/summaries.npy", self.scans.summaries)
+            writer.write_json("scans/scans.json", {"scans": self.scans.scans, "pools": self.scans.pools})
         writer.write_json("failed.json", failures)
         encoders = [
             {"name": name, "width": width} | (self.specs[name].to_json() if name in self.specs else {})
@@ -240,9 +282,13 @@ class Scorer:
             content = replace(content, by_row=reader.read_array("calibration-content.npy"))
             own = {name: reader.read_array(f"detector/appearance-{name}.npy") for name in looks["arrays"]}
             looks = Appearance(looks["encoder"], AppearanceParts(*looks["parts"]), own)
+        widths, scans = {entry["name"]: entry["width"] for entry in encoders}, None
+        if "scans/scans.json" in manifest["files"]:
+            summaries = reader.read_array("scans/summaries.npy")
+            scans = TrustedScans(Summariser(widths, looks), summaries, **reader.read_json("scans/scans.json"))
         reader.read("failed.json")  # scoring has no use for it, but damage anywhere is reported
         return cls(
-            Space({entry["name"]: entry["width"] for entry in encoders}, manifest["unit_length"]),
+            Space(widths, manifest["unit_length"]),
             {entry["name"]: EncoderSpec.from_json(entry) for entry in encoders if "checkpoint" in entry},
             Features(manifest["k"], manifest["rows"]["reference"], ellipsoids),
             manifest["shards"],
@@ -252,6 +298,7 @@ class Scorer:
             manifest["provenance"],
             content,
             looks,
+            scans,
         )
 
     def shard_loaders(self, reader: ModelReader) -> list[ShardMaker]:

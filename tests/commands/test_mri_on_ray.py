@@ -14,13 +14,19 @@ from forte_ray.cluster.embedded import embedded_cluster
 pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 
 
-def test_from_scans_to_a_report(tmp_path, capfd):
+def test_from_scans_to_a_report(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr("forte_ray.commands.volumes._TASK_SLICES", 8)
     for patient in range(30):
         save_nifti(tmp_path / f"trusted/sub-{patient}/t1.nii.gz", phantom(patient))
     for patient in range(6):
         stripes = 2000 * (np.arange(20)[:, None] % 2) * (patient == 5)
         voxels = np.uint16(phantom(100 + patient) + stripes)
-        save_series(tmp_path / f"new/{patient}", voxels, PatientID=f"{PERSON['PatientID']}-{patient}")
+        save_series(
+            tmp_path / f"new/{patient}",
+            voxels,
+            PatientID=f"{PERSON['PatientID']}-{patient}",
+            Manufacturer="AB"[patient // 3],
+        )
     save_dicom(tmp_path / "new/findings", dicom_object(uid.BasicTextSRStorage))
     (cut := tmp_path / "new/0/IM0001").write_bytes(cut.read_bytes()[:-99])
 
@@ -29,7 +35,10 @@ def test_from_scans_to_a_report(tmp_path, capfd):
         forte_ray.fit(tmp_path / "trusted", out / "model", encoders=encoder)
         embedded = forte_ray.embed(tmp_path / "new", out / "embeddings", encoders=encoder)
         scored = forte_ray.score(out / "embeddings", out / "model", out / "scores")
-        audited = forte_ray.audit(tmp_path / "new", out / "model", out / "audit", history=out / "history")
+        direct = forte_ray.score(tmp_path / "new", out / "model", out / "direct")
+        audited = forte_ray.audit(
+            tmp_path / "new", out / "model", out / "audit", history=out / "history", by="Manufacturer"
+        )
     assert (embedded.read, embedded.failed, embedded.skipped, audited.skipped) == (36, 1, 1, 1)
     assert (audited.group_by, audited.units, audited.calibration_units) == ("patient", 6, 10)
 
@@ -39,7 +48,7 @@ def test_from_scans_to_a_report(tmp_path, capfd):
     for volume in volumes:
         own = [row for row in slices if row["volume"] == volume["volume"]]
         scores = {row["id"]: row["score"] for row in own if not row["error"]}
-        assert volume == {
+        assert {name: volume[name] for name in list(volume)[:8]} == {
             "volume": own[0]["volume"],
             "patient": own[0]["patient"],
             "scored": len(scores),
@@ -52,7 +61,22 @@ def test_from_scans_to_a_report(tmp_path, capfd):
     in_process = Model.load(out / "model").score(sorted((tmp_path / "new/5").iterdir()))
     assert in_process["id"].to_pylist() == [row["id"] for row in slices[-6:]]
 
-    assert (out / "audit/report.html").read_text().count("<img ") == 24 * 4
+    verdicts = {volume["volume"].split("/")[-2]: (volume["keep"], volume["reason"]) for volume in volumes}
+    assert (verdicts["0"], verdicts["5"][0]) == ((False, "failed"), False) and "decoded" in str(volumes)
+    assert [verdicts[name] for name in "1234"].count((True, None)) >= 3
+    assert pq.read_table(audited.volumes).to_pylist() == pq.read_table(direct.volumes).to_pylist() == volumes
+    assert in_process["scan_p_value"].to_pylist() == [volumes[0]["p_value"]] * 6 == [1 / 31] * 6
+    flagged = sum(volume["is_outlier"] for volume in volumes)
+    counts = {"scans": 6, "patients": 6, "flagged": flagged, "failed": 1, "trusted_patients": 30}
+    assert audited.scans == scored.scans == counts and audited.verdict.startswith(
+        "Of 6 scan(s) of 6 patient(s)"
+    )
+    assert {row["value"]: row["scans"] for row in audited.breakdown["rows"]} == {"A": 3, "B": 3}
+
+    page = (out / "audit/report.html").read_text()
+    cards = page.split('<article class="scan">')[1:]
+    assert len(cards) == sum(not volume["keep"] for volume in volumes) and 'class="absent"' not in page
+    assert (cards[0].count("<img "), cards[0].count('class="worst"')) == (12, 1)
     texts = [*capfd.readouterr(), str(embedded), str(scored), str(audited)]
     for path, data in contents(out).items():
         texts.append(str(pq.read_table(path).to_pylist() if path.suffix == ".parquet" else data))

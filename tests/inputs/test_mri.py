@@ -8,7 +8,17 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 from samples import encoded, picture
-from scans import PERSON, dicom_object, dicom_slice, phantom, save_dicom, save_nifti, save_series, slices_of
+from scans import (
+    PERSON,
+    by_hand,
+    dicom_object,
+    dicom_slice,
+    phantom,
+    save_dicom,
+    save_nifti,
+    save_series,
+    slices_of,
+)
 from sources import read
 
 from forte_ray import InputError
@@ -17,13 +27,6 @@ from forte_ray.inputs.scanning import scan
 
 pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 VOXELS = phantom()
-
-
-def by_hand(voxels):
-    """The rule in docs/mri.md."""
-    black = np.quantile(voxels, 0.005, method="lower")
-    white = np.quantile(voxels[voxels > black], 0.995, method="lower")
-    return np.rint(np.clip((voxels.T.astype(float) - black) * 255 / (int(white) - int(black)), 0, 255))
 
 
 EXPECTED = by_hand(VOXELS)
@@ -163,21 +166,6 @@ def test_patients_are_told_apart_and_never_named(tmp_path, monkeypatch):
         read(tmp_path, kept=["PatientName"])
     monkeypatch.setenv("FORTE_RAY_PATIENT_SECRET", "ours")
     assert first not in read(tmp_path)["patient"].to_pylist()
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["sub-01/ses-1/anat/t1.nii", "sub-01/ses-2/anat/t1.nii", "sub-02/ses-1/anat/t1.nii"],
-        ["case_7_t1.nii", "case_7_t2.nii", "case_8_t1.nii"],
-        ["a/t1.nii", "a/t2.nii", "b/t1.nii"],
-    ],
-)
-def test_a_niftis_patient_comes_from_its_path(tmp_path, names):
-    for name in names:
-        save_nifti(tmp_path / name, VOXELS)
-    first, again, other = read(tmp_path)["patient"].to_pylist()[::6]
-    assert first == again != other
 
 
 def test_a_list_names_series_by_their_folders(tmp_path):

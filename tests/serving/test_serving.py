@@ -42,6 +42,7 @@ def work(tmp_path_factory):
     work = tmp_path_factory.mktemp("serving")
     for name, shards in (("old", 1), ("new", 3)):
         trusted = [picture(seed) for seed in range(90)]
+        trusted += [save_nifti(work / f"scans/{seed}.nii", phantom(1 + seed)) for seed in range(4)]
         Model.fit(trusted, encoders="numpy:net", shards=shards, seed=shards).save(work / name)
     (work / "current").write_text("old\n")
     return work
@@ -67,6 +68,7 @@ def assert_same(results, expected):
         assert result.keys() == row.keys()
         assert (result["error"], result["score"]) == (row["error"], pytest.approx(row["score"], abs=0.02))
         assert (result["reason"] is None) == result["keep"] == (result["is_outlier"] is False)
+        assert result.get("scan_reason") == row.get("scan_reason")
         assert result["p_value"] == pytest.approx(row["p_value"], abs=0.07)
 
 
@@ -113,6 +115,8 @@ def test_scans(server, model, tmp_path):
         row["id"].rpartition("/")[2] for row in expected
     ]
     assert response.json()["skipped"] == 1
+    assert [row["scan_p_value"] for row in response.json()["results"]] == [expected[0]["scan_p_value"]] * 6
+    assert expected[0]["scan_p_value"] >= 0.2 and "needs 19 trusted patients" in response.json()["notes"][0]
     assert not any(secret in response.text for secret in PERSON.values())
     assert_same(
         server.post(data=save_nifti(tmp_path / "a.nii.gz", phantom()).read_bytes()).json()["results"],

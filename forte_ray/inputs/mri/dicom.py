@@ -1,5 +1,6 @@
 """One DICOM file's header and pixels. This runs isolated, and lets out no text that might name a person."""
 
+import gzip
 import hashlib
 import io
 import math
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import uid
+from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import require_pixels, require_voxels
+from forte_ray.images.formats import GZIP, MAX_DICOM_BYTES, require_pixels, require_size, require_voxels
 from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
 from forte_ray.inputs.mri.patients import pseudonym
 
@@ -28,6 +30,7 @@ _PIXEL_TAGS = (
     ),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
     *("ExtendedOffsetTable", "ExtendedOffsetTableLengths"),
+    *("PixelPaddingValue", "PixelPaddingRangeLimit"),
 )
 # All that `read_header` looks at. Other tags are stepped over, and their bytes are not fetched.
 _HEADER_TAGS = (
@@ -38,7 +41,10 @@ _HEADER_TAGS = (
     *("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "EchoNumbers", "EffectiveEchoTime"),
     *("TemporalPositionIndex", "TemporalPositionIdentifier"),
     *("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"),
+    *("DiffusionBValue", "DiffusionGradientOrientation"),
 )
+_PRIVATE_B_VALUES = {"siemens": 0x0019100C, "philips": 0x20011003}
+_WITH_PIXELS = ("Image", "Volume", "ParametricMap")  # in the names of such kinds of object
 
 
 @contextmanager
@@ -54,12 +60,13 @@ def _fault(text: str) -> Iterator[None]:
 def read_header(stream: Any, secret: str) -> Header | None:
     """None for an object that holds no image, such as a report or a DICOMDIR."""
     with _fault("the DICOM header is damaged"):
-        file = pydicom.dcmread(stream, force=True, stop_before_pixels=True, specific_tags=[*_HEADER_TAGS])
+        tags: list[Any] = [*_HEADER_TAGS, *_PRIVATE_B_VALUES.values()]
+        file = pydicom.dcmread(stream, force=True, stop_before_pixels=True, specific_tags=tags)
         if _is_mosaic(file):  # its tiling is in private tags
             stream.seek(0)
             file = pydicom.dcmread(stream, force=True, stop_before_pixels=True)
         kind = uid.UID(file.get("SOPClassUID") or file.file_meta.get("MediaStorageSOPClassUID") or "")
-        if kind.keyword and "Image" not in kind.keyword and "Volume" not in kind.keyword:
+        if kind.keyword and not any(word in kind.keyword for word in _WITH_PIXELS):
             return None
         if "BitsAllocated" not in file:
             if kind and not kind.keyword and "SeriesInstanceUID" in file:  # a maker's private kind of object
@@ -69,9 +76,11 @@ def read_header(stream: Any, secret: str) -> Header | None:
         require_voxels(file.Columns * file.Rows * _frame_count(file))
         who = str(file.get("PatientID") or "").strip()
         who = who or f"{file.get('PatientName') or ''}{file.get('PatientBirthDate') or ''}".strip("^ ")
-        who = who or str(file.get("StudyInstanceUID") or "")
+        anonymous, who = not who, who or str(file.get("StudyInstanceUID") or "")
         return Header(
             patient=pseudonym(who, secret) if who else None,
+            anonymous=anonymous,
+            run=_digest(file.get("SeriesNumber")),
             series=_digest(file.get("SeriesInstanceUID"), file.get("SeriesNumber")),
             scanner={name: str(file.get(name) or "") or None for name in SCANNER_COLUMNS},
             layers=_mosaic(file)
@@ -79,6 +88,22 @@ def read_header(stream: Any, secret: str) -> Header | None:
             else [_layer(file, i) for i in range(_frame_count(file))],
             pixels=_pixels(file, stream.tell()),
         )
+
+
+def read_zipped_header(data: bytes, secret: str) -> Header | None:
+    header = read_header(io.BytesIO(_unzipped(data)), secret)
+    return header and header | {"pixels": None}
+
+
+def _unzipped(data: bytes) -> bytes:
+    if not data.startswith(GZIP):
+        return data
+    with _fault("the zipped DICOM file is cut short or damaged"), gzip.open(io.BytesIO(data)) as stream:
+        whole = bytearray()
+        while more := stream.read(1 << 24):
+            whole += more
+            require_size(len(whole), MAX_DICOM_BYTES)
+        return bytes(whole)
 
 
 def _pixels(file: Any, start: int) -> Pixels | None:
@@ -135,11 +160,15 @@ def _layer(file: Any, frame: int) -> Layer:
     corner = _numbers(get("PlanePosition", "ImagePositionPatient"), 3)
     spacing = _numbers(get("PixelMeasures", "PixelSpacing"), 2)
     down, across = spacing if spacing and min(spacing) > 0 else (1, 1)
+    maker = str(file.get("Manufacturer")).lower()
     stack = _digest(
         (file.Rows, file.Columns, file.get("SamplesPerPixel"), file.get("PhotometricInterpretation")),
         list(get("MRImageFrameType", "FrameType") or file.get("ImageType") or []),
         str(get("MREcho", "EffectiveEchoTime") or file.get("EchoNumbers")),
         str(get("FrameContent", "TemporalPositionIndex") or file.get("TemporalPositionIdentifier")),
+        str(get("MRDiffusion", "DiffusionBValue")),
+        np.round(_numbers(file.get("DiffusionGradientOrientation"), 3) or [], 2).tolist(),
+        [file[tag].value for name, tag in _PRIVATE_B_VALUES.items() if name in maker and tag in file],
     )
     order = (_numbers([file.get("InstanceNumber")], 1) or [0])[0]
     normal = np.cross(axes[:3], axes[3:]) if axes else np.zeros(3)
@@ -183,7 +212,9 @@ def _mosaic(file: Any) -> list[Layer]:
 def read_frames(data: bytes, known: Pixels | None = None) -> Frames:
     """``data`` is the whole file, or starts where ``known`` says."""
     with _fault("the DICOM header is damaged"):
-        file = pydicom.dcmread(io.BytesIO(bytes.fromhex(known["stub"]) + data if known else data), force=True)
+        file = pydicom.dcmread(
+            io.BytesIO(bytes.fromhex(known["stub"]) + data if known else _unzipped(data)), force=True
+        )
         if "TransferSyntaxUID" not in file.file_meta:
             implicit, little = file.original_encoding
             explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -194,7 +225,12 @@ def read_frames(data: bytes, known: Pixels | None = None) -> Frames:
     ):
         count = _frame_count(file)
         require_voxels(file.Columns * file.Rows * count)
-        pixels, bits = file.pixel_array, file.get("BitsStored") or 8
+        bits = file.get("BitsStored") or 8
+        pixels = (
+            _twelve_bit_jpeg(file, count)
+            if syntax == uid.JPEGExtended12Bit and bits > 8
+            else file.pixel_array
+        )
         if file.PhotometricInterpretation == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, file)[..., :3]
             bits = 16 if pixels.max() > 255 else 8
@@ -204,6 +240,9 @@ def read_frames(data: bytes, known: Pixels | None = None) -> Frames:
             raise EOFError
         if colour:
             pixels = (pixels >> max(bits - 8, 0)).astype(np.uint8)
+        elif padding := file.get("PixelPaddingValue"):  # 0 is a scan's usual background, and counts
+            low, high = sorted([padding, file.get("PixelPaddingRangeLimit", padding)])
+            pixels = np.where((low <= pixels) & (pixels <= high), np.float32("nan"), pixels)
         if known:
             scales, tiles = [(slope, intercept) for slope, intercept in known["scales"]], known["tiles"]
         else:
@@ -217,6 +256,17 @@ def read_frames(data: bytes, known: Pixels | None = None) -> Frames:
             tiled = pixels[0, : side * rows, : side * columns].reshape(side, rows, side, columns)
             pixels, scales = tiled.swapaxes(1, 2).reshape(-1, rows, columns)[:tiles], scales * tiles
         return Frames(pixels, scales)
+
+
+def _twelve_bit_jpeg(file: Any, count: int) -> np.ndarray:
+    """pydicom's own plugins for it are copyleft, or built without it."""
+    from imagecodecs import jpeg8_decode
+
+    shape = (count, file.Rows, file.Columns, *[3] * (file.SamplesPerPixel == 3))
+    pixels = np.empty(shape, np.uint16)
+    for plane, frame in zip(pixels, generate_frames(file.PixelData, number_of_frames=count), strict=True):
+        jpeg8_decode(frame, out=plane)
+    return pixels
 
 
 def _scale(file: Any, frame: int) -> tuple[float, float]:

@@ -30,7 +30,9 @@ class Pixels(TypedDict):
 
 class Header(TypedDict):
     patient: str | None
+    anonymous: bool  # the patient stands for no more than the study
     series: str
+    run: str  # equal in a series that has lost its identifiers
     scanner: dict[str, str | None]
     layers: list[Layer]
     pixels: Pixels | None  # None if decoding needs the whole file

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import MAX_DICOM_BYTES, require_size
+from forte_ray.images.formats import GZIP, MAX_DICOM_BYTES, require_size
 from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import read_file
 from forte_ray.inputs.mri.frames import Header
@@ -51,6 +51,10 @@ def _parse(size: int, blocks: Mapping[int, bytes], secret: str) -> Any:
 def fetch_header(file: File, others: Sequence[File], head: bytes, secret: str) -> Header | None:
     """``head`` is the file's first bytes. None for an object that holds no image."""
     require_size(file.size, MAX_DICOM_BYTES)
+    if head.startswith(GZIP):
+        from forte_ray.inputs.mri.dicom import read_zipped_header
+
+        return isolated(read_zipped_header, read_file(file, others, MAX_DICOM_BYTES), secret)
     blocks, size = {0: head}, file.size
     while isinstance(found := isolated(_parse, size, blocks, secret), range):
         ahead = _BLOCK << max(0, len(blocks) - _SHORT_TRIPS)

@@ -15,6 +15,7 @@ from forte_ray.inputs.mri.volumes import Volumes
 from forte_ray.inputs.readers.base import Row
 
 _READ_BYTES = 16 << 20
+_CIFTI_INTENTS = range(3000, 3100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,8 @@ def _header(stream: IO[bytes]) -> Any:
     header = kind(head[: kind.sizeof_hdr], check=False)
     if min(header.get_data_shape(), default=0) < 1:
         raise ValueError("it has no voxels")
+    # As nifti1.h and nibabel read them: a qfac of 0 is 1, and a spacing has no sign.
+    header["pixdim"][:4] = -1 if header["pixdim"][0] < 0 else 1, *np.abs(header["pixdim"][1:4])
     return header
 
 
@@ -65,7 +68,29 @@ def _volume(stream: IO[bytes], header: Any, number: int) -> Volume:
     voxels = np.frombuffer(data, kind).reshape(shape, order="F")
     if kind.names:
         voxels = np.stack([voxels[channel] for channel in "RGB"], axis=-1)
-    steps = header.get_best_affine()[:3, :3].T * [-1, -1, 1]  # NIfTI counts to the right and the front
-    usable = np.isfinite(steps).all() and np.linalg.matrix_rank(steps) == 3
     slope = header.get_slope_inter()[0] or 1
-    return Volume(np.abs(voxels) if kind.kind == "c" else voxels, steps if usable else None, slope < 0)
+    return oriented(voxels, affine_of(header), header["pixdim"][1:4], inverted=slope < 0)
+
+
+def affine_of(header: Any) -> np.ndarray | None:
+    """None if the header gives no orientation, as Analyze's never does."""
+    stated = "sform_code" in header and (header["sform_code"] or header["qform_code"])
+    return header.get_best_affine() if stated else None
+
+
+def oriented(voxels: np.ndarray, affine: np.ndarray | None, spacings: Any, inverted: bool = False) -> Volume:
+    """``affine`` counts to the right, the front and the head."""
+    steps = np.zeros((3, 3)) if affine is None else affine[:3, :3].T * [-1, -1, 1]
+    usable = np.isfinite(steps).all() and np.linalg.matrix_rank(steps) == 3
+    voxels = np.abs(voxels) if voxels.dtype.kind == "c" else voxels
+    return Volume(voxels, steps if usable else None, inverted, np.array(spacings, float))
+
+
+def is_cifti(head: bytes) -> bool:
+    """Such a file has values on a surface, and no image."""
+    import nibabel
+
+    size = nibabel.Nifti2Header.sizeof_hdr
+    if head[4:7] != b"n+2" or len(head) < size:
+        return False
+    return int(nibabel.Nifti2Header(head[:size], check=False)["intent_code"]) in _CIFTI_INTENTS

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from forte_ray.columns import Placing
+
 _CLIPPED = 0.005  # of the voxels, at each end of the scale
 _CONTRAST = (
     25  # of 255. A slice is empty if under a hundredth of it is this much brighter than its darkest pixel.
@@ -21,18 +23,22 @@ class Volume:
     voxels: np.ndarray  # (i, j, k) of any real type, or (i, j, k, 3) uint8 for colour
     steps: np.ndarray | None  # (3, 3): a step along each axis, in mm to the patient's left, back and head
     inverted: bool = False  # lower values are brighter
+    spacings: np.ndarray | None = None  # (3,) in mm, if only they are known
 
 
 class Slice(NamedTuple):
     number: int  # from the patient's feet, right or front
     stored: int | None  # its k, if it lies across that axis
     picture: Image.Image
+    placing: Placing
 
 
-def slices(volume: Volume) -> Iterator[Slice]:
-    """Those that are not empty."""
+def slices(volume: Volume, most: int | None = None) -> Iterator[Slice]:
+    """Those that are not empty, or at ``most`` so many of them, evenly spaced."""
     voxels, stored_axis, reversed_k = volume.voxels, 2, False
     axis, spacings = 2, np.ones(3)
+    if volume.spacings is not None and np.all(np.isfinite(volume.spacings) & (volume.spacings > 0)):
+        spacings[:] = volume.spacings
     if volume.steps is not None:
         from nibabel import orientations
 
@@ -45,13 +51,20 @@ def slices(volume: Volume) -> Iterator[Slice]:
 
     low, high = _window(volume)
     across, down = np.delete(spacings, axis)
+    found = []
     for number, plane in enumerate(np.moveaxis(voxels, axis, 0)):
         plane = plane.swapaxes(0, 1)[:: 1 if axis == 2 else -1]  # the front, or else the head, is up
         levels = np.nan_to_num((plane.astype(np.float64) - low) * 255 / (high - low))
         pixels = np.rint(np.clip(levels, 0, 255)).astype(np.uint8)
         if np.mean(pixels > int(pixels.min()) + _CONTRAST) >= 0.01:
-            stored = voxels.shape[axis] - 1 - number if reversed_k else number
-            yield Slice(number, stored if axis == stored_axis else None, _squared(pixels, across / down))
+            found.append((number, pixels))
+    count = min(len(found), most or len(found))
+    for place in (2 * np.arange(count) + 1) * len(found) // (2 * count or 1):
+        number, pixels = found[place]
+        stored = voxels.shape[axis] - 1 - number if reversed_k else number
+        sizes = len(found) * spacings[axis], pixels.shape[1] * across, pixels.shape[0] * down
+        placing = Placing((place + 0.5) / len(found), *sizes, spacings[axis], (across * down) ** 0.5)
+        yield Slice(number, stored if axis == stored_axis else None, _squared(pixels, across / down), placing)
 
 
 def _cut_along(shape: tuple[int, ...], spacings: np.ndarray) -> int:

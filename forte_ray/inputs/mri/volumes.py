@@ -1,22 +1,22 @@
-"""The volumes of one NIfTI file or one DICOM series, as rows."""
+"""The volumes of one file or one DICOM series, as rows."""
 
 import io
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, IMAGE, PATIENT, SLICE, VOLUME
+from forte_ray.columns import ERROR, GEOMETRY, ID, IMAGE, PATIENT, SLICE, SLICE_COLUMNS, VOLUME
 from forte_ray.images.formats import require_rows
 from forte_ray.inputs.mri.slicing import Volume, slices
 from forte_ray.inputs.readers.base import ROW_BYTES, UNCOUNTED, Row, RowReader, key_of, tables_of
 from forte_ray.inputs.readers.image_files import InputFile
 
-TYPES = {PATIENT: pa.string(), VOLUME: pa.string(), SLICE: pa.int64()}
+TYPES = dict.fromkeys(SLICE_COLUMNS, pa.string()) | {SLICE: pa.int64(), GEOMETRY: pa.list_(pa.float32())}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,9 @@ class Volumes(RowReader):
 
     entries: Sequence[InputFile]
     patient: str
+    about: Row = field(default_factory=dict)  # text from its path and its side files
+    most_slices: int | None = None  # of each volume
+    repeat: int = 0  # how many earlier scans have its name
     counted: int | None = None
 
     @abstractmethod
@@ -48,27 +51,30 @@ class Volumes(RowReader):
         return sum(entry.file.size for entry in self.entries) // ROW_BYTES + 1
 
     def units(self) -> Iterable[tuple[int, int]]:
-        key = key_of(self.patient, [entry.key for entry in self.entries])
+        key = key_of(
+            self.patient, self.about, self.most_slices, self.repeat, [entry.key for entry in self.entries]
+        )
         return [(key, UNCOUNTED if self.counted is None else self.counted)]
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
-        types = self.entries[0].types
+        types = {**dict.fromkeys(self.about, pa.string()), **self.entries[0].types}
         return {**types, **{name: kind for name, kind in TYPES.items() if name not in self.entries[0].values}}
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return tables_of(itertools.chain.from_iterable(self.rows_by_volume()), schema)
 
     def row(self, entry: InputFile, volume: str, name: str, error: str | None = None) -> Row:
-        return {PATIENT: self.patient, VOLUME: volume} | entry.values | {ID: name, ERROR: error}
+        volume += f"#repeat={self.repeat}" if self.repeat else ""
+        return self.about | {PATIENT: self.patient, VOLUME: volume} | entry.values | {ID: name, ERROR: error}
 
     def slice_rows(self, volume: Volume, name: str, holders: Sequence[tuple[InputFile, str]]) -> list[Row]:
         """``holders`` has, for each stored slice, its file and what the volume is called there."""
         rows = []
         with np.errstate(all="ignore"):
-            for number, stored, picture in slices(volume):
+            for number, stored, picture, placing in slices(volume, self.most_slices):
                 entry, place = holders[stored] if stored is not None else (holders[0][0], name)
                 picture.save(buffer := io.BytesIO(), "PPM")
                 row = self.row(entry, name, f"{place}#slice={number}")
-                rows.append({SLICE: number, **row, IMAGE: buffer.getvalue()})
+                rows.append({SLICE: number, **row, GEOMETRY: list(placing), IMAGE: buffer.getvalue()})
         return rows or [self.row(holders[0][0], name, name, "every slice of the volume is empty")]

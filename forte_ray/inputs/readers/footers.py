@@ -26,7 +26,7 @@ _MAX_FOOTER_BYTES = 256 << 20
 
 
 def encoder_record(
-    specs: Sequence[EncoderSpec], images: Origin | None, slices: bool = False
+    specs: Sequence[EncoderSpec], images: Origin | None, slices: bool = False, most_slices: int | None = None
 ) -> dict[bytes, bytes]:
     """Schema metadata that says how embeddings were made. Each file carries it, so it survives a move."""
     record = {
@@ -34,6 +34,7 @@ def encoder_record(
         "encoders": [spec.to_json() for spec in specs],
         "images": images,
         "slices": slices,
+        "most_slices": most_slices,
     }
     return {_RECORD_KEY: json.dumps(record).encode()}
 
@@ -146,6 +147,10 @@ class Footer:
     @property
     def of_slices(self) -> bool:
         return self._record.get("slices", False)
+
+    @property
+    def most_slices(self) -> int | None:
+        return self._record.get("most_slices")
 
     def has_vectors(self, name: str) -> bool:
         return name in self.schema.names and is_vector(self.schema.field(name).type)

@@ -1,0 +1,166 @@
+"""MGH, NRRD, .hdr with .img, and fastMRI's HDF5, each through its own library. Files are opened isolated."""
+
+import io
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from forte_ray.errors import Unreadable
+from forte_ray.images.formats import require_voxels
+from forte_ray.images.isolation import isolated
+from forte_ray.inputs.access import parsing, unzipped
+from forte_ray.inputs.mri.nifti import affine_of, oriented
+from forte_ray.inputs.mri.patients import pseudonym
+from forte_ray.inputs.mri.slicing import Volume
+from forte_ray.inputs.mri.volumes import Volumes
+from forte_ray.inputs.readers.base import Row
+from forte_ray.storage.paths import File
+
+_FASTMRI = ("reconstruction_rss", "reconstruction_esc", "kspace")
+_TO_RAS = {  # by NRRD's names for a space
+    **dict.fromkeys(("right-anterior-superior", "ras"), (1, 1, 1)),
+    **dict.fromkeys(("left-anterior-superior", "las"), (-1, 1, 1)),
+    **dict.fromkeys(("left-posterior-superior", "lps"), (-1, -1, 1)),
+}
+
+
+def _each(voxels: np.ndarray, affine: np.ndarray | None, spacings: Any) -> list[Volume]:
+    """Axes beyond the third are time points."""
+    series = voxels.reshape((*(*voxels.shape, 1, 1)[:3], -1), order="F")
+    return [oriented(one, affine, (*spacings, 1, 1)[:3]) for one in np.moveaxis(series, 3, 0)]
+
+
+def _mgh(file: File) -> list[Volume]:
+    from nibabel.freesurfer.mghformat import MGHHeader, header_dtype
+
+    with parsing(file, "the MGH file is cut short or damaged", whole=True) as raw:
+        stream = unzipped(raw)
+        header = MGHHeader(stream.read(header_dtype.itemsize))
+        require_voxels(math.prod(map(int, header.get_data_shape())))
+        return _each(header.data_from_fileobj(stream), header.get_affine(), header.get_zooms())
+
+
+def _pair(file: File) -> list[Volume]:
+    import nibabel
+
+    with parsing(file, "the .hdr file is damaged") as stream:
+        head = stream.read(nibabel.AnalyzeHeader.sizeof_hdr)
+        header = (nibabel.nifti1.Nifti1PairHeader if head[344:347] == b"ni1" else nibabel.AnalyzeHeader)(head)
+        require_voxels(math.prod(header.get_data_shape()))
+    stem = file.location.address.rpartition(".")[0]
+    beside = (file.location.at(f"{stem}.{suffix}").file() for suffix in ("img", "IMG", "img.gz"))
+    if not (voxels := next((found for found in beside if found and found.size), None)):
+        raise Unreadable("the .hdr file has no .img beside it")
+    with parsing(voxels, "the .img file is cut short or damaged", whole=True) as raw:
+        stream = unzipped(raw) if voxels.location.name.endswith(".gz") else raw
+        return _each(header.data_from_fileobj(stream), affine_of(header), header.get_zooms())
+
+
+def _nrrd(file: File) -> list[Volume]:
+    import nrrd
+
+    with parsing(file, "the NRRD file is cut short or damaged", whole=True) as stream:
+        header = nrrd.read_header(stream)
+        if {"data file", "datafile"} & header.keys():
+            raise Unreadable("the NRRD header has its voxels in another file: save both as one .nrrd")
+        require_voxels(math.prod(map(int, header["sizes"])))
+        voxels = nrrd.read_data(header, io.BytesIO(stream.read()))
+        directions = np.array(header.get("space directions", np.empty((0, 3))), float)
+        spatial = np.flatnonzero(np.isfinite(directions).all(axis=1))
+        if len(spatial) != 3:
+            return _each(voxels, None, header.get("spacings", (1, 1, 1)))
+        signs = _TO_RAS.get(header.get("space", "").lower())
+        affine = None if signs is None else (directions[spatial] * signs).T
+        return _each(
+            np.moveaxis(voxels, spatial, range(3)), affine, np.linalg.norm(directions[spatial], axis=1)
+        )
+
+
+def _dataset(content: Any, name: str) -> Any:
+    """None unless it lies in this very file: HDF5 can point at any other."""
+    import h5py
+
+    found = content[name] if isinstance(content.get(name, getlink=True), h5py.HardLink) else None
+    return found if isinstance(found, h5py.Dataset) and not (found.external or found.is_virtual) else None
+
+
+def _voxels_in(content: Any) -> Any:
+    found = (_dataset(content, name) for name in _FASTMRI)
+    return next((data for data in found if data is not None and data.ndim in (3, 4)), None)
+
+
+def fastmri_about(file: File, secret: str) -> tuple[str | None, str | None] | None:
+    """The patient's pseudonym and the contrast. None for any other HDF5 file."""
+    import h5py
+
+    with parsing(file, "the HDF5 file is damaged") as stream, h5py.File(stream) as content:
+        if _voxels_in(content) is None:
+            return None
+        who, contrast = (
+            np.asarray(content.attrs.get(key, "")).astype(str).item() for key in ("patient_id", "acquisition")
+        )
+        return pseudonym(who, secret) if who else None, contrast or None
+
+
+def _fastmri(file: File) -> list[Volume]:
+    """Shown as stored. Without a reconstruction, the root of the coils' sum of squares is made from k-space."""
+    import h5py
+
+    with parsing(file, "the HDF5 file is damaged", whole=True) as stream, h5py.File(stream) as content:
+        data, sizes = _voxels_in(content), _reconstruction_sizes(content)
+        require_voxels(data.size)
+        if data.name != "/kspace":
+            planes = data[()]
+        else:
+            planes = np.stack([_from_kspace(lines.reshape(-1, *lines.shape[-2:])) for lines in data])
+            for axis, edge in zip((1, 2), sizes[0] if sizes else (), strict=False):
+                start = max(planes.shape[axis] - int(edge), 0) // 2
+                planes = planes[(slice(None),) * axis + (slice(start, start + int(edge)),)]
+        down, across, through = sizes[1] / sizes[0] if sizes else (1, 1, 1)
+        return _each(planes.T, None, (across, down, through))
+
+
+def _from_kspace(coils: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(np.fft.fftshift(np.fft.ifft2(coils), axes=(1, 2)), axis=0)
+
+
+def _reconstruction_sizes(content: Any) -> list[np.ndarray]:
+    """The matrix and the field of view in mm, from the ISMRMRD header. Empty if it has none."""
+    with suppress(TypeError, ValueError, ElementTree.ParseError):
+        root = ElementTree.fromstring(_dataset(content, "ismrmrd_header")[()])
+        return [
+            np.array(
+                [float(root.findtext(f".//{{*}}reconSpace/{{*}}{kind}/{{*}}{axis}", "")) for axis in "xyz"]
+            )
+            for kind in ("matrixSize", "fieldOfView_mm")
+        ]
+    return []
+
+
+READERS: dict[str, Callable[[File], list[Volume]]] = {
+    "mgh": _mgh,
+    "pair": _pair,
+    "nrrd": _nrrd,
+    "hdf5": _fastmri,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class VolumeFile(Volumes):
+    kind: str  # of ``READERS``
+
+    def rows_by_volume(self) -> Iterator[list[Row]]:
+        (entry,) = self.entries
+        try:
+            volumes = isolated(READERS[self.kind], entry.file)
+        except Unreadable as error:
+            volumes = []
+            yield [self.row(entry, entry.name, entry.name, str(error))]
+        for number, volume in enumerate(volumes):
+            name = f"{entry.name}#volume={number}" if len(volumes) > 1 else entry.name
+            yield self.slice_rows(volume, name, [(entry, name)] * volume.voxels.shape[2])
