@@ -210,7 +210,7 @@ class Model:
         InputError
             If an argument can't be used, or ``data`` doesn't match the model's encoders.
         """
-        self._scorer.calibration.check_level(alpha)
+        self._scorer.check_level(alpha)
         if two_sample:
             require_exact(self._scorer)
         with self._compute.selected():

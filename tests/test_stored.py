@@ -19,6 +19,8 @@ from forte_ray.monitoring.arrivals import Arrivals, Claim
 from forte_ray.monitoring.history import History
 from forte_ray.storage.addresses import locate
 
+pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda folder: folder.name)
 def stored(request, tmp_path):
@@ -52,3 +54,12 @@ def test_a_history_goes_on(stored):
     assert Arrivals(history.location).unfinished() is None
     (arrival,) = Claim.read(history.location / "arrivals/000001.parquet").keys
     assert "/new.parquet\t" in arrival
+
+
+def test_scans_get_the_verdicts_that_they_got():
+    folder = Path(__file__).with_name("stored") / "2/scans"
+    rows, then = pq.read_table(folder / "embeddings"), pq.read_table(folder / "scores/_volumes.parquet")
+    scorer, columns = Model.load(folder / "model")._scorer, ["volume", "p_value", "keep", "reason"]
+    now = scorer.judge(scorer.summariser.sums(rows), 0.05)
+    assert now.select(columns).to_pylist() == then.select(columns).sort_by("volume").to_pylist()
+    assert now["reason"][2].as_py() == "order" and scorer.slices == 3

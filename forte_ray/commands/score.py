@@ -92,7 +92,7 @@ def score(
     """
     options, reader = Options(**run_options), ModelReader.open(locate(model))
     scorer = Scorer.load(reader)
-    scorer.calibration.check_level(alpha)
+    scorer.check_level(alpha)
     if two_sample:
         require_exact(scorer)
     kept = kept_columns(keep_columns, scorer.reserved)

@@ -118,7 +118,7 @@ def serve(
     _require_free(host, port)
     reader = follow(locate(model))
     scorer = Scorer.load(reader)
-    scorer.calibration.check_level(alpha)
+    scorer.check_level(alpha)
     require_checkpoints(scorer.specs.values())
 
     with cluster(options), _ended_by_sigterm(), _serve_instance(host, port, settings, options):

@@ -125,7 +125,7 @@ def score_dataset(
     """
     options = Options(batch_size=batch_size, precision=precision, gpus_per_actor=gpus_per_actor)
     scorer = Scorer.load(reader := ModelReader.open(locate(model)))
-    scorer.calibration.check_level(alpha)
+    scorer.check_level(alpha)
     specs, added = scorer.image_encoders() if scorer.takes_images else [], [*scorer.columns, ERROR]
     made = {spec.name: spec for spec in dataset.context.get_config(_MADE_WITH) or ()}
     columns: list[str] = []  # of its embeddings, where that is known

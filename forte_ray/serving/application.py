@@ -47,7 +47,7 @@ def application(args: Mapping[str, Any]) -> serve.Application:
         )
     path, log = locate(settings.model), locate(settings.log) if settings.log is not None else None
     scorer = Scorer.load(follow(path))
-    scorer.calibration.check_level(settings.alpha)
+    scorer.check_level(settings.alpha)
     if log:
         with accessing(log):
             (log / ".writable").write(b"")

@@ -71,7 +71,7 @@ class Engine:
     async def _take_up(self, version: Version) -> None:
         """Switch only once every replica holds the model."""
         scorer = await asyncio.to_thread(lambda: Scorer.load(version.open()))
-        scorer.calibration.check_level(self._alpha)
+        scorer.check_level(self._alpha)
         await asyncio.gather(*(_prepare(deployment, version) for deployment in (*self._pools, *self._shards)))
         self.served = Served(version, scorer)
 

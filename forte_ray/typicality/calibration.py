@@ -29,17 +29,17 @@ class Calibration:
         levels = np.arange(len(self.scores) + 2) / (len(self.scores) + 1)
         return float(levels[levels <= alpha][-1])
 
-    def check_level(self, alpha: float) -> None:
+    def check_level(self, alpha: float, remark: str = "") -> None:
         """Refuse an alpha that is no probability, and say so if this calibration set can't give it."""
         require_share("alpha", alpha)
         n, needed = len(self.scores), math.ceil(1 / alpha) - 1
         if alpha < 1 / (n + 1):
             note(
                 f"Nothing can be flagged at alpha {alpha:g}: with {n:,} calibration rows, no p-value is below "
-                f"{1 / (n + 1):.3g}. Raise alpha, or fit on at least {3 * needed:,} distinct images."
+                f"{1 / (n + 1):.3g}. Raise alpha, or fit on at least {3 * needed:,} distinct images.{remark}"
             )
         elif self.groups < needed:
             note(
                 f"The calibration rows come from only {self.groups:,} group(s), so the share of ordinary rows "
-                f"flagged may be far from alpha {alpha:g}. Fit on at least {3 * needed:,} groups."
+                f"flagged may be far from alpha {alpha:g}. Fit on at least {3 * needed:,} groups.{remark}"
             )

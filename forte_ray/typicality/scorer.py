@@ -160,6 +160,10 @@ class Scorer:
     def summariser(self) -> Summariser:
         return Summariser(self.space.widths, self.appearance)
 
+    def check_level(self, alpha: float) -> None:
+        remark = " That is about single slices: the verdicts on whole scans don't rest on it."
+        self.calibration.check_level(alpha, remark if self.scans else "")
+
     def scans_out_of_reach(self, alpha: float) -> str | None:
         """What to tell the user, if some scans can't be flagged."""
         if self.scans:
