@@ -16,7 +16,7 @@ from scan_rows import DATA, FLAIR, T1, Cache, Change
 
 from forte_ray import Note
 from forte_ray.typicality.appearance import Appearance
-from forte_ray.typicality.scan_summaries import Summariser
+from forte_ray.typicality.scan_summaries import Summariser, whole
 from forte_ray.typicality.scans import TrustedScans
 
 DRAWS, TRUSTED = 40, 20
@@ -94,19 +94,19 @@ def task(cache: Cache) -> None:
 def slices(cache: Cache) -> None:
     """The task's scans have only 8 slices. So this is how far the summaries of whole volumes move."""
     files, rows = sorted((DATA / "mri/nifti").rglob("*.nii*")), {}
-    whole = Study(cache, cache.rows("whole", files), {})
-    (about, means), views = whole.sets["good"], dict(whole.summariser.views())
+    study = Study(cache, cache.rows("whole", files), {})
+    about, means, views = study.sets["good"][0], whole(study.sets["good"][1]), study.summariser.columns
     strangers = np.not_equal.outer(*[np.array(about["patient"].to_pylist())] * 2)
     for most in (8, 16, 32):
-        fewer = whole.summariser.of([cache.rows(f"whole-{most}", files, slices=most)])[1]
-        rows[str(most)] = [f"{len(whole.good) / len(files) / most:.1f}"]
-        for name in ("content", "token", "order"):
+        fewer = whole(study.summariser.of([cache.rows(f"whole-{most}", files, slices=most)])[1])
+        rows[str(most)] = [f"{len(study.good) / len(files) / most:.1f}"]
+        for name in ("content", "token"):
             own = means[:, views[name]]
             between = np.linalg.norm(own[:, None] - own, axis=2)[strangers].min()
             rows[str(most)].append(
                 f"{np.linalg.norm(fewer[:, views[name]] - own, axis=1).mean() / between:.2f}"
             )
-    table(["`--slices`", "Times fewer", "Content", "Appearance", "Order"], rows)
+    table(["`--slices`", "Times fewer", "Content", "Appearance"], rows)
 
 
 if __name__ == "__main__":

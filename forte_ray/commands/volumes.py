@@ -18,7 +18,7 @@ from forte_ray.storage.run_folder import VOLUMES
 from forte_ray.typicality.scan_summaries import KEY, VALUE
 from forte_ray.typicality.scorer import Scorer
 
-_TASK_SLICES = 100_000
+_TASK_SLICES = 50_000
 _SUMS = ("scored", "failed", "flagged", "total")
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, usable
 from forte_ray.errors import listed, note
-from forte_ray.typicality.scan_summaries import VALUE, Summariser
+from forte_ray.typicality.scan_summaries import SLABS, VALUE, Summariser, whole
 
 NEAREST = "nearest_volume"
 VERDICT = pa.schema(
@@ -24,31 +24,37 @@ VERDICT = pa.schema(
 STRIP = 6  # slices that a report shows of a scan
 
 _ANY = ""  # the pool for a scan whose contrast is unknown, or is no trusted one
-_MOST_PATIENTS = 250  # in a pool: the cost is cubic in them
+_MOST_PATIENTS = 100  # in a pool: the cost is cubic in them
 _RIDGE = 0.3
-_LEAST_SPREAD = 0.2  # of a view's log distances
+_STEP = 0.3  # in the logarithm of a squared distance, that counts as one standard deviation
 _LEAST_CHANGE = 0.05  # in the logarithm of a length, that counts as one standard deviation
-# Each view's reason and weight. Content and order vary much with the patient.
+_SIZES = ["extent", "spacing"]
+# Each view's reason and weight.
 _VIEWS = {
-    "content": ("content", 0.8),
-    "order": ("order", 0.7),
-    "token": ("appearance", 1.2),
-    "mean": ("appearance", 0.9),
+    "content": ("content", 1.4),
+    "order": ("order", 1.3),
+    "token": ("appearance", 1),
+    "mean": ("appearance", 0.7),
     "extent": ("extent", 1),
     "spacing": ("spacing", 1),
 }
 
 
-def _oddness(rows: np.ndarray) -> np.ndarray:
-    """The log of each row's Mahalanobis distance from the others, in robust standard deviations."""
+def _oddness(rows: np.ndarray, scans: np.ndarray) -> np.ndarray:
+    """For each scan, the Mahalanobis distance of its rows' mean from all other scans' rows, against the median's.
+
+    Slabs of one scan differ in anatomy, so they show which directions say little.
+    """
     z = rows - rows.mean(axis=0)
     z /= np.maximum(z.std(axis=0), 1e-9)
-    ridge = _RIDGE * len(z) * max(z.shape[1] / len(z), 1)
-    # A row's leverage, from the small matrix. Leaving it out also moves the mean.
-    rest = ridge * np.diag(np.linalg.inv(z @ z.T + ridge * np.eye(len(z)))) - 1 / len(z)
-    distances = np.log(np.maximum((1 - 1 / len(z)) / rest - 1, 1e-9))
-    middle = np.median(distances)
-    return (distances - middle) / max(1.48 * np.median(np.abs(distances - middle)), _LEAST_SPREAD)
+    ridge = _RIDGE * max(z.shape)
+    # One less the leverages, from the small matrix. Leaving rows out also moves the mean.
+    rest = ridge * np.linalg.inv(z @ z.T + ridge * np.eye(len(z))) - 1 / len(z)
+    distances = []
+    for own in np.split(np.arange(len(z)), np.flatnonzero(np.diff(scans)) + 1):
+        left_out = np.linalg.inv(rest[np.ix_(own, own)]).mean() - 1 / len(own) - 1 / (len(z) - len(own))
+        distances.append(np.log(max(left_out, 1e-9)))
+    return (distances - np.median(distances)) / _STEP
 
 
 def _gaps(rows: np.ndarray) -> np.ndarray:
@@ -57,14 +63,24 @@ def _gaps(rows: np.ndarray) -> np.ndarray:
     return between.min(axis=1) / _LEAST_CHANGE
 
 
-def _scores(summaries: np.ndarray, views: Iterable[tuple[str, slice]]) -> dict[str, np.ndarray]:
-    """By each view that all these scans have."""
-    present = ((name, summaries[:, columns].astype(np.float64)) for name, columns in views)
-    return {
-        name: _VIEWS[name][1] * (_gaps if name in ("extent", "spacing") else _oddness)(rows)
-        for name, rows in present
-        if np.isfinite(rows).all()
+def _scores(summaries: np.ndarray, columns: dict[str, slice]) -> dict[str, np.ndarray]:
+    """By each view that all these scans have. Unless all have their geometry, each is a single slab."""
+    means, each = whole(summaries), np.arange(len(summaries))
+    present = {
+        name: own for name, own in columns.items() if name in _VIEWS and np.isfinite(means[:, own]).all()
     }
+    found = {name: _gaps(means[:, present[name]]) for name in _SIZES if name in present}
+    rows, scans = means, each
+    if "extent" in present:
+        filled = summaries[..., 0] > 0
+        rows, scans = summaries[filled].astype(np.float64), np.nonzero(filled)[0]
+        # Weighted by half a cosine along the stack, content changes sign when the slices' order is reversed.
+        weights = summaries[..., :1] * np.cos(np.pi * (np.arange(SLABS)[:, None] + 0.5) / SLABS)
+        found["order"] = _oddness(
+            (weights * summaries[..., columns["content"]]).sum(1) / summaries[..., :1].sum(1), each
+        )
+    found |= {name: _oddness(rows[:, own], scans) for name, own in present.items() if name not in found}
+    return {name: _VIEWS[name][1] * scores for name, scores in found.items()}
 
 
 class Judgement(NamedTuple):
@@ -76,7 +92,7 @@ class Judgement(NamedTuple):
 @dataclass(frozen=True)
 class TrustedScans:
     summariser: Summariser
-    summaries: np.ndarray  # (m, width)
+    summaries: np.ndarray  # (m, SLABS, width)
     scans: list[dict[str, Any]]  # each one's volume, and the ids of a strip of its slices
     pools: dict[str, list[int]]  # for each contrast, a scan of each patient who has one
 
@@ -162,11 +178,14 @@ class TrustedScans:
 
     def _judge(self, summary: np.ndarray, contrast: str | None) -> Judgement:
         pool = self.pools.get(contrast or _ANY, self.pools[_ANY])
-        rows, views = np.vstack([self.summaries[pool], summary]), dict(self.summariser.views())
-        by_view = _scores(rows, views.items())
+        rows, columns = np.vstack([self.summaries[pool], [summary]]), self.summariser.columns
+        by_view = _scores(rows, columns)
         scores = np.max(list(by_view.values()), axis=0).astype(np.float32)  # rounding must not part equals
-        view = max(by_view, key=lambda name: by_view[name][-1])
-        nearest = np.square(rows[:-1] - summary)[:, views["content"]].sum(axis=1).argmin()
+        # A size that would flag the scan by itself is the plainer cause.
+        plain = [name for name in _SIZES if name in by_view and by_view[name][-1] > scores[:-1].max()]
+        view = max(plain or by_view, key=lambda name: by_view[name][-1])
+        content = whole(rows)[:, columns["content"]]
+        nearest = np.square(content[:-1] - content[-1]).sum(axis=1).argmin()
         return Judgement(float(np.mean(scores >= scores[-1])), _VIEWS[view][0], pool[nearest])
 
     def judge(self, about: pa.Table, summaries: np.ndarray, alpha: float) -> pa.Table:
@@ -174,7 +193,7 @@ class TrustedScans:
         rows = []
         for scan, summary in zip(about.to_pylist(), summaries, strict=True):
             row: dict[str, Any] = {"keep": False, "reason": "failed"}
-            if np.isfinite(summary[0]):
+            if summary[:, 0].any():
                 p_value, reason, nearest = self._judge(summary, scan[CONTRAST])
                 row |= {
                     "p_value": p_value,

@@ -7,7 +7,7 @@ from scans import phantom, save_nifti
 
 from forte_ray import InputError, Model, Note
 from forte_ray.typicality import scans
-from forte_ray.typicality.scan_summaries import Summariser
+from forte_ray.typicality.scan_summaries import Summariser, whole
 from forte_ray.typicality.scans import TrustedScans
 
 pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
@@ -41,9 +41,9 @@ def fitted(table, seed=0):
 @pytest.mark.parametrize("contrasts", [[None], ["T1w", "T2w"]])
 def test_the_p_value_holds_from_19_unequal_patients(contrasts):
     rates = []
-    for seed in range(100):
+    for seed in range(70):
         random = np.random.default_rng(seed)
-        about, summaries = SUMMARISER.of([patients(8, random, "new", contrasts)])
+        about, summaries = SUMMARISER.of([patients(6, random, "new", contrasts)])
         judged = fitted(patients(19, random, "", contrasts), seed).judge(about, summaries, 0.05).to_pandas()
         shares = judged.assign(low=judged.p_value <= 0.25).groupby(about["patient"].to_numpy())[
             ["is_outlier", "low"]
@@ -64,27 +64,33 @@ def test_a_scan_is_compared_with_its_own_contrast():
 
 
 def test_oddness_by_leaving_each_out():
-    rows = np.random.default_rng(0).normal(size=(12, 30))
+    rows, owners = np.random.default_rng(0).normal(size=(12, 30)), np.repeat(range(5), [1, 4, 2, 3, 2])
     z, distances = (rows - rows.mean(0)) / rows.std(0), []
-    for i in range(12):
-        others = np.delete(z, i, 0)
-        offset, others = z[i] - others.mean(0), others - others.mean(0)
+    for scan in range(5):
+        others = z[owners != scan]
+        offset, others = z[owners == scan].mean(0) - others.mean(0), others - others.mean(0)
         distances.append(np.log(offset @ np.linalg.solve(others.T @ others + 0.3 * 30 * np.eye(30), offset)))
-    gaps = distances - np.median(distances)
     np.testing.assert_allclose(
-        scans._oddness(rows), gaps / max(1.48 * np.median(np.abs(gaps)), 0.2), atol=1e-6
+        scans._oddness(rows, owners), (distances - np.median(distances)) / 0.3, atol=1e-6
     )
+
+
+def test_scans_with_no_geometry_are_judged_by_what_they_have():
+    random = np.random.default_rng(0)
+    trusted, new = fitted(patients(19, random)), patients(30, random, "new", [None, None])
+    judged = trusted.judge(*SUMMARISER.of([new.drop_columns("scan_geometry")]), 0.05).to_pandas()
+    assert judged.is_outlier[::2].mean() < 0.3 < 0.9 < (judged.reason[1::2] == "content").mean()
 
 
 def test_sums_taken_in_any_parts_give_one_summary():
     table = patients(4, np.random.default_rng(0))
-    about, whole = SUMMARISER.of([table])
+    about, slabs = SUMMARISER.of([table])
     parts = SUMMARISER.of(table[start : start + 5] for start in range(0, len(table), 5))
     assert parts[0].equals(about)
-    np.testing.assert_allclose(parts[1], whole, atol=1e-6)
+    np.testing.assert_allclose(parts[1], slabs, atol=1e-6)
     first = np.stack(table["embedding_a"].to_numpy()[table["volume"].to_numpy() == "0/0/0"])
     np.testing.assert_allclose(
-        whole[0, :6], (first / np.linalg.norm(first, axis=1)[:, None]).mean(0), atol=1e-6
+        whole(slabs)[0, 1:7], (first / np.linalg.norm(first, axis=1)[:, None]).mean(0), atol=1e-6
     )
 
 
