@@ -10,13 +10,15 @@ from forte_ray import Model
 from forte_ray.columns import APPEARANCE_PREFIX, EMBEDDING_PREFIX, ID, ROW
 from forte_ray.drift.auditing import Findings, Settings, examine
 from forte_ray.drift.in_memory import BatchInMemory
+from forte_ray.drift.inspection import Inspection, inspect_rows
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict
+from forte_ray.encoders.compute import Compute
 from forte_ray.inputs.encoder_spec import AppearanceParts
 from forte_ray.inputs.memory import embedding_rows
-from forte_ray.model import _Compute
 from forte_ray.typicality.fitting import FitConfig, fit_rows
 from forte_ray.typicality.in_memory import RowsInMemory
+from forte_ray.typicality.space import Space
 
 ABOUT = {
     "source": "batch",
@@ -33,15 +35,30 @@ class Audited(NamedTuple):
     batch: BatchInMemory
 
 
-def fitted(table: pa.Table, parts: AppearanceParts | None, seed: int = 0, **options: Any) -> Model:
-    """As ``fit`` would on these stored embeddings. ``parts`` is the form of their one appearance."""
-    names, config = table.column_names, FitConfig("margin", 5, 1, None, seed, "exact", **options)
+def _forms(table: pa.Table, parts: AppearanceParts | None) -> tuple[dict[str, int], dict[str, Any]]:
+    names = table.column_names
     widths = {
         n.removeprefix(EMBEDDING_PREFIX): len(table[n][0]) for n in names if n.startswith(EMBEDDING_PREFIX)
     }
-    offered = {n.removeprefix(APPEARANCE_PREFIX): parts for n in names if n.startswith(APPEARANCE_PREFIX)}
+    return widths, {
+        n.removeprefix(APPEARANCE_PREFIX): parts for n in names if n.startswith(APPEARANCE_PREFIX)
+    }
+
+
+def inspected(
+    table: pa.Table, parts: AppearanceParts | None, oddest: float = 0.05
+) -> tuple[pa.Table, Inspection]:
+    (widths, offered), written = _forms(table, parts), list[pa.Table]()
+    space, early = Space(widths, unit_length=True), next(iter(offered.items()), None)
+    found = inspect_rows(BatchInMemory(numbered(table)), space, early, oddest, "auto", None, written.append)
+    return pa.concat_tables(written), found
+
+
+def fitted(table: pa.Table, parts: AppearanceParts | None, seed: int = 0, **options: Any) -> Model:
+    """As ``fit`` would on these stored embeddings. ``parts`` is the form of their one appearance."""
+    config, (widths, offered) = FitConfig(shards=1, seed=seed, **options), _forms(table, parts)
     found = fit_rows(RowsInMemory(numbered(table)), widths, {}, config, offered=offered)
-    return Model(found, _Compute.checked("cpu", "auto", None))
+    return Model(found, Compute.checked("cpu", "auto", None))
 
 
 def numbered(table: pa.Table) -> pa.Table:

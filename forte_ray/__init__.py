@@ -14,11 +14,20 @@ if TYPE_CHECKING:
     from forte_ray.commands.demo import DemoSummary, demo
     from forte_ray.commands.embed import embed
     from forte_ray.commands.evaluate import Evaluation, evaluate
+    from forte_ray.commands.export import export
     from forte_ray.commands.fit import fit
+    from forte_ray.commands.inspect import inspect
     from forte_ray.commands.monitor import MonitorSummary, monitor
     from forte_ray.commands.score import score
     from forte_ray.commands.serve import serve
-    from forte_ray.commands.summaries import AuditSummary, EmbedSummary, FitSummary, ScoreSummary
+    from forte_ray.commands.summaries import (
+        AuditSummary,
+        EmbedSummary,
+        ExportSummary,
+        FitSummary,
+        InspectSummary,
+        ScoreSummary,
+    )
     from forte_ray.drift.bounds import novel_fraction_bound
     from forte_ray.encoders.base import Encoder
     from forte_ray.images.geometry import Geometry
@@ -39,9 +48,11 @@ __all__ = [
     "Encoder",
     "EncoderSpec",
     "Evaluation",
+    "ExportSummary",
     "FitSummary",
     "Geometry",
     "InputError",
+    "InspectSummary",
     "Model",
     "MonitorSummary",
     "Note",
@@ -54,7 +65,9 @@ __all__ = [
     "embed",
     "embed_dataset",
     "evaluate",
+    "export",
     "fit",
+    "inspect",
     "monitor",
     "novel_fraction_bound",
     "prdc",
@@ -75,7 +88,9 @@ _HOMES = {
     "embed": "commands.embed",
     "compare": "commands.compare",
     "evaluate": "commands.evaluate",
+    "export": "commands.export",
     "fit": "commands.fit",
+    "inspect": "commands.inspect",
     "monitor": "commands.monitor",
     "score": "commands.score",
     "serve": "commands.serve",
@@ -83,6 +98,8 @@ _HOMES = {
     "proxy_middleware": "serving.guards",
     "EmbedSummary": "commands.summaries",
     "FitSummary": "commands.summaries",
+    "ExportSummary": "commands.summaries",
+    "InspectSummary": "commands.summaries",
     "ScoreSummary": "commands.summaries",
     "AuditSummary": "commands.summaries",
     "MonitorSummary": "commands.monitor",

@@ -17,6 +17,7 @@ NEAR_HASH = "near_hash"
 EMBEDDING_PREFIX = "embedding_"
 APPEARANCE_PREFIX = "appearance_"
 
+SUSPECT_GROUP = "suspect_group"
 FOLDER = "folder"  # of a file
 # A scan's slices have these without being asked for.
 SLICE_COLUMNS = "patient", "volume", "slice", "subject", "session", "contrast"

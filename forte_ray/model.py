@@ -1,78 +1,44 @@
 """Fitting, scoring and auditing in one process, with no cluster."""
 
 import functools
-import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
-from forte_ray.columns import ID, PATIENT, ROW, SLICE_COLUMNS, VOLUME, regrouped
+from forte_ray.columns import NEAR_HASH, PATIENT, ROW, SLICE_COLUMNS, VOLUME, regrouped
 from forte_ray.drift.auditing import Settings, examine
 from forte_ray.drift.in_memory import BatchInMemory
 from forte_ray.drift.scans import scan_counts
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict, now
-from forte_ray.encoders.catalogue import PRECISIONS, parse_encoders
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.compute import Compute
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.kinds import describe
-from forte_ray.errors import EmptySource, InputError, MachineFault, note, require_choice, require_count
-from forte_ray.hardware import gpu_memory, has_gpu
+from forte_ray.errors import EmptySource, InputError, Unreadable, note
 from forte_ray.index.sharded import LocalIndex
-from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.inputs.memory import ImageLike, embedding_rows, image_rows
+from forte_ray.inputs.given import Given, Labels
+from forte_ray.inputs.memory import image_rows
+from forte_ray.inputs.readers.base import conformed
+from forte_ray.report.miniature import SMALL, miniature
+from forte_ray.report.notebook import audit_in_short
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import PathLike, accessing
 from forte_ray.storage.run_folder import holds_other_work, visible_files
+from forte_ray.typicality.extending import Earlier, rows_of
 from forte_ray.typicality.fitting import FitConfig, Fitted, fit_rows
 from forte_ray.typicality.in_memory import RowsInMemory, batches
 from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.splits import SETTLED
 from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
 
-Data = Mapping[str, ArrayLike] | Sequence[ImageLike]
-
-_GROUP = "groups"
-
-
-@dataclass(frozen=True)
-class _Compute:
-    """Where and how a model's encoders and searches run."""
-
-    gpu: bool
-    card: int | None
-    precision: str
-    batch_size: int | None
-
-    @classmethod
-    def checked(cls, device: object, precision: str, batch_size: int | None) -> Self:
-        require_choice("precision", precision, PRECISIONS)
-        require_count("batch size", batch_size)
-        if not (match := re.fullmatch(r"auto|cpu|(cuda)(?::(\d+))?", str(device))):
-            raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
-        gpu = bool(match[1]) or (device == "auto" and has_gpu())
-        compute = cls(gpu, int(match[2]) if match[2] else None, precision, batch_size)
-        try:
-            if gpu:
-                gpu_memory()
-                with compute.selected():
-                    gpu_memory()
-        except (MachineFault, RuntimeError) as error:
-            raise InputError(f"Can't use the device {device}. {str(error).partition('. ')[0]}.") from None
-        return compute
-
-    def selected(self) -> AbstractContextManager[Any]:
-        if self.card is None:
-            return nullcontext()
-        import torch
-
-        return torch.cuda.device(self.card)
-
-    def embedder(self, specs: Sequence[EncoderSpec]) -> Embedder:
-        return Embedder(specs, gpu=self.gpu, precision=self.precision, batch_size=self.batch_size)
+Data = Any  # see Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,35 +46,48 @@ class AuditResult(Verdict):
     """The keys of ``audit.json``, and the rows that an audit writes to ``scores/``."""
 
     scores: pa.Table = field(repr=False)
+    _pictures: Mapping[int, str] = field(default_factory=dict, repr=False, compare=False)  # by row
 
     def __str__(self) -> str:
         return f"{self.verdict}\n{self.explanation}".rstrip()
+
+    def _repr_html_(self) -> str:
+        return audit_in_short(self, self.scores, self._pictures)
 
 
 class Model:
     """A fitted detector. Make one with ``Model.fit`` or ``Model.load``.
 
-    ``data`` is either an (n, d) array for each encoder, by name, or a list of images: Pillow
+    ``data`` is an Arrow table, a pandas frame or a Hugging Face Dataset, with a column of images or with
+    ``embedding_NAME`` columns; or an (n, d) array for each encoder, by name; or a list of images: Pillow
     images, uint8 arrays, the bytes of image files, local paths or ``s3://`` addresses. Paths to
     scans give a row for each slice, with its scan's verdict in ``scan_p_value``, ``scan_is_outlier``,
     ``scan_keep`` and ``scan_reason``.
     """
 
-    def __init__(self, fitted: Fitted, compute: _Compute, embedder: Embedder | None = None) -> None:
+    def __init__(self, fitted: Fitted, compute: Compute, embedder: Embedder | None = None) -> None:
         self._scorer, self._index, self._failures = fitted
         self._compute, self._embedder = compute, embedder
+        self._fingerprint: str | None = None  # of its folder
+
+    def __repr__(self) -> str:
+        scorer = self._scorer
+        trusted = sum(scorer.rows[side] for side in ("reference", "anchors", "calibration"))
+        encoders, views = ", ".join(scorer.space.widths), " and ".join(scorer.views)
+        return f"<Model of {trusted:,} trusted images, by {encoders}; judges {views}>"
 
     @classmethod
     def fit(
         cls,
         data: Data,
         *,
+        image_column: str | None = None,
         encoders: str | Sequence[str] = "default",
         detector: str = "margin",
         k: int = 5,
         shards: int = 1,
-        groups: Sequence[Any] | None = None,
-        ids: Sequence[Any] | None = None,
+        groups: Labels = None,
+        ids: Labels = None,
         seed: int = 0,
         index: str = "exact",
         copies: str = "auto",
@@ -123,8 +102,10 @@ class Model:
 
         Parameters
         ----------
-        data : mapping of str to array of shape (n, d), or sequence of images
+        data : table, mapping of str to array of shape (n, d), or sequence of images
             Embeddings or images.
+        image_column : str, optional
+            The column of a table that has the images or their paths. By default it is found by its type.
         encoders : str or sequence of str, default="default"
             What embeds ``data``, if it is images.
         detector : {"margin", "gmm", "kde", "ocsvm"}, default="margin"
@@ -133,9 +114,9 @@ class Model:
             Which neighbour sets a radius.
         shards : int, default=1
             How many parts the index is kept in. An exact one's results don't depend on it.
-        groups : sequence of length n, optional
+        groups : sequence of length n, or a column's name, optional
             Rows that share a label stay in one split. By default, slices are grouped by patient.
-        ids : sequence of length n, optional
+        ids : sequence of length n, or a column's name, optional
             What ``nearest_id`` calls each row. By default its path, or else its position.
         seed : int, default=0
             Decides the split.
@@ -163,38 +144,99 @@ class Model:
             If an argument or the device can't be used, or there are fewer than 3k + 2 distinct rows.
         """
         config = FitConfig(detector, k, shards, None, seed, index, copies, appearance)
-        compute, embedder, specs = _Compute.checked(device, precision, batch_size), None, list[EncoderSpec]()
+        compute, embedder = Compute.checked(device, precision, batch_size), None
+        given = Given.of(data, image_column, None if encoders == "default" else parse_encoders(encoders))
+        table, widths, specs, offered = given.embeddings, given.widths, given.specs, given.appearances
         with compute.selected():
-            if isinstance(data, Mapping):
-                table, widths = embedding_rows(data)
-            else:
-                images, specs = (
-                    image_rows(data, slices, patient_pattern),
-                    describe(parse_encoders(encoders), appearance),
-                )
-                embedder = compute.embedder(specs)
-                table, widths = _embed(images, embedder), {spec.name: spec.width for spec in specs}
-            table, group_by = _grouped(_with_ids(table, ids), groups)
+            if table is None:
+                images = image_rows(given.images, slices, patient_pattern)
+                specs = {spec.name: spec for spec in describe(parse_encoders(encoders), appearance)}
+                embedder = compute.embedder(list(specs.values()))
+                table, widths = _embed(images, embedder), {name: spec.width for name, spec in specs.items()}
+                offered = {name: spec.appearance for name, spec in specs.items() if spec.appearance}
+            table, group_by = given.labelled(table, ids, groups)
             config = replace(
                 config, group_by=group_by, slices=slices if VOLUME in table.column_names else None
             )
-            by_name = {spec.name: spec for spec in specs}
-            offered = {spec.name: spec.appearance for spec in specs if spec.appearance}
-            fitted = fit_rows(RowsInMemory(table, compute.gpu), widths, by_name, config, offered=offered)
+            fitted = fit_rows(RowsInMemory(table, compute.gpu), widths, specs, config, offered=offered)
             return cls(fitted, compute, embedder)
 
+    def extend(
+        self,
+        data: Data,
+        *,
+        image_column: str | None = None,
+        fair_sample: bool = False,
+        groups: Labels = None,
+        ids: Labels = None,
+        seed: int = 0,
+        patient_pattern: str | None = None,
+    ) -> Self:
+        """A new model of this one's images and these, as ``forte-ray fit --from`` makes.
+
+        Parameters
+        ----------
+        data, image_column, groups, ids, seed, patient_pattern
+            As for ``Model.fit``.
+        fair_sample : bool, default=False
+            Whether these images are a random sample of their source, so that p-values may rest on them too.
+
+        Returns
+        -------
+        Model
+            The new model. This one stays as it is.
+
+        Raises
+        ------
+        InputError
+            If an argument can't be used, or ``data`` doesn't match the model's encoders or has nothing new.
+        """
+        scorer, earlier = self._scorer, Earlier(self._scorer, self._fingerprint, fair_sample)
+        with self._compute.selected():
+            given = Given.of(data, image_column, scorer.space.widths)
+            new, group_by = self._grouped(given, ids, groups, patient_pattern)
+            kinds = {f.name: f.type for f in new.schema if f.name != ROW} | {NEAR_HASH: pa.string()}
+            schema = pa.schema(
+                [*(kinds | dict.fromkeys(scorer.vector_columns, pa.list_(pa.float32()))).items(), *SETTLED]
+            )
+            old = [rows for own in self._index.call(rows_of, schema, scorer.early) for rows in own]
+            table = pa.concat_tables(
+                [
+                    *old,
+                    *(
+                        conformed(dict(zip(b.schema.names, b.columns, strict=True)), schema)
+                        for b in new.to_batches()
+                    ),
+                ]
+            )
+            rows = RowsInMemory(table.append_column(ROW, [np.arange(len(table))]), self._compute.gpu)
+            config = FitConfig(shards=scorer.shards, group_by=group_by, seed=seed).inheriting(earlier)
+            offered = dict(filter(None, [scorer.early]))
+            fitted = fit_rows(
+                rows, scorer.space.widths, scorer.specs, config, offered=offered, earlier=earlier
+            )
+        return type(self)(fitted, self._compute, self._embedder)
+
     def score(
-        self, data: Data, *, alpha: float = 0.05, ids: Sequence[Any] | None = None, two_sample: bool = False
+        self,
+        data: Data,
+        *,
+        image_column: str | None = None,
+        alpha: float = 0.05,
+        ids: Labels = None,
+        two_sample: bool = False,
     ) -> pa.Table:
         """Give each row a score and a p-value.
 
         Parameters
         ----------
-        data : mapping of str to array of shape (n, d), or sequence of images
+        data : table, mapping of str to array of shape (n, d), or sequence of images
             Embeddings or images.
+        image_column : str, optional
+            The column of a table that has the images or their paths. By default it is found by its type.
         alpha : float, default=0.05
             The share of ordinary images that may be flagged.
-        ids : sequence of length n, optional
+        ids : sequence of length n, or a column's name, optional
             For the ``id`` column. By default a row's path, or else its position.
         two_sample : bool, default=False
             Take radii from all of ``data``, as the paper does.
@@ -214,7 +256,8 @@ class Model:
         if two_sample:
             require_exact(self._scorer)
         with self._compute.selected():
-            table = self._embeddings(data)
+            given = Given.of(data, image_column, self._scorer.space.widths)
+            table, _ = given.labelled(self._embeddings(given), ids)
             if not two_sample and (lack := self._scorer.without_appearance(table.column_names)):
                 note(lack)
             kept = [name for name in SLICE_COLUMNS if name in table.column_names]
@@ -222,34 +265,37 @@ class Model:
             if two_sample:
                 pool = pool_with(RowsInMemory(table, self._compute.gpu), self._scorer, self._index, shards=1)
                 step = functools.partial(pool.score, scorer=refitted(self._scorer, pool.refit(self._scorer)))
-            scored = (step(batch, alpha=alpha, kept=kept) for batch in batches(_with_ids(table, ids)))
+            scored = (step(batch, alpha=alpha, kept=kept) for batch in batches(table))
             return self._with_verdicts(pa.concat_tables(scored).drop_columns(ROW), table, alpha)
 
     def audit(
         self,
         data: Data,
         *,
+        image_column: str | None = None,
         confidence: float = 0.95,
         tolerance: float = 0,
         max_failed: float = 0.5,
         fdr: float = 0.1,
         alpha: float = 0.05,
         rule: str = "strict",
-        groups: Sequence[Any] | None = None,
-        ids: Sequence[Any] | None = None,
+        groups: Labels = None,
+        ids: Labels = None,
         patient_pattern: str | None = None,
     ) -> AuditResult:
         """Find at least what share of ``data`` is unlike the reference, and which rows.
 
         Parameters
         ----------
-        data : mapping of str to array of shape (n, d), or sequence of images
+        data : table, mapping of str to array of shape (n, d), or sequence of images
             Embeddings or images.
+        image_column : str, optional
+            The column of a table that has the images or their paths. By default it is found by its type.
         confidence, tolerance, max_failed, fdr, alpha, rule
             As for ``forte_ray.audit``.
-        groups : sequence of length n, optional
+        groups : sequence of length n, or a column's name, optional
             Rows that share a label depend on each other. By default, slices are grouped by patient.
-        ids : sequence of length n, optional
+        ids : sequence of length n, or a column's name, optional
             For the ``id`` and ``copy_of`` columns. By default a row's path, or else its position.
         patient_pattern : str, optional
             A regular expression whose first group, in a scan's path, is the patient.
@@ -268,14 +314,8 @@ class Model:
         settings = Settings(confidence, tolerance, fdr, alpha, rule, max_failed=max_failed)
         written: list[pa.Table] = []
         with self._compute.selected():
-            table, group_by = _grouped(_with_ids(self._embeddings(data, patient_pattern), ids), groups)
-            if not len(table):
-                raise EmptySource("There is nothing to audit. Give at least one row.")
-            if self._scorer.provenance["group_by"] and not group_by:
-                raise InputError(
-                    "The model was fitted with groups, so the audit needs them too. Give groups, or "
-                    "range(n) if the rows are independent."
-                )
+            given = Given.of(data, image_column, self._scorer.space.widths)
+            table, group_by = self._grouped(given, ids, groups, patient_pattern)
             settings = replace(settings, group_by=group_by)
             kept = [name for name in SLICE_COLUMNS if name in table.column_names]
             findings = examine(
@@ -288,7 +328,24 @@ class Model:
             volumes = scores.filter(scores[VOLUME].is_valid()).group_by([VOLUME, *names]).aggregate([])
             about["scans"] = scan_counts(volumes.rename_columns(names), self._scorer)
         verdict = Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)
-        return AuditResult(**vars(verdict), scores=scores)
+        typical = [own["row"] for group in findings.groups for own in group["typical"]]
+        shown = isinstance(given.images, Sequence | np.ndarray) and VOLUME not in scores.column_names
+        return AuditResult(
+            **vars(verdict), scores=scores, _pictures=_pictures(given.images, typical) if shown else {}
+        )
+
+    def _grouped(
+        self, given: Given, ids: Labels, groups: Labels, patient_pattern: str | None
+    ) -> tuple[pa.Table, str | None]:
+        table, group_by = given.labelled(self._embeddings(given, patient_pattern), ids, groups)
+        if not len(table):
+            raise EmptySource("data is empty. Give at least one row.")
+        if self._scorer.provenance["group_by"] and not group_by:
+            raise InputError(
+                "The model was fitted with groups, so these rows need them too. Give groups, or "
+                "range(n) if the rows are independent."
+            )
+        return table, group_by
 
     def _with_verdicts(self, scores: pa.Table, embeddings: pa.Table, alpha: float) -> pa.Table:
         if VOLUME not in embeddings.column_names:
@@ -296,12 +353,11 @@ class Model:
         self._scorer.check_scans(alpha)
         return self._scorer.with_verdicts(scores, embeddings, alpha)
 
-    def _embeddings(self, data: Data, patient_pattern: str | None = None) -> pa.Table:
-        if isinstance(data, Mapping):
-            table, widths = embedding_rows(data)
-            self._scorer.check_embeddings(widths, {})
-            return table
-        images = image_rows(data, self._scorer.slices, patient_pattern)
+    def _embeddings(self, given: Given, patient_pattern: str | None = None) -> pa.Table:
+        if given.embeddings is not None:
+            self._scorer.check_embeddings(given.widths, given.specs)
+            return given.embeddings
+        images = image_rows(given.images, self._scorer.slices, patient_pattern)
         self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
         return _embed(images, self._embedder)
 
@@ -323,6 +379,7 @@ class Model:
             if any(visible_files(location)):
                 raise holds_other_work(location)
             self._scorer.save(location, self._index, self._failures)
+        self._fingerprint = ModelReader.open(location).manifest["fingerprint"]
 
     @classmethod
     def load(
@@ -351,10 +408,12 @@ class Model:
         InputError
             If the folder is not a model or is damaged, or the device can't be used.
         """
-        compute, reader = _Compute.checked(device, precision, batch_size), ModelReader.open(locate(path))
+        compute, reader = Compute.checked(device, precision, batch_size), ModelReader.open(locate(path))
         scorer = Scorer.load(reader)
-        index = LocalIndex(load(gpu=compute.gpu) for load in scorer.shard_loaders(reader))
-        return cls(Fitted(scorer, index, reader.read_json("failed.json")), compute)
+        index = LocalIndex(load(gpu=compute.gpu) for load in scorer.shard_loaders(reader, whole=True))
+        model = cls(Fitted(scorer, index, reader.read_json("failed.json")), compute)
+        model._fingerprint = reader.manifest["fingerprint"]
+        return model
 
 
 def _embed(images: Iterator[tuple[pa.Table, list[Any]]], embedder: Embedder) -> pa.Table:
@@ -362,20 +421,12 @@ def _embed(images: Iterator[tuple[pa.Table, list[Any]]], embedder: Embedder) -> 
     return pa.concat_tables(map(embedder, regrouped(pixels, embedder.full_batch)))
 
 
-def _text_column(name: str, values: Sequence[Any], rows: int) -> pa.Array:
-    if len(values) != rows:
-        raise InputError(f"{name} has {len(values):,} entries for {rows:,} rows. Give one for each row.")
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
-
-
-def _grouped(table: pa.Table, groups: Sequence[Any] | None) -> tuple[pa.Table, str | None]:
-    """The rows, and the column of their groups if they have any."""
-    if groups is not None:
-        return table.append_column(_GROUP, _text_column("groups", groups, len(table))), _GROUP
-    return table, PATIENT if PATIENT in table.column_names else None
-
-
-def _with_ids(table: pa.Table, ids: Sequence[Any] | None) -> pa.Table:
-    if ids is None:
-        return table
-    return table.set_column(table.schema.get_field_index(ID), ID, _text_column("ids", ids, len(table)))
+def _pictures(images: Any, rows: Sequence[int]) -> dict[int, str]:
+    found = {}
+    with warnings.catch_warnings(action="ignore"):
+        for row, image in zip(
+            rows, (one for _, own in image_rows([images[row] for row in rows]) for one in own), strict=False
+        ):
+            with suppress(Unreadable):
+                found[row] = miniature(image, SMALL)
+    return found

@@ -35,6 +35,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "Fit a model on images or embeddings that you trust.")
     _add_source(fit, "trusted images or embeddings", "MODEL")
+    fit.add_argument("--from", dest="from_model", metavar="MODEL", help="add these images to that model's")
+    fit.add_argument(
+        "--fair-sample", action="store_true", help="with --from: they are a random sample of their source"
+    )
     fit.add_argument("--encoders", help=f"{_ENCODERS} (default: default, or every embedding column)")
     fit.add_argument("--detector", choices=["margin", "gmm", "kde", "ocsvm"], help="(default: margin)")
     fit.add_argument("--k", type=int, help="which neighbour sets a radius (default: 5)")
@@ -45,11 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="keep rows that share a value together; image files have `folder` (default: `patient`, for MRI)",
     )
-    fit.add_argument(
-        "--copies",
-        choices=["auto", "near", "exact"],
-        help="which count once, here and in audits (default: near, unless the images are too much alike)",
-    )
+    _add_copies(fit, "which count once, here and in audits")
     fit.add_argument("--no-appearance", dest="appearance", action="store_false", help="judge content alone")
     _add_slices(fit)
     fit.add_argument("--seed", type=int, help="decides the split (default: 0)")
@@ -67,6 +67,19 @@ def build_parser() -> argparse.ArgumentParser:
     monitor = command("monitor", "Audit what has arrived since the last run, and add it to a history.")
     _add_scoring(monitor, series=True)
     _add_audit_options(monitor, series=True)
+
+    inspect = command("inspect", "With nothing trusted, find failed files, copies and the oddest images.")
+    _add_source(inspect, "images or embeddings", "DIR")
+    inspect.add_argument("--encoders", help=f"{_ENCODERS} (default: default, or every embedding column)")
+    inspect.add_argument(
+        "--oddest", type=float, metavar="SHARE", help="of the images, not to keep (default: 0.05)"
+    )
+    _add_copies(inspect, "which to find")
+    _add_keep_columns(inspect)
+    _add_slices(inspect)
+    _add_thumbnails(inspect)
+
+    _add_export_options(command("export", "Write the rows that a run keeps, as a list or as the images."))
 
     _add_serve_options(command("serve", "Score images over HTTP."))
 
@@ -153,7 +166,7 @@ def _add_audit_options(parser: argparse.ArgumentParser, series: bool = False) ->
     add = parser.add_argument
     add("--confidence", type=float, help="that the bound holds (default: 0.95)")
     add("--tolerance", type=float, help="the novel share that a bound must exceed to be drift (default: 0)")
-    add("--fdr", type=float, help="the share of ordinary images among those named (default: 0.1)")
+    add("--fdr", type=float, help="the share of ordinary images among the suspects (default: 0.1)")
     add("--rule", choices=["strict", "slack"], help="for `is_learned_outlier` (default: strict)")
     add(
         "--group-by",
@@ -176,9 +189,34 @@ def _add_audit_options(parser: argparse.ArgumentParser, series: bool = False) ->
     )
     add("--gate", action="store_true", help="exit with status 3 on drift, and 4 if broken or inconclusive")
     add("--fail-on-drift", action="store_true", help="exit with status 3 on drift")
+    _add_thumbnails(parser)
+    add("--reference-images", metavar="SOURCE", help="the trusted images, for thumbnails, if they have moved")
+
+
+def _add_thumbnails(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--no-thumbnails", dest="thumbnails", action="store_false", help="keep pixels out of the report")
     add("--images", metavar="SOURCE", help="the batch's images, for thumbnails, if SOURCE is embeddings")
-    add("--reference-images", metavar="SOURCE", help="the trusted images, for thumbnails, if they have moved")
+
+
+def _add_copies(parser: argparse.ArgumentParser, which: str) -> None:
+    parser.add_argument(
+        "--copies",
+        choices=["auto", "near", "exact"],
+        help=f"{which} (default: near, unless the images are too much alike)",
+    )
+
+
+def _add_export_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="the folder of a score, audit or inspect, or a list from its report")
+    add("--out", metavar="PATH", required=True, help="a .csv file for a list, or a new folder for the images")
+    add("--dropped", action="store_true", help="write all the other rows")
+    add("--only", metavar="LIST", help="take these ids in place of the rows with `keep`")
+    add("--plus", metavar="LIST", help="take these ids as well")
+    add(
+        "--skip-changed", action="store_true", help="leave out files that have changed since they were scored"
+    )
 
 
 def _add_serve_options(parser: argparse.ArgumentParser) -> None:

@@ -2,33 +2,31 @@
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, Unpack
 
 from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.options import Options, RunOptions, kept_columns
 from forte_ray.commands.embed import embeddings_of
-from forte_ray.commands.score import open_batch
+from forte_ray.commands.score import asking_for_groups, open_batch
 from forte_ray.commands.summaries import AuditSummary, require_some_success
 from forte_ray.commands.volumes import judged, slices_of, volume_summary, write_volumes
 from forte_ray.drift.auditing import COLUMNS, MAX_FAILED, Findings, Settings, examine
 from forte_ray.drift.scans import scan_counts, with_scans
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict, now
-from forte_ray.errors import AllFailed, InputError, note
+from forte_ray.errors import AllFailed, note
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources
-from forte_ray.inputs.source import MissingColumn
 from forte_ray.monitoring import webhook as webhooks
 from forte_ray.monitoring.history import History
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.tables import BatchOnRay
 from forte_ray.report.cards import Card, cards_of
 from forte_ray.report.exhibits import Exhibits
-from forte_ray.report.page import render, shown_suspects
-from forte_ray.report.thumbnails import Album, Pictures
+from forte_ray.report.page import audit_page
+from forte_ray.report.thumbnails import Album
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.parts import WriteStats, write_part
@@ -142,7 +140,7 @@ def audit(
     if thumbnails:
         albums = (
             Album.of_batch(batch, images),
-            Album.of_reference(scorer.provenance["images"], reference_images),
+            Album.of_reference(scorer.origins, reference_images),
         )
     kept_in = None if history is None else locate(history)
     identity = {
@@ -152,33 +150,20 @@ def audit(
         **asdict(settings),
         "max_failed": None if max_failed == MAX_FAILED else max_failed,  # as a run without it recorded
         "history": kept_in and kept_in.address,
-        "thumbnails": albums and [album.origin for album in albums],
+        "thumbnails": albums and [next(iter(album.origins), None) for album in albums],
         "precision": options.precision,
         "kept columns": kept,
     }
     folder = RunFolder(locate(out), identity)
     run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
     try:
-        with _asking_for(None if group_by else settings.group_by):
+        with asking_for_groups(None if group_by else settings.group_by):
             run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
     except AllFailed:
         _announce(folder.location, webhook)
         raise
     folder.counts()
     return _announce(folder.location, webhook)
-
-
-@contextmanager
-def _asking_for(models_groups: str | None) -> Iterator[None]:
-    try:
-        yield
-    except MissingColumn as error:
-        if error.column != models_groups:
-            raise
-        raise InputError(
-            f"{error} The model was fitted with groups, so the audit needs them too. Name their column with "
-            "--group-by, or give --group-by id if the rows are independent."
-        ) from None
 
 
 def _audit(
@@ -198,7 +183,7 @@ def _audit(
             "The model was fitted without groups. If its trusted images came in groups too, ordinary batches "
             "will look like drift: fit it again with --group-by."
         )
-    series = History(history, fingerprint, settings) if history else None
+    series = History(history, fingerprint, settings, scorer.ancestors) if history else None
     if series:
         series.check()
     if rows.of_slices:
@@ -209,7 +194,9 @@ def _audit(
     batch, write = BatchOnRay(run, embeddings_of(run)), functools.partial(write_part, folder=out / "scores")
     with run.session.index(scorer.shard_loaders(reader), scorer.index_bytes, batch.rows.count) as index:
         findings = examine(batch, scorer, index, settings, write, rows.carried(kept))
-        exhibits = Exhibits.gather(batch, findings, scorer, index)
+        exhibits = Exhibits.gather(
+            findings.shortlist, findings.labels, findings.groups, batch, scorer.space, index
+        )
 
     about: dict[str, Any] = {
         "source": str(run.source),
@@ -228,11 +215,10 @@ def _audit(
     verdicts = _judge(findings, settings, series, about | {"skipped": rows.skipped})
     verdict, albums = verdicts[-1], albums and (albums[0].knowing(rows), albums[1])
     (out / "audit.json").write(verdict.to_json())
-    pictures = Pictures.find(shown_suspects(verdict, exhibits), albums, cards)
-    (out / "report.html").write(render(verdicts, findings, exhibits, pictures, cards))
+    (out / "report.html").write(audit_page(verdicts, findings, exhibits, albums, str(out), cards))
     stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
     require_some_success(run.folder, stats, out / "scores")
-    run.folder.finish(findings.totals.counts)
+    run.finish(findings.totals.counts)
 
 
 def _judge(

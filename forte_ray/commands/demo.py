@@ -6,7 +6,6 @@ from typing import Unpack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 
 from forte_ray.cluster.connection import cluster
@@ -17,6 +16,7 @@ from forte_ray.commands.fit import fit
 from forte_ray.commands.score import score
 from forte_ray.commands.summaries import AuditSummary, ScoreSummary
 from forte_ray.storage.addresses import locate
+from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import Location, PathLike, accessing
 from forte_ray.storage.run_folder import holds_other_work, visible_files
 
@@ -80,8 +80,7 @@ def demo(out: PathLike = "forte-ray-demo", **run_options: Unpack[RunOptions]) ->
         summary = score(embeddings, model, scores, **run_options)
         verdict = audit(embeddings, model, audited, **run_options)
 
-    parts = (file.location for file in (folder / "scores").files() if file.location.name.endswith(".parquet"))
-    table = pa.concat_tables(pq.read_table(pa.BufferReader(part.read())) for part in parts)
+    table = pa.concat_tables(read_part(file.location) for file in parts_in(folder / "scores").values())
     novel = np.array(
         [int(name.removesuffix(".png")[-1]) not in _TRUSTED_DIGITS for name in table["id"].to_pylist()]
     )

@@ -112,7 +112,7 @@ def embed(
     def work() -> None:
         stats = _embedding(run).write(folder.location)
         require_some_success(folder, stats, folder.location)
-        folder.finish(asdict(stats) | {"skipped": run.rows.skipped})
+        run.finish(asdict(stats) | {"skipped": run.rows.skipped})
 
     run.carry_out(work)
     counts = folder.counts()

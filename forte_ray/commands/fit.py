@@ -6,24 +6,32 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Unpack
 
+import pyarrow as pa
+
 from forte_ray.cluster.faults import retry_storage
 from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.cluster.plan import default_shards
 from forte_ray.columns import ERROR, ID
 from forte_ray.commands.embed import embeddings_of
-from forte_ray.commands.summaries import FitSummary
+from forte_ray.commands.score import asking_for_groups, open_batch
+from forte_ray.commands.summaries import USUAL_BATCH, FitSummary
+from forte_ray.drift.bounds import Exceedances, orders
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
+from forte_ray.errors import InputError
+from forte_ray.index.shard import Shard
 from forte_ray.inputs.opening import Sources, open_source
+from forte_ray.inputs.rows import Rows
 from forte_ray.pipeline.indexing import RowsOnRay
 from forte_ray.pipeline.runs import Run
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST, ModelReader
 from forte_ray.storage.paths import Location, PathLike
 from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
+from forte_ray.typicality.extending import Earlier, StoredRows
 from forte_ray.typicality.fitting import FitConfig, fit_rows
 from forte_ray.typicality.scorer import Scorer
-from forte_ray.typicality.splits import require_enough
+from forte_ray.typicality.splits import SETTLED, require_enough
 
 
 @retry_storage
@@ -31,6 +39,8 @@ def fit(
     source: Sources,
     out: PathLike,
     *,
+    from_model: PathLike | None = None,
+    fair_sample: bool = False,
     encoders: str | Sequence[str] | None = None,
     detector: str = "margin",
     k: int = 5,
@@ -56,6 +66,10 @@ def fit(
         Files, folders or patterns, local or on S3.
     out : str or path
         A new or empty folder, or one that holds this same run.
+    from_model : str or path, optional
+        A model whose images the new one has too, and whose settings it keeps. They are not read or embedded again.
+    fair_sample : bool, default=False
+        With ``from_model``: these images are a random sample of their source, so p-values may rest on them too.
     encoders : str or list of str, optional
         Names, presets or checkpoints.
     detector : str, default="margin"
@@ -102,18 +116,37 @@ def fit(
         Options(**run_options),
         FitConfig(detector, k, shards, group_by, seed, index, copies, appearance),
     )
-    chosen = parse_encoders("default" if encoders is None else encoders)
     refuse_if_claimed(locate(out))
-    trusted = open_source(
-        source,
-        encoders=None if encoders is None else list(chosen),
-        image_column=image_column,
-        image_root=image_root,
-        kept=[group_by] if group_by else [],
-        slices=slices,
-        patient_pattern=patient_pattern,
-    )
-    specs = describe(chosen, appearance) if trusted.holds_images else []
+    reader = earlier = None
+    if from_model is None:
+        if fair_sample:
+            raise InputError("--fair-sample is about the images that --from adds. Give both, or neither.")
+        chosen = parse_encoders("default" if encoders is None else encoders)
+        trusted = open_source(
+            source,
+            encoders=None if encoders is None else list(chosen),
+            image_column=image_column,
+            image_root=image_root,
+            kept=[group_by] if group_by else [],
+            slices=slices,
+            patient_pattern=patient_pattern,
+        )
+        specs = describe(chosen, appearance) if trusted.holds_images else []
+    else:
+        reader = ModelReader.open(locate(from_model))
+        earlier = Earlier(scorer := Scorer.load(reader), reader.manifest["fingerprint"], fair_sample)
+        config = replace(
+            replace(config, slices=slices).inheriting(earlier, encoders),
+            group_by=group_by or scorer.provenance["group_by"],
+        )
+        with asking_for_groups(None if group_by else config.group_by):
+            kept = [config.group_by] if config.group_by else []
+            trusted = open_batch(scorer, source, image_column, image_root, kept, patient_pattern)
+        if fair_sample and trusted.of_picks:
+            raise InputError(
+                "Rows that were chosen by their scores are no fair sample. Leave --fair-sample out."
+            )
+        specs = scorer.image_encoders() if trusted.holds_images else []
     identity = {
         "command": "fit",
         "source": trusted.identity(),
@@ -123,30 +156,50 @@ def fit(
         # None for the defaults, as a run without these options recorded.
         "copies": None if copies == "auto" else copies,
         "appearance": None if appearance else False,
+        "earlier model": earlier and [earlier.fingerprint, fair_sample],
     }
     folder = RunFolder(locate(out), identity)
-    run = Run(folder, trusted, specs, options)
-    run.carry_out(functools.partial(_fit, run, config), MANIFEST)
+    run = Run(folder, trusted, specs, options, [reader.location / MANIFEST] if reader else [])
+    with asking_for_groups(None if group_by else config.group_by):
+        run.carry_out(functools.partial(_fit, run, config, reader, earlier), MANIFEST)
     return _summary(folder.location)
 
 
-def _fit(run: Run, config: FitConfig) -> None:
+def _after_stored(new: Rows, reader: ModelReader, scorer: Scorer) -> Rows:
+    """The model's own rows, and then the new ones."""
+    stored = [
+        StoredRows(
+            load, f"{reader.manifest['fingerprint']}/{number}", Shard.size(reader, number), scorer.early
+        )
+        for number, load in enumerate(scorer.shard_loaders(reader, whole=True))
+    ]
+    return replace(new, readers=[*stored, *new.readers], schema=pa.schema([*new.schema, *SETTLED]))
+
+
+def _fit(run: Run, config: FitConfig, reader: ModelReader | None, earlier: Earlier | None) -> None:
     rows, widths = run.rows, run.source.widths or {spec.name: spec.width for spec in run.specs}
-    if rows.counted:
+    if rows.counted and not earlier:
         require_enough(rows.count, config.k)
     embeddings = embeddings_of(run)
+    specs, offered = embeddings.source.specs, embeddings.source.appearances
+    if reader and earlier:
+        scorer = earlier.scorer
+        embeddings, specs, offered = (
+            _after_stored(embeddings, reader, scorer),
+            scorer.specs,
+            dict(filter(None, [scorer.early])),
+        )
     shards = config.shards or default_shards(embeddings.count, sum(widths.values()))
     config = replace(
         config,
         shards=shards,
-        slices=embeddings.source.slices if rows.of_slices else None,
+        slices=embeddings.source.slices if rows.of_slices else config.slices,
         group_by=rows.grouping(config.group_by),
     )
     with ExitStack() as actors:
         trusted = RowsOnRay(run, embeddings, actors)
-        made = embeddings.source
         scorer, index, failures = fit_rows(
-            trusted, widths, made.specs, config, str(run.source), run.source.origin, made.appearances
+            trusted, widths, specs, config, str(run.source), run.source.origin, offered, earlier
         )
         replace(scorer, rows=scorer.rows | {"skipped": rows.skipped}).save(
             run.folder.location, index, failures
@@ -157,7 +210,10 @@ def _fit(run: Run, config: FitConfig) -> None:
 def _summary(location: Location) -> FitSummary:
     reader = ModelReader.open(location)
     manifest, failures = reader.manifest, reader.read_json("failed.json")
-    scans = Scorer.load(reader).scans
+    scorer = Scorer.load(reader)
+    scans, units = scorer.scans, scorer.calibration.groups
+    # The learned ranking takes half the risk.
+    provable = Exceedances(units, USUAL_BATCH, (0,) * len(orders(units))).detectable(0.025)
     return FitSummary(
         out=str(location),
         encoders=[encoder["name"] for encoder in manifest["encoders"]],
@@ -167,5 +223,9 @@ def _summary(location: Location) -> FitSummary:
         views=["content", "appearance"] if manifest.get("appearance") else ["content"],
         patients=scans.patients if scans else None,
         copy_rule=manifest["provenance"].get("copies", "exact"),
+        smallest_alpha=1 / ((scans.patients if scans else len(scorer.calibration.by_row)) + 1),
+        detectable_fraction=provable,
+        added=manifest["provenance"].get("added"),
+        picked=scorer.picked,
         **manifest["rows"],
     )

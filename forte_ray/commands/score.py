@@ -1,8 +1,8 @@
 """``forte-ray score``."""
 
 import functools
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Unpack
 
@@ -19,7 +19,7 @@ from forte_ray.errors import InputError, listed, note
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.rows import Rows
-from forte_ray.inputs.source import Source
+from forte_ray.inputs.source import MissingColumn, Source
 from forte_ray.inputs.vectors import MissingEmbeddings
 from forte_ray.pipeline.indexing import RowsOnRay
 from forte_ray.pipeline.runs import Run
@@ -130,7 +130,7 @@ def score(
             counts["scans"] = scan_counts(
                 write_volumes(folder.location, judged(run, embeddings, scorer, alpha)), scorer
             )
-        folder.finish(counts)
+        run.finish(counts)
 
     run.carry_out(work)
     counts = folder.counts()
@@ -180,6 +180,19 @@ def _score_together(
         arrays = BatchOnRay(run, embeddings).once(lambda: pool.refit(scorer), "Refitting")
         step = functools.partial(pool.score, scorer=refitted(scorer, arrays), alpha=alpha, kept=run.rows.kept)
         return Stage(run, "Scoring", embeddings, step, numbered=False).write(run.folder.location)
+
+
+@contextmanager
+def asking_for_groups(models_groups: str | None) -> Iterator[None]:
+    try:
+        yield
+    except MissingColumn as error:
+        if error.column != models_groups:
+            raise
+        raise InputError(
+            f"{error} The model was fitted with groups, so these rows need them too. Name their column with "
+            "--group-by, or give --group-by id if the rows are independent."
+        ) from None
 
 
 def open_batch(

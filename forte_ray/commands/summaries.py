@@ -4,13 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from forte_ray.drift.verdict import Verdict, percent
+from forte_ray.drift.verdict import Verdict, about_group, percent
 from forte_ray.errors import AllFailed
+from forte_ray.report.notebook import Shown, report_in_frame
 from forte_ray.storage.parts import WriteStats
 from forte_ray.storage.paths import Location
 from forte_ray.storage.run_folder import RunFolder
 
 Line = tuple[str, int | str, str]  # a label, a figure and a remark
+
+USUAL_BATCH = 1000  # that `fit` speaks of
 
 
 def _lines(*lines: Line | None) -> str:
@@ -59,7 +62,7 @@ def require_some_success(folder: RunFolder, rows: WriteStats, written_to: Locati
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbedSummary:
+class EmbedSummary(Shown):
     out: str
     encoders: list[str]
     read: int
@@ -79,7 +82,7 @@ class EmbedSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitSummary:
+class FitSummary(Shown):
     out: str
     encoders: list[str]
     detector: str
@@ -95,8 +98,13 @@ class FitSummary:
     views: list[str]
     copy_rule: str  # near or exact
     patients: int | None  # that a scan is compared with
+    smallest_alpha: float = 1
+    detectable_fraction: float | None = None  # of plainly novel images, in a batch of 1,000
+    added: int | None = None  # to the model that it extends
+    picked: int = 0  # of all that were ever added, those that are no fair sample
 
     def __str__(self) -> str:
+        digits, share = 1 - math.floor(math.log10(self.smallest_alpha)), self.detectable_fraction
         return _lines(
             ("Rows read", self.read, ""),
             _failed(self.failed, self.first_failure, "failed.json"),
@@ -106,17 +114,34 @@ class FitSummary:
                 self.copies,
                 f"(by the {self.copy_rule} rule: each image counts once)" if self.copies else "",
             ),
-            ("Reference", self.reference, f"({', '.join(self.encoders)}; {self.shards} shard(s))"),
-            ("Anchors", self.anchors, f"({self.detector} detector)"),
-            ("Calibration", self.calibration, f"(p-values go down to {1 / (self.calibration + 1):.2g})"),
+            ("Trusted", self.reference + self.anchors + self.calibration, f"(by {', '.join(self.encoders)})"),
+            None
+            if self.added is None
+            else (
+                "  added",
+                self.added,
+                "(the error rate is not promised for images like these)" * bool(self.picked),
+            ),
             ("Patients", self.patients, "(each new scan is ranked among theirs)") if self.patients else None,
-            ("Views", " and ".join(self.views), ""),
+            ("Judges", " and ".join(self.views), ""),
+            (
+                "Can flag",
+                f"at any alpha from {math.ceil(self.smallest_alpha * 10**digits) / 10**digits:.{digits}f}",
+                "",
+            ),
+            (
+                "Can prove",
+                f"drift in a batch of {USUAL_BATCH:,}, if about {percent(share, up=True)} of it is plainly novel"
+                if share
+                else "no drift: it has too few images or groups",
+                "",
+            ),
             ("Model", self.out, ""),
         )
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreSummary:
+class ScoreSummary(Shown):
     out: str
     alpha: float
     read: int
@@ -152,21 +177,21 @@ class AuditSummary(Verdict):
     webhook_error: str | None
 
     def __str__(self) -> str:
-        bounds = (
-            f"{kind.replace('_', ' ')} {percent(b)}" for kind, b in self.bounds.items() if b is not None
-        )
-        learned = (
-            f"by distance, and {self.learned_discoveries:,} by the classifier, "
-            if self.learned_discoveries
-            else ""
-        )
         lines: list[Line | None] = [
             ("Rows read", self.read, ""),
             ("Scored", self.scored, f"({self.copies:,} are copies, and count once)" if self.copies else ""),
             _failed(self.failed, self.first_failure, "the report"),
             _skipped(self.skipped),
-            ("Discoveries", self.discoveries, f"({learned}at a false discovery rate of {self.fdr:g})"),
-            ("Bounds", ", ".join(bounds), ""),
+            ("Flagged", self.flagged, f"(at alpha {self.alpha:g})"),
+            (
+                "Suspects",
+                self.discoveries if self.suspects is None else self.suspects,
+                "(named by the audit)",
+            ),
+            *(
+                (f"  group {group['group']}", group["size"], f"({about_group(group)})")
+                for group in self.suspect_groups or ()
+            ),
         ]
         if self.breakdown and (
             moved := [r for r in self.breakdown["rows"] if r["novel_fraction_lower_bound"]]
@@ -178,9 +203,68 @@ class AuditSummary(Verdict):
         if self.history:
             lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
         lines += [
-            ("Drift", "yes" if self.drift else "no alarm", ""),
             ("Status", self.status, ""),
             *_volumes(self.volumes, self.scans, self.alpha),
             ("Report", self.report, ""),
         ]
         return f"{self.verdict}\n{self.explanation}".rstrip() + f"\n\n{_lines(*lines)}"
+
+    def _repr_html_(self) -> str:
+        return report_in_frame(self.report, str(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectSummary:
+    out: str
+    report: str
+    read: int
+    kept: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+    copies: int
+    odd_content: int
+    odd_appearance: int
+    views: list[str]
+    scans: dict[str, int] | None  # how many `scans` there are, and how many are `kept`
+
+    def __str__(self) -> str:
+        lines = _lines(
+            ("Rows read", self.read, ""),
+            _failed(self.failed, self.first_failure, "the report"),
+            _skipped(self.skipped),
+            ("Copies", self.copies, ""),
+            (
+                "Oddest",
+                self.odd_content + self.odd_appearance,
+                f"({self.odd_content:,} by content, {self.odd_appearance:,} by appearance)",
+            ),
+            ("Kept", self.kept, ""),
+            ("Scans", self.scans["scans"], f"({self.scans['kept']:,} kept; the rows above are slices)")
+            if self.scans
+            else None,
+            ("Report", self.report, ""),
+        )
+        return f"With nothing trusted there is no error rate: every set has its oddest images. Look at them.\n\n{lines}"
+
+    def _repr_html_(self) -> str:
+        return report_in_frame(self.report, str(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSummary(Shown):
+    out: str
+    of: int  # rows in the run
+    rows: int  # written, other than scans' slices
+    scans: int
+    changed: int  # left out, since their files have changed
+    lost: int  # chosen, but with nothing that can be read
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Exported", self.rows, f"(of {self.of:,} rows)") if self.rows or not self.scans else None,
+            ("Scans", self.scans, "") if self.scans else None,
+            ("Changed", self.changed, "(left out)") if self.changed else None,
+            ("Unreadable", self.lost, "(there is nothing to copy)") if self.lost else None,
+            ("Written to", self.out, ""),
+        )

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from forte_ray.columns import ERROR, KNOWN, ROW, VIEW, beside, spread, usable
+from forte_ray.columns import ERROR, KNOWN, ROW, SUSPECT_GROUP, VIEW, beside, spread, usable
 from forte_ray.drift.bounds import Exceedances
 from forte_ray.drift.breakdown import VALUE, break_down
 from forte_ray.drift.discoveries import COUNTED_AS, Discoveries
 from forte_ray.drift.families import COPY_OF, Copies, families
+from forte_ray.drift.guesses import with_guesses
+from forte_ray.drift.lookalikes import SKETCH, Groups, Sketcher
 from forte_ray.drift.ranking import RULES, Ranking, Rule, features
-from forte_ray.drift.tables import Batch, Step
+from forte_ray.drift.shortlist import KIND, LABELS, Shortlist, label_names
+from forte_ray.drift.tables import Batch, Both
 from forte_ray.drift.tally import LEARNED, Calibrations, Tally, Totals, scores_of
 from forte_ray.drift.units import DISTINCT, SAMPLE_ROWS, UNIT, Census, TrustedUnits, with_keys
 from forte_ray.errors import InputError, note, require_choice, require_share
@@ -24,13 +26,14 @@ from forte_ray.index.sharded import ShardedIndex
 from forte_ray.typicality.copies import COPY
 from forte_ray.typicality.scorer import Scorer
 
-# What an audit adds to the columns of `score`, besides `copy_of`.
+# What an audit adds to the columns of `score`, besides `copy_of` and `suspect_group`.
 COLUMNS = ("is_discovery", LEARNED, "is_learned_outlier", "is_learned_discovery")
 
 MAX_FAILED = 0.5
 
 _FEWEST_TO_LEARN = 50  # units on each side. With fewer, its half of the risk is better spent on distance.
 _BLOCK_ROWS = 4096
+_CENTRED_ON = 1000  # trusted rows
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ class Findings:
     edges: np.ndarray  # of the histogram in ``totals``
     totals: Totals
     breakdown: dict[str, Any] | None
-    score: Step  # gives rows of the batch both kinds of score
+    groups: list[dict[str, Any]]  # of suspects, as in `audit.json`
+    shortlist: Shortlist
+    labels: list[str]  # the names of its rows' labels
     views: list[str]  # that the scores by distance are of
     possible_views: int  # how many such lists this model may give
     near_copies: bool  # whether all rows' were looked for
@@ -88,15 +93,16 @@ def examine(
     kept: Sequence[str] = (),
 ) -> Findings:
     """Every row goes to ``write`` once, with its results, in whichever process holds it."""
-    keyed = functools.partial(with_keys, scorer=scorer, group_by=settings.group_by)
-    described = families(batch.store(keyed, "Checking"), scorer.near_copies)
-    census, copies = described.total(Census.of), Copies.shelve(described, batch.shelf("Copies"))
-    del described
+    keyed = functools.partial(with_keys, space=scorer.space, group_by=settings.group_by, early=scorer.early)
+    related = families(batch.store(keyed, "Checking"), scorer.near_copies)
+    census, copies = related.total(Census.of), Copies.shelve(related, batch.shelf("Copies"))
+    del related
     possible_views, scorer = len(scorer.views), _suited(scorer, census)
 
     trusted = TrustedUnits.draw(index, scorer.calibration)
     calibrations, ranking, rules = {"distance": trusted.scores}, None, {}
-    if min(census.units, len(trusted.rows)) >= _FEWEST_TO_LEARN:
+    # A classifier would tell images like the picked ones from the calibration rows, which hold none.
+    if min(census.units, len(trusted.rows)) >= _FEWEST_TO_LEARN and not scorer.picked:
         ranking = Ranking(
             **batch.once(lambda: vars(_learn(batch, census, trusted, scorer, index)), "Ranking")
         )
@@ -104,10 +110,9 @@ def examine(
         calibrations["learned"] = np.sort(np.concatenate(parts))
         rules = Rule.both(calibrations["learned"], settings.alpha, settings.risk)
 
-    score = functools.partial(
-        _score, scorer=scorer, index=index, ranking=ranking, copies=copies, settings=settings, kept=kept
-    )
-    scored = batch.store(score, "Scoring")
+    sketcher = Sketcher.around(index.vectors(np.sort(trusted.others[:_CENTRED_ON])))
+    scoring = _Scoring(scorer, index, ranking, copies, settings, kept, calibrations, sketcher)
+    scored = batch.store(scoring, "Scoring")
     narrow = [ROW, ERROR, COPY, UNIT, DISTINCT, "score", "is_outlier", LEARNED, VALUE]
     units = scored.regroup(lambda table: table.select(narrow), UNIT)
     tally = units.total(functools.partial(Tally.of, calibrations=calibrations))
@@ -115,14 +120,31 @@ def examine(
     breakdown = break_down(units, settings.by, discoveries, settings.risk) if settings.by else None
     edges = _edges(scorer.calibration.scores, tally)
 
-    def finish(table: pa.Table) -> Totals:
-        flags = _flags(table, discoveries, rules)
-        write(_output(table, flags, settings.rule, kept))
-        return Totals.of(table, flags, edges)
+    columns = {name: name for name in kept} | ({settings.by: VALUE} if settings.by else {})
+    groups = Groups.none()
+    if min(discoveries.thresholds.values()) < np.inf:
+        groups = Groups.find(scored, discoveries.suspects, discoveries.reasons, columns)
+    telling = [row for _, row in tally.top.get("learned", [])]
 
-    found = census, calibrations, tally, discoveries, rules, edges, scored.total(finish), breakdown
-    near = scorer.near_copies and not census.unhashed
-    return Findings(*found, score, scorer.views, possible_views, near, scorer.calibration.scores)
+    def finish(table: pa.Table) -> Both[Totals, Shortlist]:
+        flags = _flags(table, discoveries, rules)
+        results = _results(table, flags, discoveries, groups, kept)
+        write(_output(table, flags, results, settings.rule, kept))
+        listed = Shortlist.of(table, results, columns, also=np.isin(table[ROW].to_numpy(), telling))
+        return Both(Totals.of(table, flags, edges), listed)
+
+    (totals, shortlist), labels = scored.total(finish), label_names(list(columns))
+    described = groups.described(labels, shortlist.drawn.table[LABELS].to_pylist())
+    return Findings(
+        *(census, calibrations, tally, discoveries, rules, edges, totals, breakdown),
+        groups=with_guesses(described, groups.members(), batch, scorer, sketcher),
+        shortlist=shortlist,
+        labels=labels,
+        views=scorer.views,
+        possible_views=possible_views,
+        near_copies=scorer.near_copies and not census.unhashed,
+        reference_scores=scorer.calibration.scores,
+    )
 
 
 def _suited(scorer: Scorer, census: Census) -> Scorer:
@@ -162,53 +184,95 @@ def _learned_scores(shard: Shard, ranking: Ranking, rows: np.ndarray, keys: np.n
     return np.concatenate(scores)
 
 
-def _score(
-    table: pa.Table,
-    scorer: Scorer,
-    index: ShardedIndex,
-    ranking: Ranking | None,
-    copies: Copies,
-    settings: Settings,
-    kept: Sequence[str],
-) -> pa.Table:
-    keys = with_keys(table, scorer, settings.group_by)
-    family = copies.columns(keys)
-    scored, good = scorer.score(table, index, settings.alpha, kept, for_audit=True), usable(keys)
-    learned = pa.nulls(len(table), pa.float64())
-    if ranking:
-        scores = ranking.score(features(scorer.space.vectors(table)[1]), family[UNIT].to_numpy()[good])
-        # A calibration image that comes again is in the pool twice, and each would vouch for the other.
-        learned = spread(pa.array(scores, mask=scored[KNOWN].drop_null().to_numpy()), good)
-    labels = table[settings.by].to_pylist() if settings.by else [None] * len(table)
-    values = pa.array([None if label is None else str(label) for label in labels], pa.string())
-    for name, column in {COPY: keys[COPY], **family, VALUE: values, LEARNED: learned}.items():
-        scored = scored.append_column(name, column)
-    return scored.drop_columns(KNOWN)
+@dataclass(frozen=True)
+class _Scoring:
+    scorer: Scorer
+    index: ShardedIndex
+    ranking: Ranking | None
+    copies: Copies
+    settings: Settings
+    kept: Sequence[str]
+    calibrations: Calibrations
+    sketcher: Sketcher
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        scorer, settings = self.scorer, self.settings
+        keys = with_keys(table, scorer.space, settings.group_by, None)
+        family, good = self.copies.columns(keys), usable(keys)
+        scored = scorer.score(table, self.index, settings.alpha, self.kept, for_audit=True)
+        learned = pa.nulls(len(table), pa.float64())
+        if self.ranking:
+            scores = self.ranking.score(
+                features(scorer.space.vectors(table)[1]), family[UNIT].to_numpy()[good]
+            )
+            # A calibration image that comes again is in the pool twice, and each would vouch for the other.
+            learned = spread(pa.array(scores, mask=scored[KNOWN].drop_null().to_numpy()), good)
+        labels = table[settings.by].to_pylist() if settings.by else [None] * len(table)
+        values = pa.array([None if label is None else str(label) for label in labels], pa.string())
+        for name, column in {COPY: keys[COPY], **family, VALUE: values, LEARNED: learned}.items():
+            scored = scored.append_column(name, column)
+        # Benjamini–Hochberg names no row whose p-value is over its level.
+        p_values = (Discoveries(self.calibrations, {}).p_values(scored, kind) for kind in self.calibrations)
+        in_reach = good & (np.min(list(p_values), axis=0) <= 1.001 * settings.fdr)
+        return scored.append_column(SKETCH, self.sketcher(table, scorer, scored[VIEW], in_reach))
 
 
 def _flags(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) -> dict[str, np.ndarray]:
     lots = table[COPY].to_numpy() % 2**32 / 2**32  # the high bits pick the counted rows
     flags = {name: rule.rejects(scores_of(table, "learned"), lots) for name, rule in rules.items()}
     flags |= {COUNTED_AS[kind]: mask for kind, mask in discoveries.among(table).items()}
-    return flags | {"flagged": table["is_outlier"].fill_null(False).to_numpy()}
+    flags |= {
+        name: table[own].fill_null(False).to_numpy()
+        for name, own in {"flagged": "is_outlier", "trusted": KNOWN}.items()
+    }
+    suspects = discoveries.suspects(table)
+    return flags | {"suspects": suspects, "only_flagged": flags["flagged"] & ~suspects}
 
 
-def _output(table: pa.Table, flags: dict[str, np.ndarray], rule: str, kept: Sequence[str]) -> pa.Table:
+def _results(
+    table: pa.Table,
+    flags: dict[str, np.ndarray],
+    discoveries: Discoveries,
+    groups: Groups,
+    kept: Sequence[str],
+) -> dict[str, pa.Array]:
+    """By their plain names."""
+    kinds = np.select(
+        [~usable(table), flags["suspects"], flags["flagged"]], ["failed", "suspect", "flagged"], "kept"
+    )
+    return {
+        KIND: pa.array(kinds, pa.string()),
+        **{name: table[name] for name in ("score", "p_value", "nearest_id")},
+        "nearest_distance": table[beside(kept, "nearest_distance")],
+        "keep": pa.array(kinds == "kept"),
+        "reason": discoveries.reasons(table),
+        "copy_of": table[COPY_OF],
+        SUSPECT_GROUP: groups.of(table, flags["suspects"]),
+    }
+
+
+def _output(
+    table: pa.Table,
+    flags: dict[str, np.ndarray],
+    results: dict[str, pa.Array],
+    rule: str,
+    kept: Sequence[str],
+) -> pa.Table:
     def column(name: str) -> pa.Array:
         return (
             pa.array(flags[name], mask=~usable(table)) if name in flags else pa.nulls(len(table), pa.bool_())
         )
 
-    added = column("discoveries"), table[LEARNED], column(rule), column("learned_discoveries")
-    learned = flags.get("learned_discoveries", np.zeros(len(table), bool))
-    far = flags["flagged"] | flags["discoveries"] | ~usable(table)
-    reasons = pc.if_else(
-        far, table[VIEW], pa.array(np.full(len(table), "learned"), pa.string(), mask=~learned)
-    )
-    output = table.drop_columns([COPY, UNIT, DISTINCT, COPY_OF, VIEW, VALUE, LEARNED])
-    for name, values in {beside(kept, "keep"): [~(far | learned)], beside(kept, "reason"): reasons}.items():
-        output = output.set_column(output.schema.get_field_index(name), name, values)
-    for name, values in zip([*COLUMNS, beside(kept, "copy_of")], [*added, table[COPY_OF]], strict=True):
+    own = column("discoveries"), table[LEARNED], column(rule), column("learned_discoveries")
+    added = dict(zip(COLUMNS, own, strict=True)) | {
+        beside(kept, name): results[name] for name in ("copy_of", SUSPECT_GROUP)
+    }
+    output = table.drop_columns([COPY, UNIT, DISTINCT, COPY_OF, VIEW, VALUE, LEARNED, KNOWN, SKETCH])
+    for name in ("keep", "reason"):
+        output = output.set_column(
+            output.schema.get_field_index(beside(kept, name)), beside(kept, name), results[name]
+        )
+    for name, values in added.items():
         output = output.add_column(output.schema.get_field_index(ERROR), name, values)
     return output
 

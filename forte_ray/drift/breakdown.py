@@ -20,7 +20,7 @@ VALUE = "__value"
 MAX_VALUES = 100
 
 _KEY = "__key"
-_SHOWN = ("scored", "failed", "units", "flagged", *COUNTED_AS.values())
+_SHOWN = ("scored", "failed", "units", "flagged", "suspects", *COUNTED_AS.values())
 
 
 def _summed(table: pa.Table) -> pa.Table:
@@ -35,6 +35,7 @@ def _partial_sums(table: pa.Table, discoveries: Discoveries) -> pa.Table:
     good, units = usable(table), counted(table, values.indices.to_numpy())
     columns = {"scored": good, "failed": ~good, "units": units}
     columns["flagged"] = table["is_outlier"].fill_null(False).to_numpy()
+    columns["suspects"] = discoveries.suspects(table)
     columns |= {COUNTED_AS[kind]: mask for kind, mask in discoveries.among(table).items()}
     for kind, scores in discoveries.calibrations.items():
         places = ranks(scores, scores_of(table, kind))

@@ -6,7 +6,9 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from forte_ray.columns import VIEW
 from forte_ray.drift.bounds import ranks
 from forte_ray.drift.tally import Calibrations, scores_of
 
@@ -36,6 +38,19 @@ class Discoveries:
     def among(self, table: pa.Table) -> dict[str, np.ndarray]:
         """A mask for each kind of evidence in use."""
         return {kind: scores_of(table, kind) > threshold for kind, threshold in self.thresholds.items()}
+
+    def suspects(self, table: pa.Table) -> np.ndarray:
+        """A mask of the rows that any kind of evidence names."""
+        return np.any(list(self.among(table).values()), axis=0)
+
+    def reasons(self, table: pa.Table) -> pa.Array:
+        """Why each row is not kept, or null."""
+        named = self.among(table)
+        far = table["is_outlier"].fill_null(True).to_numpy() | named["distance"]
+        learned = named.get("learned", np.zeros(len(table), bool))
+        return pc.if_else(
+            far, table[VIEW], pa.array(np.full(len(table), "learned"), pa.string(), mask=~learned)
+        )
 
     def p_values(self, table: pa.Table, kind: str) -> np.ndarray:
         calibration = self.calibrations[kind]

@@ -29,6 +29,7 @@ class Evidence:
     sketch: frozenset[int]  # the lowest keys of its units
     drift: bool = False
     views: tuple[str, ...] = ("content",)  # that its scores by distance were of
+    model: str = ""  # its fingerprint, if the series began with another
 
 
 class Bounds(NamedTuple):
@@ -52,11 +53,13 @@ def in_series(
     ``rankings`` is in how many ways the model can rank by distance. Each has ceilings of its own.
     """
     weight = number**-0.5 - (number + 1) ** -0.5  # these add up to 1
-    own, distance_risk, _, _ = alone(this.exceedances, _OWN * weight * risk)
+    # The first model has spent all that there was for ceilings. A later one's come out of each audit's own share.
+    spare, for_ceilings = (_OWN * weight / 2,) * 2 if this.model else (_OWN * weight, _CEILINGS / rankings)
+    own, distance_risk, _, _ = alone(this.exceedances, spare * risk)
 
     n = this.exceedances["distance"].calibration
     order = orders(n)
-    ceilings = special.betainccinv(order, n + 1 - order, each_of(_CEILINGS * risk / rankings, len(order)))
+    ceilings = special.betainccinv(order, n + 1 - order, each_of(for_ceilings * risk, len(order)))
     run = [audit.exceedances["distance"] for audit in _poolable(earlier, this)]
     lengths = 2 ** np.arange(len(run).bit_length())
     above = np.cumsum([counts.above for counts in run], axis=0)[lengths - 1]
@@ -73,12 +76,12 @@ def in_series(
 
 
 def _poolable(earlier: Sequence[Evidence], this: Evidence) -> list[Evidence]:
-    """Latest first, back to the last alarm, a batch with other views, or one whose units came again."""
+    """Latest first, back to the last alarm, another model or other views, or one whose units came again."""
     run, seen = [this], set(this.sketch)
     for audit in reversed(earlier):
         if (
             audit.drift
-            or audit.views != this.views
+            or (audit.views, audit.model) != (this.views, this.model)
             or len(audit.sketch & seen) > _MAX_OVERLAP * len(audit.sketch)
         ):
             break

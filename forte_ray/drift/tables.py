@@ -1,7 +1,7 @@
 """What an audit needs of whoever holds the batch. No call brings the whole batch to one process."""
 
 from collections.abc import Callable
-from typing import Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,17 @@ class Summable(Protocol):
 
 
 Sum = TypeVar("Sum", bound=Summable)
+Other = TypeVar("Other", bound=Summable)
+
+
+class Both(NamedTuple, Generic[Sum, Other]):
+    """Two sums from one pass."""
+
+    first: Sum
+    second: Other
+
+    def __add__(self, other: Any) -> Self:
+        return type(self)(self.first + other.first, self.second + other.second)
 
 
 class Tables(Protocol):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -79,6 +79,18 @@ class Totals:
         counts = Counter({name: int(mask.sum()) for name, mask in {"failed": ~good, **flags}.items()})
         scores = np.clip(table["score"].drop_null().to_numpy(), edges[0], edges[-1])
         return cls(counts + Counter(read=len(table)), np.histogram(scores, edges)[0], failures, examples)
+
+    def causes(self) -> list[dict[str, Any]]:
+        """Of the failures, commonest first."""
+        causes = sorted(self.failures, key=lambda cause: (-self.failures[cause], cause))[:MAX_CAUSES]
+        found = []
+        for cause in causes:
+            _, ids, errors = zip(*self.examples[cause], strict=True)
+            wording = errors[0] if len(errors) == self.failures[cause] and len(set(errors)) == 1 else cause
+            found.append({"cause": wording, "count": self.failures[cause], "examples": list(ids)})
+        if rest := self.counts["failed"] - sum(self.failures[cause] for cause in causes):
+            found.append({"cause": "other causes", "count": rest, "examples": []})
+        return found
 
     def __add__(self, other: Self) -> Self:
         failures = Counter(dict((self.failures + other.failures).most_common(10 * MAX_CAUSES)))

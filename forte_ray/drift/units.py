@@ -12,10 +12,10 @@ import pyarrow as pa
 from forte_ray.columns import ERROR, ID, ROW, usable
 from forte_ray.index.shard import Split
 from forte_ray.index.sharded import ShardedIndex
-from forte_ray.typicality.appearance import appearances
+from forte_ray.typicality.appearance import Early, appearances
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.copies import COPY, LIKENESS, ORIGINAL
-from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.space import Space
 from forte_ray.typicality.splits import GROUP, row_keys
 
 UNIT = "__unit"  # a hash of its group, or else of the image
@@ -27,12 +27,12 @@ UNHASHED = "__unhashed"  # it has no near hash
 SAMPLE_ROWS = 10_000  # the most that the ranking is trained on, from the pool and from trusted rows alike
 
 
-def with_keys(table: pa.Table, scorer: Scorer, group_by: str | None) -> pa.Table:
+def with_keys(table: pa.Table, space: Space, group_by: str | None, early: Early | None) -> pa.Table:
     """ROW, ID, ERROR, COPY, LIKENESS, UNIT, UNSEEN and UNHASHED. Failed rows spread out by their numbers."""
-    keys, looks = row_keys(table, scorer.space, group_by), scorer.appearance
+    keys = row_keys(table, space, group_by)
     good, rows = usable(keys), keys[ROW].to_numpy()
     copies, units = (np.where(good, keys[name].to_numpy(), rows) for name in (COPY, GROUP))
-    seen = appearances(table, looks.encoder, sum(looks.parts))[0] if looks else good
+    seen = appearances(table, early[0], sum(early[1]))[0] if early else good
     lacks = {UNSEEN: good & ~seen, UNHASHED: good & keys[LIKENESS].is_null().to_numpy()}
     hashes = {COPY: copies, LIKENESS: keys[LIKENESS], UNIT: units}
     return pa.table({ROW: rows, ID: table[ID], ERROR: keys[ERROR], **hashes, **lacks})

@@ -10,7 +10,6 @@ from forte_ray.drift.auditing import MAX_FAILED, Findings, Settings
 from forte_ray.drift.bounds import POWER, enough_for_a_verdict, uniform_slack_bound
 from forte_ray.drift.scans import in_words
 from forte_ray.drift.series import Bounds
-from forte_ray.drift.tally import MAX_CAUSES
 
 FORMAT_VERSION = 2
 
@@ -21,9 +20,15 @@ STATUSES = {
     "no_alarm": "No alarm",
 }  # worst first
 
+REASONS = {
+    "content": "odd in content",
+    "appearance": "odd in appearance",
+    "learned": "told apart by a classifier",
+}
+
 _EVIDENCE = {
-    "distance": "more images lie far from the reference than chance allows",
-    "learned": "a classifier can tell the batch from the reference",
+    "distance": "more images lie far from the trusted ones than chance allows",
+    "learned": "a classifier can tell the batch from the trusted images",
 }
 _CAUTION = " A classifier also notices other compression, or another mix of familiar content."
 
@@ -37,6 +42,13 @@ def percent(share: float, up: bool = False) -> str:
     digits = max(1, 1 - math.floor(math.log10(100 * share))) if share else 0
     scaled = round(100 * share * 10**digits, 6)
     return f"{(math.ceil if up else math.floor)(scaled) / 10**digits:.{digits}f}%"
+
+
+def about_group(group: dict[str, Any]) -> str:
+    """A group of suspects, in a few words."""
+    guess = [f"a guess: {group['guess']}"] if group["guess"] else []
+    sources = [f"{own['share']:.0%} have {own['column']} {own['value']!r}" for own in group["sources"][:2]]
+    return "; ".join([REASONS[group["reason"]], *guess, *sources])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +71,7 @@ class Verdict:
     skipped: int = 0
     copies: int
     most_repeats: int | None = None
+    trusted: int | None = None
     max_failed: float = MAX_FAILED
     views: list[str] = field(default_factory=lambda: ["content"])
     scans: dict[str, Any] | None = None
@@ -66,6 +79,8 @@ class Verdict:
     units: int
     calibration_units: int
     fdr: float
+    suspects: int | None = None
+    suspect_groups: list[dict[str, Any]] | None = None
     discoveries: int
     learned_discoveries: int | None
     alpha: float
@@ -117,19 +132,22 @@ class Verdict:
             failed=counts["failed"],
             copies=scored - census.distinct,
             most_repeats=census.most_repeats,
+            trusted=counts["trusted"],
             max_failed=float(settings.max_failed),
             views=findings.views,
             group_by=settings.group_by,
             units=census.units,
             calibration_units=exceedances.calibration,
             fdr=settings.fdr,
+            suspects=counts["suspects"],
+            suspect_groups=findings.groups,
             discoveries=counts["discoveries"],
             learned_discoveries=counts["learned_discoveries"] if rules else None,
             alpha=settings.alpha,
             flagged=counts["flagged"],
             learned_rules=rules or None,
             breakdown=findings.breakdown,
-            failures=_failures(findings),
+            failures=findings.totals.causes(),
             history=history,
             batch_fingerprint=census.fingerprint,
             **about,
@@ -141,7 +159,9 @@ class Verdict:
         )
         result = replace(result, status=result._status(provable=bool(detectable) and most > result.tolerance))
         scans = f"{in_words(result.scans)} " if result.scans else ""
-        return replace(result, verdict=f"{result._breakage()}{scans}{result._sentences(most)}")
+        return replace(
+            result, verdict=f"{result._breakage()}{result._familiarity()}{scans}{result._sentences(most)}"
+        )
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -161,6 +181,14 @@ class Verdict:
         faults = " and ".join(f"{count:,} {fault}" for fault, count in counts.items() if count)
         return f"This batch is broken: of its {self.read:,} rows, {faults}. "
 
+    def _familiarity(self) -> str:
+        if self.status == "broken" or 2 * (self.trusted or 0) <= self.scored:
+            return ""
+        return (
+            f"{self.trusted:,} of these {self.scored:,} rows are the trusted images themselves, which an audit "
+            "can't judge. To check those, use `forte-ray inspect`. "
+        )
+
     def to_json(self) -> bytes:
         return json.dumps(
             {key.name: getattr(self, key.name) for key in fields(Verdict)}, indent=1, allow_nan=False
@@ -178,7 +206,7 @@ class Verdict:
     def explanation(self) -> str:
         """Which kind of evidence spoke, and what it means."""
         spoke = sorted(((self.bounds[kind] or 0, kind) for kind in _EVIDENCE), reverse=True)
-        parts = [f"{_EVIDENCE[kind]} ({kind} bound: {percent(bound)})" for bound, kind in spoke if bound]
+        parts = [_EVIDENCE[kind] for bound, kind in spoke if bound]
         if not parts:
             return f"The evidence: {_EVIDENCE['distance']}." if self.pooled_bound else ""
         return f"The evidence: {', and '.join(parts)}." + (_CAUTION if self.evidence == "learned" else "")
@@ -196,8 +224,8 @@ class Verdict:
                 f"the images in the last {self.history['pooled_audits']} audits",
             )
         if bound:
-            claim = f"{sure}, at least {percent(bound)} of {images} are unlike your reference{equally}."
-            quiet = f" That bound is not over your tolerance of {100 * self.tolerance:g}%."
+            claim = f"{sure}, at least {percent(bound)} of {images} are novel{equally}."
+            quiet = f" That is not over your tolerance of {100 * self.tolerance:g}%."
             return claim if self.drift else f"{claim}{quiet} {self._out_of_reach(most)}".rstrip()
         if self.needed:
             return self._too_few(**self.needed)
@@ -225,18 +253,5 @@ class Verdict:
             cure += f", or {units_on_each_side} with a model fitted on {3 * units_on_each_side}"
         return (
             f"There are too few {units} to conclude anything: {self.units:,} in the batch, and "
-            f"{self.calibration_units:,} in the model's calibration set. {cure}."
+            f"{self.calibration_units:,} that the model holds back to compare with. {cure}."
         )
-
-
-def _failures(findings: Findings) -> list[dict[str, Any]]:
-    totals = findings.totals
-    causes = sorted(totals.failures, key=lambda cause: (-totals.failures[cause], cause))[:MAX_CAUSES]
-    failures = []
-    for cause in causes:
-        _, ids, errors = zip(*totals.examples[cause], strict=True)
-        wording = errors[0] if len(errors) == totals.failures[cause] and len(set(errors)) == 1 else cause
-        failures.append({"cause": wording, "count": totals.failures[cause], "examples": list(ids)})
-    if rest := totals.counts["failed"] - sum(totals.failures[cause] for cause in causes):
-        failures.append({"cause": "other causes", "count": rest, "examples": []})
-    return failures

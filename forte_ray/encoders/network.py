@@ -13,7 +13,7 @@ _UNUSED = ("mask_token", "num_batches_tracked")
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Transformers reports every unused head at length. ``load_network`` checks the weights itself."""
     logging = transformers.utils.logging
     level, previous_hook = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
@@ -31,13 +31,13 @@ def _no_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def load_processor(folder: Path) -> Any:
     # Installing torchvision would otherwise switch the backend, and change embeddings.
-    with _quietly():
+    with quietly():
         return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
 def load_network(folder: Path) -> tuple[Any, list[str]]:
     """The float32 network that sees images, and the names of weights that the checkpoint lacks."""
-    with _quietly():
+    with quietly():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if hasattr(config, "mask_ratio"):
             config.mask_ratio = 0.0  # masked autoencoders hide random patches even when not training

@@ -103,13 +103,6 @@ class Neighbours(_Flat):
         pairs = np.nonzero(np.isfinite(distances) & settled[:, None])
         return settled, self.points.hits(queries, k, pairs[0], candidates[pairs], distances[pairs])
 
-    def nearest(self, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
-        """The distance, row and id of the k points that FAISS finds nearest to one query, for display."""
-        found = self.index.search(np.ascontiguousarray(query[None], np.float32), k)[1][0]
-        vectors, rows, ids = (column[found[found >= 0]] for column in self.points[:3])
-        distances = np.linalg.norm(vectors.astype(np.float64) - query, axis=1)
-        return list(zip(distances.tolist(), rows.tolist(), ids, strict=True))
-
 
 class Balls(_Flat):
     """Points with a radius each, searched by distance over radius.

@@ -43,6 +43,7 @@ class Shard:
     ids: np.ndarray
     gpu: bool = False
     parts: dict[tuple[Split, str], VectorIndex] = field(default_factory=dict)
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # what only `fit --from` needs of the members
 
     def add(self, side: Split, encoder: str, vectors: np.ndarray) -> None:
         """Index the vectors of this side's members."""
@@ -79,15 +80,17 @@ class Shard:
             matrix[here] = points.vectors[np.searchsorted(points.rows, own[here])]
         return own, found
 
-    def neighbours(self, encoder: str, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
-        """The distance, row and id of the k nearest members on any side, for one (width,) query."""
-        sides = (self.parts[side, encoder].flat.nearest(query, k) for side in Split)
-        return sorted(found for side in sides for found in side)[:k]
+    def names(self, rows: np.ndarray) -> dict[int, str]:
+        """The ids of those of ``rows`` that are here."""
+        own = np.isin(self.members.rows, rows)
+        return dict(zip(self.members.rows[own].tolist(), self.ids[own], strict=True))
 
     def save(self, location: Location, encoders: Sequence[str]) -> Checksums:
         writer, folder = ModelWriter(location), _folder(self.number)
         writer.write_array(f"{folder}/members.npy", np.stack(self.members).astype(np.int64))
         writer.write_json(f"{folder}/ids.json", self.ids.tolist())
+        for name, array in self.extras.items():
+            writer.write_array(f"{folder}/members-{name}.npy", array)
         # Files go by an encoder's position: its name is the user's text.
         for position, encoder in enumerate(encoders):
             for side in Split:
@@ -100,7 +103,10 @@ class Shard:
         return writer.files
 
     @classmethod
-    def load(cls, reader: ModelReader, number: int, encoders: Sequence[str], gpu: bool = False) -> Self:
+    def load(
+        cls, reader: ModelReader, number: int, encoders: Sequence[str], gpu: bool = False, whole: bool = False
+    ) -> Self:
+        """``whole`` takes the extras too."""
         folder = _folder(number)
         members = Members(*reader.read_array(f"{folder}/members.npy"))
         shard = cls(number, members, np.array(reader.read_json(f"{folder}/ids.json"), object), gpu)
@@ -113,7 +119,14 @@ class Shard:
             shard.parts[Split.REFERENCE, encoder].set_radii(
                 reader.read_array(f"{folder}/radii-{position}.npy")
             )
+        for file in reader.manifest["files"] if whole else ():
+            if (name := file.removeprefix(f"{folder}/members-")) != file:
+                shard.extras[name.removesuffix(".npy")] = reader.read_array(file)
         return shard
+
+    @staticmethod
+    def size(reader: ModelReader, number: int) -> int:
+        return reader.read_array(f"{_folder(number)}/members.npy").shape[1]
 
 
 def _read_index(reader: ModelReader, name: str) -> Any:

@@ -44,9 +44,9 @@ class ShardedIndex(ABC):
         order = np.argsort(np.concatenate(found))
         return {encoder: np.vstack([part[encoder] for part in parts])[order] for encoder in parts[0]}
 
-    def neighbours(self, encoder: str, query: np.ndarray, k: int) -> list[tuple[float, int, str]]:
-        """``Shard.neighbours`` over all shards."""
-        return sorted(found for part in self.call(Shard.neighbours, encoder, query, k) for found in part)[:k]
+    def names(self, rows: np.ndarray) -> dict[int, str]:
+        """The ids of a few trusted rows."""
+        return {row: name for part in self.call(Shard.names, rows) for row, name in part.items()}
 
 
 class LocalIndex(ShardedIndex):

@@ -1,7 +1,7 @@
 """The images in a column of a user's own table."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +13,33 @@ from forte_ray.inputs.readers.path_lists import resolve
 from forte_ray.storage.addresses import locate
 
 
-def images_in(column: pa.ChunkedArray, name: str) -> Iterator[Any]:
-    """For each row, what ``decode`` takes, or the ``Unreadable`` that says why there is nothing."""
-    kind = column.type
+class Cell(NamedTuple):
+    """It stays as it is, which may be on disk, until its image is wanted."""
+
+    value: Any
+
+    def image(self) -> Any:
+        """What ``decode`` takes, or the ``Unreadable`` that says why there is nothing."""
+        cell = self.value
+        if isinstance(cell, pa.Scalar):
+            cell = cell.to_numpy() if hasattr(cell, "to_numpy") and cell.is_valid else cell.as_py()
+        try:
+            return _image(cell)
+        except Unreadable as error:
+            return error
+
+
+def require_images(kind: pa.DataType, name: str) -> None:
     if not (holds_images(kind) or pa.types.is_null(kind) or hasattr(kind, "storage_type") or _is_list(kind)):
         raise InputError(
             f"The column {name} holds {kind}, not images. Name one with encoded bytes, uint8 arrays or "
             "Hugging Face's struct of bytes and path with image_column."
         )
-    for cell in column:
-        try:
-            yield _image(cell.to_numpy() if hasattr(cell, "to_numpy") and cell.is_valid else cell.as_py())
-        except Unreadable as error:
-            yield error
+
+
+def images_in(column: pa.ChunkedArray, name: str) -> Iterator[Any]:
+    require_images(column.type, name)
+    return (Cell(cell).image() for cell in column)
 
 
 def _is_list(kind: pa.DataType) -> bool:

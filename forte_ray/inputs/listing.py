@@ -16,9 +16,9 @@ from forte_ray.errors import EmptySource, InputError
 from forte_ray.inputs.files import Files
 from forte_ray.storage.model_folder import MANIFEST
 from forte_ray.storage.paths import File, Listed, Location
-from forte_ray.storage.run_folder import FINISHED, STARTED, VOLUMES, WORK
+from forte_ray.storage.run_folder import FINISHED, LEDGER, STARTED, VOLUMES, WORK
 
-_NAMES = "|".join(map(re.escape, (STARTED, FINISHED, VOLUMES, "__MACOSX")))
+_NAMES = "|".join(map(re.escape, (STARTED, FINISHED, LEDGER, VOLUMES, "__MACOSX")))
 _HIDDEN = re.compile(rf"(?:^|/)(?:\.(?!\.(?:/|$))|(?:{_NAMES})(?:/|$))")
 
 

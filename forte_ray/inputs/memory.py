@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from PIL import Image
 from forte_ray.columns import ERROR, ID, IMAGE, ROW, embedding_column
 from forte_ray.errors import InputError, require_count
 from forte_ray.inputs.access import look_up
+from forte_ray.inputs.cells import Cell
 from forte_ray.inputs.mri.patients import check_pattern, patient_secret
 from forte_ray.inputs.mri.volumes import TYPES, Volumes
 from forte_ray.inputs.readers.base import IMAGES_AT_ONCE, RowReader, tables_of
@@ -24,6 +25,9 @@ from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import PathLike
 
 ImageLike = Image.Image | np.ndarray | bytes | PathLike
+
+_KINDS = Image.Image, np.ndarray, bytes, str, os.PathLike, Cell, type(None)
+_TAKEN = "a table, an array for each encoder, or a list of images or paths"
 
 
 def embedding_rows(arrays: Mapping[str, ArrayLike]) -> tuple[pa.Table, dict[str, int]]:
@@ -64,9 +68,13 @@ def image_rows(
         raise InputError('Name the encoder that made these embeddings, as in {"my_encoder": array}.')
     if isinstance(images, str | bytes | os.PathLike | Image.Image):
         raise InputError("Give a list of images or paths, even for one image.")
+    if not isinstance(images, Iterable):
+        raise InputError(f"data must be {_TAKEN}, not {type(images).__name__}.")
     require_count("slices", slices)
     check_pattern(patient_pattern)
     images = list(images)
+    if images and not any(isinstance(image, _KINDS) for image in images):
+        raise InputError(f"data must be {_TAKEN}, not a list of {type(images[0]).__name__}.")
     files = iter(look_up([locate(image) for image in images if isinstance(image, str | os.PathLike)]))
     items = [
         InputFile(next(files)) if isinstance(image, str | os.PathLike) else _Given(str(place), image)
@@ -97,6 +105,9 @@ class _Given(RowReader):
     def count(self) -> int:
         return 1
 
+    def content(self) -> Any:
+        return self.image.image() if isinstance(self.image, Cell) else self.image
+
     def units(self) -> list[tuple[int, int]]:
         return [(int(self.name), 1)]
 
@@ -107,7 +118,7 @@ class _Given(RowReader):
 def _batches(readers: Sequence[RowReader], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
     with_images = schema.append(pa.field(IMAGE, pa.large_binary()))
     rows = (
-        row | {IMAGE: reader.image} if isinstance(reader, _Given) else row
+        row | {IMAGE: reader.content()} if isinstance(reader, _Given) else row
         for reader in readers
         for table in reader.read(with_images)
         for row in table.to_pylist()

@@ -16,6 +16,8 @@ from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
 from forte_ray.inputs.mri.patients import check_pattern, patient_secret
+from forte_ray.inputs.origin import Origin
+from forte_ray.inputs.picks import Picks, picks_among
 from forte_ray.inputs.readers import path_lists
 from forte_ray.inputs.readers.base import Failure, key_of, version_of
 from forte_ray.inputs.readers.footers import Footer, open_parquet
@@ -24,7 +26,7 @@ from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn, Source
-from forte_ray.inputs.vectors import common_appearances, common_embeddings, common_slices
+from forte_ray.inputs.vectors import common_appearances, common_embeddings, common_origin, common_slices
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import File, Location, PathLike, accessing
 
@@ -58,8 +60,14 @@ def open_source(
     check_pattern(patient_pattern)
     listings = [] if isinstance(source, str | os.PathLike) else [s for s in source if isinstance(s, Listing)]
     locations = [listing.location for listing in listings] or addresses(cast(Sources, source))
-    found = []
-    for number, location in enumerate(locations):
+    picks, plain = ([], locations) if listings else picks_among(locations, kept)
+    found = [own.contents for own in picks]
+    for own in (own for own in picks if own.offsets):
+        image_column, image_root = (
+            image_column or own.ledger.image_column,
+            image_root or own.ledger.image_root,
+        )
+    for number, location in enumerate(plain):
         with accessing(location):
             listing = listings[number] if listings else list_files(location)
             found.append(Contents.of(listing, with_sidecars=bool(set(kept) - {FOLDER, ID})))
@@ -95,7 +103,9 @@ def open_source(
         widths=widths,
         specs=specs,
         appearances=common_appearances(data, wanted),
-        made_from=data[0].made_from if wanted else None,
+        made_from=common_origin(data) if wanted else _origin(picks, plain, opener),
+        picked={file: rows for own in picks for file, rows in own.offsets.items()},
+        of_picks=bool(picks),
         slices=common_slices(data, slices) if wanted else slices,
         patient_pattern=patient_pattern,
         of_slices=bool(wanted) and any(footer.of_slices for footer in data),
@@ -114,6 +124,18 @@ def open_source(
             f"Passed over img2dataset's tables for {summaries:,} shard(s). Downloads that failed are listed only there."
         )
     return opened
+
+
+def _origin(picks: Sequence[Picks], plain: Sequence[Location], opener: "_Opener") -> Origin | None:
+    """Picked images are looked for where they lie, since the list that named them may not last."""
+    if not picks:
+        return None
+    places = [*(place for own in picks for place in own.ledger.locations), *plain]
+    return Origin(
+        source=list(dict.fromkeys(place.address for place in places)),
+        image_column=opener.image_column or picks[0].ledger.image_column,
+        image_root=opener.image_root.address if opener.image_root else picks[0].ledger.image_root,
+    )
 
 
 @dataclass

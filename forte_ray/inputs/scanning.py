@@ -30,6 +30,8 @@ from forte_ray.inputs.mri.volumes import TYPES, Volumes
 from forte_ray.inputs.probing import Probe, probe
 from forte_ray.inputs.readers.base import Failure, Reader, RowReader, as_types, common_type, key_of
 from forte_ray.inputs.readers.image_files import ImageFiles, InputFile, access_probes
+from forte_ray.inputs.readers.parquet import ParquetRows
+from forte_ray.inputs.readers.picked import Picked
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.source import Item, MissingColumn, Source
 
@@ -141,6 +143,12 @@ def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> t
         for name, _ in described
     }
     readers = _joined([items[place] for place in sorted(items)], types)
+    readers = (
+        Picked(reader, source.picked[reader.file])
+        if isinstance(reader, Reader | ParquetRows) and reader.file in source.picked
+        else reader
+        for reader in readers
+    )
     skipped = sum(found["kind"] == "no image" for found in probes.values())
     return [reader for reader in readers if reader.count != 0], skipped
 

@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import (
@@ -22,9 +21,7 @@ from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
-from forte_ray.storage.paths import File, Location
-
-Result = TypeVar("Result")
+from forte_ray.storage.paths import File, Location, each
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
 _BESIDE_A_SCAN = re.compile(r"(.+)\.(?:img|img\.gz|json|bval|bvec)", re.IGNORECASE)
@@ -64,7 +61,7 @@ class Contents:
         crawled = {match[1] for file in unknown if (match := _CRAWL_SUMMARY.fullmatch(file.location.address))}
         if crawled.isdisjoint(map(_stem, contents.archives)) and not images.within(crawled, _NAME).any():
             crawled.clear()  # the tables hold the images themselves
-        for file, footer in zip(tables, _each(_footer, tables), strict=True):
+        for file, footer in zip(tables, each(_footer, tables), strict=True):
             is_data = isinstance(footer, Footer) and (footer.image_columns or footer.encoders)
             if _stem(file) in crawled and not is_data:
                 contents.crawl_summaries += 1
@@ -129,18 +126,13 @@ class Contents:
         """A stray log is dropped here, so that its growth doesn't count as a change of the source."""
         counts = Counter(map(_suffix, files))
         few = [file for file in files if counts[_suffix(file)] <= _FEW]
-        empty = {file for file, may_be in zip(few, _each(_may_be_image, few), strict=True) if not may_be}
+        empty = {file for file, may_be in zip(few, each(_may_be_image, few), strict=True) if not may_be}
         for file in files:
             is_list = file.location.name.lower().endswith(LIST_SUFFIXES)
             if file not in empty or (file.location in self.named and not is_list):
                 self.entries.append(InputFile(file, promised=file.location in self.named))
             else:
                 (self.lists if is_list else self.others).append(file)
-
-
-def _each(function: Callable[[File], Result], files: Iterable[File]) -> list[Result]:
-    with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(function, files))
 
 
 def _stem(file: File) -> str:

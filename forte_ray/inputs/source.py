@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from forte_ray.errors import InputError
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.files import Files
@@ -37,6 +39,8 @@ class Source:
     made_from: Origin | None = None
     slices: int | None = None  # the most that each volume gives, or gave
     patient_pattern: str | None = None
+    picked: dict[File, np.ndarray] = field(default_factory=dict)  # the rows to read, of tars and tables
+    of_picks: bool = False  # some of its rows were chosen by their scores
     uploaded: bool = False
     of_slices: bool = False  # the embeddings were made from volumes
 
@@ -50,7 +54,7 @@ class Source:
 
     @property
     def origin(self) -> Origin | None:
-        if not self.holds_images:
+        if self.made_from or not self.holds_images:
             return self.made_from
         root = self.image_root.address if self.image_root else None
         return Origin(
@@ -74,6 +78,8 @@ class Source:
         for address, size, stamp in self.listing():
             whole.update(os.fsencode(f"{address}\0{size}\0{stamp}\0"))
             count += 1
+        for offsets in self.picked.values():
+            whole.update(offsets.tobytes() + b"\0")
         chosen = {"slices": self.slices, "patient_pattern": self.patient_pattern}
         about: dict[str, str | int | None] = {
             "files": count,

@@ -44,7 +44,7 @@ class _InMemory(Location):
     def matches(self) -> Iterator[tuple[Location, File]]:
         return iter(())
 
-    def _refuse(self, data: bytes = b"") -> NoReturn:
+    def _refuse(self, data: object = None) -> NoReturn:
         raise OSError(errno.EROFS, "An upload can't be changed")
 
     write = create = remove = _refuse

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from forte_ray.columns import appearance_column, embedding_column
 from forte_ray.errors import InputError, listed
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
+from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.footers import Footer
 
 
@@ -42,6 +43,17 @@ def common_appearances(footers: Sequence[Footer], encoders: Sequence[str]) -> di
             if parts := next(filter(None, recorded), None) or next(unrecorded, None):
                 found[encoder] = parts
     return found
+
+
+def common_origin(footers: Sequence[Footer]) -> Origin | None:
+    """Where their images are, as one source. Those that would be read in another way than the first are left out."""
+    origins = list(filter(None, (footer.made_from for footer in footers)))
+    if not origins:
+        return None
+    alike = (origin for origin in origins if origin | {"source": []} == origins[0] | {"source": []})
+    return origins[0] | {
+        "source": list(dict.fromkeys(place for origin in alike for place in origin["source"]))
+    }
 
 
 def common_slices(footers: Sequence[Footer], wanted: int | None) -> int | None:

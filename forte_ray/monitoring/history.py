@@ -36,6 +36,7 @@ class History:
     location: Location
     model_fingerprint: str
     settings: Settings
+    ancestors: Sequence[str] = ()  # of the model. The series may have begun with one of them.
 
     @property
     def _terms(self) -> dict[str, Any]:
@@ -47,20 +48,22 @@ class History:
             "grouping": settings.group_by,
         }
 
+    def _header(self) -> dict[str, Any]:
+        return _read(self.location / _HEADER, lambda header: {key: header[key] for key in self._terms})
+
     def check(self) -> None:
         """Refuse a history that is damaged, or is of another series."""
         with accessing(self.location):
             if self.location.file():
                 raise InputError(f"{self.location} is a file. Give --history a folder.")
             if (self.location / _HEADER).file():
-                terms = _read(
-                    self.location / _HEADER, lambda header: {key: header[key] for key in self._terms}
-                )
+                terms = self._header()
                 for key, value in self._terms.items():
-                    if terms[key] != value:
+                    if terms[key] != value and not (key == "model" and terms[key] in self.ancestors):
+                        also = " and those that `fit --from` makes of it" if key == "model" else ""
                         raise InputError(
                             f"The history {self.location} holds audits with another {key} ({terms[key]}, not "
-                            f"{value}). Keep to that one, or start a new history."
+                            f"{value}). Keep to that one{also}, or start a new history."
                         )
             self._entries()
 
@@ -74,14 +77,14 @@ class History:
         """Judge an audit as the next of the series, and keep it. Returns the series up to it."""
         census = findings.census
         sketch = frozenset(census.lowest[:SKETCH_KEYS, 0].tolist())
-        evidence = Evidence(findings.exceedances, sketch, views=tuple(findings.views))
+        later = self.ancestors and self._header()["model"] != self.model_fingerprint
+        model = self.model_fingerprint if later else ""
+        evidence = Evidence(findings.exceedances, sketch, views=tuple(findings.views), model=model)
         while True:
             earlier = self._entries()
             for place, entry in enumerate(earlier):
-                if (entry.verdict.batch_fingerprint, entry.verdict.views) == (
-                    census.fingerprint,
-                    findings.views,
-                ):
+                this = census.fingerprint, findings.views, model
+                if (entry.verdict.batch_fingerprint, entry.verdict.views, entry.evidence.model) == this:
                     note(f"These images are already audit {entry.number} of the history, so they count once.")
                     return self._judge(earlier[:place], entry.number, entry.evidence, findings, about)
             number = earlier[-1].number + 1 if earlier else 1
@@ -90,6 +93,7 @@ class History:
                 "audit": asdict(series[-1]),
                 "exceedances": {kind: asdict(counts) for kind, counts in evidence.exceedances.items()},
                 "sketch": sorted(evidence.sketch),
+                "later_model": model,
             }
             with suppress(FileExistsError):  # another audit took the number, so this one comes after it
                 (self.location / _AUDITS / f"{number:06d}.json").create(_as_json(content))
@@ -106,6 +110,7 @@ class History:
             "bound_alone": max(alone(this.exceedances, risk).own.values()),
             "pooled_bound": bounds.pooled,
             "pooled_audits": bounds.audits,
+            "model_changed": this.model != (earlier[-1].evidence.model if earlier else ""),
         }
         verdict = Verdict.reach(findings, self.settings, bounds, history, **about)
         return [*(entry.verdict for entry in earlier), verdict]
@@ -144,5 +149,11 @@ def _read(file: Location, parse: Callable[[dict[str, Any]], Any]) -> Any:
 def _entry(content: dict[str, Any]) -> Entry:
     verdict = Verdict.from_json(content["audit"])
     exceedances = {kind: Exceedances(**counts) for kind, counts in content["exceedances"].items()}
-    evidence = Evidence(exceedances, frozenset(content["sketch"]), verdict.drift, tuple(verdict.views))
+    evidence = Evidence(
+        exceedances,
+        frozenset(content["sketch"]),
+        verdict.drift,
+        tuple(verdict.views),
+        content.get("later_model", ""),
+    )
     return Entry(content["audit"]["history"]["number"], evidence, verdict)

@@ -17,7 +17,7 @@ _RETRY = Retry(
     raise_on_status=False,
     respect_retry_after_header=False,
 )
-_NAMES_IMAGES = ("breakdown", "failures")  # these stay in the audit's folder
+_NAMES_IMAGES = ("breakdown", "failures", "suspect_groups")  # these stay in the audit's folder
 
 
 def check_address(url: str) -> None:

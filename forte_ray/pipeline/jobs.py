@@ -14,19 +14,24 @@ _AT_ONCE = 4  # for each CPU
 
 
 @ray.remote(max_retries=TASK_RETRIES)
-def _run_job(job: Job | None, file: Location) -> bytes:
+def _run_job(job: Job | None, file: Location | None) -> bytes:
     if job is None:
+        assert file
         return file.read()
     result = json.dumps(job.call()).encode()
-    file.write(result)
+    if file:
+        file.write(result)
     return result
 
 
-def run_jobs(jobs: Sequence[Job], folder: Location, cpus: int) -> Iterator[tuple[int, Any]]:
-    """Each job's number and result, as they finish."""
-    saved, running = {file.location for file in folder.files()}, dict[ray.ObjectRef, int]()
+def run_jobs(jobs: Sequence[Job], folder: Location | None, cpus: int) -> Iterator[tuple[int, Any]]:
+    """Each job's number and result, as they finish. Without a folder, none is saved."""
+    saved, running = (
+        {file.location for file in (folder.files() if folder else ())},
+        dict[ray.ObjectRef, int](),
+    )
     for number, job in enumerate(jobs):
-        file = folder / f"{job.key}.json"
+        file = folder and folder / f"{job.key}.json"
         running[_run_job.remote(None if file in saved else job, file)] = number
         while len(running) > (_AT_ONCE * cpus if number + 1 < len(jobs) else 0):
             (done,), _ = ray.wait(list(running))

@@ -3,9 +3,7 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xxhash
@@ -14,14 +12,9 @@ from forte_ray.inputs.readers.base import UNCOUNTED, key_of
 from forte_ray.inputs.rows import Partition, expanded
 from forte_ray.pipeline.writing import Output, Work, record_of
 from forte_ray.storage.parts import WriteStats, part_at, parts_in
-from forte_ray.storage.paths import File
+from forte_ray.storage.paths import File, each
 
 _LONGEST_UNIT = 1 << 32
-
-
-def each(function: Callable[..., Any], things: Iterable[Any]) -> list[Any]:
-    with ThreadPoolExecutor(16) as pool:  # hides S3's latency
-        return list(pool.map(function, things))
 
 
 def key_of_partition(partition: Partition) -> int:

@@ -13,13 +13,16 @@ from forte_ray.cluster.session import Session
 from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.errors import note
 from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.ledger import Ledger
 from forte_ray.inputs.readers.base import WiderColumns
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import Job, scan
 from forte_ray.inputs.source import Source
 from forte_ray.pipeline.jobs import run_jobs
 from forte_ray.pipeline.progress import progress_bar
-from forte_ray.storage.paths import LocalPath, Location
+from forte_ray.pipeline.writing import read_record
+from forte_ray.storage.parts import parts_in
+from forte_ray.storage.paths import LocalPath, Location, each
 from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder
 
 
@@ -67,6 +70,16 @@ class Run:
             except OSError as error:
                 error.add_note("The finished work is kept, and the same command goes on from there.")
                 raise
+
+    def finish(self, counts: dict[str, Any]) -> None:
+        """Record which files the rows came from, and mark the folder as whole."""
+        folder, ends = self.folder, dict[int, int]()
+        if not self.rows.counted:  # the first stage's footers have what reading has counted
+            parts = parts_in(folder.work / "embedding") or parts_in(folder.location)
+            for own in each(lambda file: read_record(file).ends, parts.values()):
+                ends |= own
+        Ledger.of(self.rows, ends).write(folder.location)
+        folder.finish(counts)
 
     def _compare_devices(self, hardware: Hardware) -> None:
         mark = self.folder.work / "plan/gpus.json"

@@ -25,12 +25,12 @@ from forte_ray.pipeline.chunks import Chunk
 from forte_ray.pipeline.encoding import Finish, apply, encode
 from forte_ray.pipeline.progress import Progress, say
 from forte_ray.pipeline.reading import decode, largest_chunk, read, sizes
-from forte_ray.pipeline.resuming import each, take_stock
+from forte_ray.pipeline.resuming import take_stock
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.searching import Search, Step
 from forte_ray.pipeline.writing import Output, Work, Written
 from forte_ray.storage.parts import WriteStats, parts_in, read_part
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import File, Location, each
 from forte_ray.storage.run_folder import FINISHED
 
 

@@ -28,11 +28,15 @@ _CHUNK_BYTES = 256 << 20  # of files, unless a single one is larger
 _PART_ROWS = 65_536
 
 
+def read_record(file: File) -> Record:
+    with open_parquet(file) as parquet:
+        return Record.parse(parquet.metadata.metadata[FOOTER_KEY.encode()])
+
+
 def record_of(file: File) -> Record | None:
     """None if it is damaged or a stranger's, or if all its rows failed: the cause may be gone."""
     try:
-        with open_parquet(file) as parquet:
-            record = Record.parse(parquet.metadata.metadata[FOOTER_KEY.encode()])
+        record = read_record(file)
     except Unreadable:
         return None
     return record if record.stats.failed < record.stats.read else None
@@ -116,10 +120,7 @@ class Output:
 
     def join(self, work: Work, ends: Mapping[int, int]) -> WriteStats:
         """Write a partition's files from saved ones that hold all its rows."""
-        held = {}
-        for file in work.saved:
-            with open_parquet(file) as parquet:
-                held[file] = expanded(Record.parse(parquet.metadata.metadata[FOOTER_KEY.encode()]).runs)
+        held = {file: expanded(read_record(file).runs) for file in work.saved}
         keys, totals = work.partition.keys(ends), [WriteStats()]
         firsts = set(work.partition.units(ends)[:, 0].tolist())
         own_ends, parts = {key: ends[key] for key in ends if key in firsts}, math.ceil(len(keys) / _PART_ROWS)

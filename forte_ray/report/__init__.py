@@ -1,1 +1,1 @@
-"""An audit as one HTML page."""
+"""An audit or an inspection as one HTML page."""

@@ -50,4 +50,4 @@ def cards_of(volumes: pa.Table, scorer: Scorer, slices_of: Callable[[Sequence[st
 
 def _named(ids: list[str]) -> list[Named]:
     """A slice's row is not known here, so it is found by its id."""
-    return [Named(0, name) for name in ids]
+    return [Named(None, name) for name in ids]

@@ -1,71 +1,67 @@
-"""The few rows that a report shows: the most atypical with their neighbours, and a sample for the map."""
+"""The rows that a report shows: those that are not kept, and a sample for the map."""
 
-import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from forte_ray.columns import ID, ROW, VIEW, usable
-from forte_ray.drift.auditing import Findings
+from forte_ray.columns import ERROR, ID, ROW
 from forte_ray.drift.ranking import features
+from forte_ray.drift.shortlist import KIND, Shortlist
 from forte_ray.drift.tables import Batch
 from forte_ray.index.sharded import ShardedIndex
-from forte_ray.typicality.scorer import Scorer
+from forte_ray.typicality.space import Space
 
-_NEIGHBOURS = 3
-_MAP_ROWS = 400  # of the reference, and of the batch
+_MAP_TRUSTED, _MAP_DROPPED = 150, 120
 
 
 class Named(NamedTuple):
-    """An image: its position in its source, and its id."""
+    """An image: its position in its source if that is known, and its id."""
 
-    row: int
+    row: int | None
     id: str
 
 
-@dataclass(frozen=True)
-class Suspect:
+class Spot(NamedTuple):
+    x: float
+    y: float
+    kind: str  # trusted, or a row's KIND
     image: Named
-    p_value: float
-    is_discovery: bool
-    view: str | None  # the one that finds it odder, if there are two
-    neighbours: list[Named]
 
 
 @dataclass(frozen=True)
 class Exhibits:
-    suspects: dict[str, list[Suspect]]  # for each kind of evidence, most suspect first
-    reference_points: np.ndarray  # (m, 2)
-    batch_points: np.ndarray  # (n, 2)
-    batch_discoveries: np.ndarray  # (n,) mask
+    rows: list[dict[str, Any]]  # of a ``Shortlist``, the most telling first
+    labels: list[str]
+    spots: list[Spot]
 
     @classmethod
-    def gather(cls, batch: Batch, findings: Findings, scorer: Scorer, index: ShardedIndex) -> Self:
-        random, size = np.random.default_rng(0), findings.totals.counts["read"]
-        top = {kind: [row for key, row in rows if key < np.inf] for kind, rows in findings.tally.top.items()}
-        wanted = {*random.choice(size, min(size, _MAP_ROWS), replace=False), *itertools.chain(*top.values())}
-        table, vectors = scorer.space.vectors(batch.take(np.array(sorted(wanted)), "Reporting"))
-        scored, encoder = findings.score(table).filter(usable(table)), next(iter(vectors))
-        rows, named = scored[ROW].to_numpy(), findings.discoveries.among(scored)
-
-        def suspect(row: int, kind: str) -> Suspect:
-            i = int(np.searchsorted(rows, row))
-            nearest = index.neighbours(encoder, vectors[encoder][i], _NEIGHBOURS)
-            return Suspect(
-                Named(row, scored[ID][i].as_py()),
-                float(findings.discoveries.p_values(scored, kind)[i]),
-                bool(named[kind][i]),
-                scored[VIEW][i].as_py() if kind == "distance" and len(findings.views) > 1 else None,
-                [Named(*found[1:]) for found in nearest],
-            )
-
-        trusted = features(index.vectors(np.sort(random.permutation(index.members().rows)[:_MAP_ROWS])))
-        points = _flatten(np.vstack([trusted, features(vectors)]))
-        suspects = {kind: [suspect(row, kind) for row in chosen] for kind, chosen in top.items()}
-        return cls(
-            suspects, points[: len(trusted)], points[len(trusted) :], np.any(list(named.values()), axis=0)
-        )
+    def gather(
+        cls,
+        shortlist: Shortlist,
+        labels: list[str],
+        groups: Sequence[dict[str, Any]],
+        batch: Batch,
+        space: Space,
+        index: ShardedIndex | None = None,
+    ) -> Self:
+        rows = shortlist.dropped.to_pylist()
+        typical = [
+            {ROW: own["row"], ID: own[ID], KIND: "suspect"} for group in groups for own in group["typical"]
+        ]
+        scored = [row for row in rows if row[ERROR] is None and row[KIND] != "copy"][:_MAP_DROPPED]
+        chosen = {row[ROW]: row for row in (*typical, *scored, *shortlist.drawn.table.to_pylist())}
+        if len(chosen) < 2:
+            return cls(rows, labels, [])
+        images = [(row[KIND], Named(number, row[ID])) for number, row in sorted(chosen.items())]
+        vectors = features(space.vectors(batch.take(np.array(sorted(chosen)), "Reporting"))[1])
+        if index:
+            trusted = np.sort(np.random.default_rng(0).permutation(index.members().rows)[:_MAP_TRUSTED])
+            images += [("trusted", Named(*named)) for named in sorted(index.names(trusted).items())]
+            vectors = np.vstack([vectors, features(index.vectors(trusted))])
+        places = _flatten(vectors).astype(float).round(2).tolist()
+        return cls(rows, labels, [Spot(x, y, *image) for (x, y), image in zip(places, images, strict=True)])
 
 
 def _flatten(vectors: np.ndarray) -> np.ndarray:

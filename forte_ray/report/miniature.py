@@ -2,21 +2,22 @@
 
 import base64
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from forte_ray.images.decoding import decode
 
-_EDGE = 160
+LARGE, SMALL = 224, 96  # pixels
 
 
-def miniature(data: bytes | None) -> str:
+def miniature(data: Any, edge: int = LARGE) -> str:
     """Only pixels reach the page: a file's metadata may name a person."""
-    image = decode(data, 2 * _EDGE)
-    if max(image.size) > _EDGE:
-        scale = _EDGE / max(image.size)
+    image = decode(data, 2 * edge)
+    if max(image.size) > edge:
+        scale = edge / max(image.size)
         image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
     buffer = io.BytesIO()
-    Image.fromarray(np.asarray(image)).save(buffer, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    Image.fromarray(np.asarray(image)).save(buffer, "WEBP", quality=70, method=2)
+    return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,15 +1,18 @@
 """One interface over local disk and S3. Either kind reports trouble as ``OSError``."""
 
 import glob
+import io
 import os
 import re
+import shutil
 import stat
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 from forte_ray.errors import FolderInUse, InputError, first_line
 
@@ -36,6 +39,18 @@ class File(NamedTuple):
 
 
 Listed = tuple[str, int, str]  # a file's address, size and stamp
+
+
+def each(function: Callable[..., Any], things: Iterable[Any]) -> list[Any]:
+    """``map`` in threads, which hide S3's latency."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(function, things))
+
+
+def stream_of(data: bytes | IO[bytes]) -> IO[bytes]:
+    stream = io.BytesIO(data) if isinstance(data, bytes) else data
+    stream.seek(0)
+    return stream
 
 
 def printable(name: str) -> str:
@@ -88,7 +103,7 @@ class Location(ABC):
         """The whole file, or the bytes in a range that starts within it."""
 
     @abstractmethod
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | IO[bytes]) -> None:
         """Write the whole file or none of it."""
 
     @abstractmethod
@@ -132,19 +147,19 @@ class LocalPath(Location):
             stream.seek(part.start if part else 0)
             return stream.read(len(part) if part else -1)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | IO[bytes]) -> None:
         self._publish(data, os.replace)
 
     def create(self, data: bytes) -> None:
         self._publish(data, os.link)
 
-    def _publish(self, data: bytes, place: Callable[[str, str], None]) -> None:
+    def _publish(self, data: bytes | IO[bytes], place: Callable[[str, str], None]) -> None:
         self.require_claim()
         os.makedirs(self.parent.address, exist_ok=True)
         draft = (self.parent / f".{self.name}.{uuid.uuid4().hex}").address
         try:
             with open(draft, "wb") as stream:
-                stream.write(data)
+                shutil.copyfileobj(stream_of(data), stream, 8 << 20)
                 stream.flush()
                 os.fsync(stream.fileno())
             place(draft, self.address)

@@ -7,7 +7,6 @@ import glob
 import json
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,20 +14,21 @@ from typing import Any
 from forte_ray.errors import DeadEnd, FolderInUse, InputError
 from forte_ray.storage.claim import CLAIMS, claimed, remove_empty, require_free
 from forte_ray.storage.parts import PART
-from forte_ray.storage.paths import File, Location, accessing, drafted
+from forte_ray.storage.paths import File, Location, accessing, drafted, each
 
 STARTED = "_run.json"
 FINISHED = "_SUCCESS"
 VOLUMES = "_volumes.parquet"
+LEDGER = "_source.arrows"
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 3
+WORK_VERSION = 4
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
     rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector|scans)/[\w-]+\.(faiss|npy|json)"
-    r"|calibration(-content)?\.npy|failed\.json|audit\.json|report\.html"
+    r"|calibration(-content)?\.npy|failed\.json|audit\.json|report\.html|_source\.arrows"
 )
 _IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")
 # These record which files they were made from, so they are of use after the source has changed.
@@ -98,9 +98,8 @@ class RunFolder:
         finally:
             self.location = plain
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Start from what an interrupted try left. Bad input empties the folder, unless it holds work."""
+    def begin(self) -> None:
+        """Start from what an interrupted try left."""
         with accessing(self.location):
             earlier = self._earlier()
             if earlier.get("work version") != WORK_VERSION:
@@ -110,6 +109,11 @@ class RunFolder:
                 self._remove(lambda name: changed and _ours(name) and not _TRACEABLE.fullmatch(name))
             content = self.run | {"work version": WORK_VERSION}
             (self.location / STARTED).write(json.dumps(content, indent=1).encode())
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """``begin``. Bad input empties the folder, unless it holds work."""
+        self.begin()
         try:
             yield
         except InputError as error:
@@ -137,13 +141,8 @@ class RunFolder:
                 (meant := drafted(name)) and (_ours(meant) or meant in (STARTED, FINISHED, "manifest.json"))
             ):
                 files.append(file.location)
-        with ThreadPoolExecutor(16) as pool:
-            for markers in (True, False):
-                list(
-                    pool.map(
-                        lambda file: file.remove(), [f for f in files if (f.name == FINISHED) == markers]
-                    )
-                )
+        for markers in (True, False):
+            each(lambda file: file.remove(), [file for file in files if (file.name == FINISHED) == markers])
         for folder in {file.parent for file in files} - {self.location}:
             remove_empty(folder)
             if folder.parent != self.location:

@@ -2,13 +2,12 @@
 
 import bisect
 import functools
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import boto3
 from botocore.config import Config
@@ -16,7 +15,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, Inc
 from botocore.exceptions import ConnectionError as NoConnection
 from fsspec.utils import glob_translate
 
-from forte_ray.storage.paths import Denied, File, Listed, Location, Outage, Unreachable
+from forte_ray.storage.paths import Denied, File, Listed, Location, Outage, Unreachable, stream_of
 
 # 409 and 412 are how a conditional write loses.
 _ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
@@ -92,10 +91,10 @@ class S3Path(Location):
                     return body.read()
             return self._s3.get_object(**request)["Body"].read()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | IO[bytes]) -> None:
         self.require_claim()
         with _as_os_errors(self):
-            self._s3.upload_fileobj(io.BytesIO(data), **self._object)
+            self._s3.upload_fileobj(stream_of(data), **self._object)
 
     def create(self, data: bytes) -> None:
         self.require_claim()

@@ -3,7 +3,7 @@
 All of it is fixed before a calibration row is seen, so that score calibrates like any other.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +17,8 @@ from forte_ray.inputs.encoder_spec import AppearanceParts
 from forte_ray.typicality.detectors import Arrays
 
 TRAINING_ROWS = 4096
+
+Early = tuple[str, AppearanceParts]  # the encoder that gives the appearance, and its form
 
 _SHARES = {"token": 0.55, "mean": 0.1, "spread": 0.1, "peaks": 0.25}  # of the view's false alarms
 _NOISY, _PLAIN = ("spread", "peaks"), 3  # below that surprise, these parts say next to nothing
@@ -83,14 +85,28 @@ class Appearance:
         """Ready to ``join``, given the content scores of training rows."""
         return type(self)(self.encoder, self.parts, {**self.arrays, "content-tail": _tail_of(scores)})
 
-    def surprises(self, table: pa.Table) -> np.ndarray:
-        """(n,), and NaN for a row that has no appearance."""
-        present, rows = appearances(table, self.encoder, sum(self.parts))
-        offsets, found = rows - self.arrays["centre"], np.full(len(table), np.nan)
-        distances = {
-            name: _logarithm(np.square(offsets[:, columns] @ self.arrays[f"{name}-whitener"]).sum(axis=1))
+    def _whitened(self, rows: np.ndarray, names: Collection[str] = _SHARES) -> Arrays:
+        offsets = rows - self.arrays["centre"]
+        return {
+            name: offsets[:, columns] @ self.arrays[f"{name}-whitener"]
             for name, columns in _columns(self.parts)
+            if name in names
         }
+
+    def directions(self, table: pa.Table) -> np.ndarray:
+        """How rows that all have an appearance differ from the trusted ones, in the parts that are not noisy."""
+        rows = appearances(table, self.encoder, sum(self.parts))[1]
+        return np.hstack([np.zeros((len(rows), 0)), *self._whitened(rows, _SHARES.keys() - _NOISY).values()])
+
+    def surprises(self, table: pa.Table, fitted: np.ndarray | None = None) -> np.ndarray:
+        """(n,), and NaN for a row that has no appearance. ``fitted`` masks the rows to take as if left out."""
+        present, rows = appearances(table, self.encoder, sum(self.parts))
+        found, distances = np.full(len(table), np.nan), Arrays()
+        for name, whitened in self._whitened(rows).items():
+            leverage = np.square(whitened).sum(axis=1)
+            if fitted is not None:
+                leverage /= np.where(fitted[present], np.maximum(1 - leverage, 1e-6), 1)
+            distances[name] = _logarithm(leverage)
         found[present] = _surprise(_oddest(distances, self.arrays), self.arrays["tail"])
         return found
 

@@ -19,17 +19,19 @@ _MOMENT_GRID = 2.0**15
 _QUERY_GRID = 2.0**18
 _WHITENER_GRID = 2.0**20
 _BLOCK_ROWS = 4096
+_PICKED_SHARE = 0.2  # the least weight of the picked rows together, beside that of all rows
 
 
 def _narrowed(vectors: np.ndarray) -> np.ndarray:
     return vectors[:, :: math.ceil(vectors.shape[1] / _MAX_WIDTH)].astype(np.float64)
 
 
-def _moments(shard: Shard, encoder: str) -> np.ndarray:
-    """The sum of (x, 1)ᵀ(x, 1) over the reference and anchors, in whole numbers."""
+def _moments(shard: Shard, encoder: str, only: np.ndarray | None = None) -> np.ndarray:
+    """The sum of (x, 1)ᵀ(x, 1) over the reference and anchors, or some rows of those, in whole numbers."""
     total = np.zeros((), np.int64)
     for side in (Split.REFERENCE, Split.ANCHORS):
-        vectors = shard.parts[side, encoder].points.vectors
+        points = shard.parts[side, encoder].points
+        vectors = points.vectors if only is None else points.vectors[np.isin(points.rows, only)]
         for block in np.split(vectors, range(_BLOCK_ROWS, len(vectors), _BLOCK_ROWS)):
             rows = np.column_stack([np.rint(_narrowed(block) * _MOMENT_GRID), np.ones(len(block))])
             total = total + (rows.T @ rows).astype(np.int64)
@@ -45,9 +47,15 @@ class Ellipsoid:
     unit: np.ndarray  # () what one of those stands for
 
     @classmethod
-    def fit(cls, index: ShardedIndex, encoder: str) -> Self:
-        """Every variance is raised by their mean, so that directions which few rows span count for less."""
+    def fit(cls, index: ShardedIndex, encoder: str, picked: np.ndarray | None = None) -> Self:
+        """Every variance is raised by their mean, so that directions which few rows span count for less.
+
+        The rows that a user has ``picked`` are weighted up, or a large set would drown them.
+        """
         moments = np.asarray(sum(index.call(_moments, encoder)), np.float64)
+        if picked is not None and len(picked):
+            own = np.asarray(sum(index.call(_moments, encoder, picked)), np.float64)
+            moments += own * max(0, _PICKED_SHARE * moments[-1, -1] / own[-1, -1] - 1)
         sums, rows = moments[-1, :-1] / _MOMENT_GRID, moments[-1, -1]
         scatter = moments[:-1, :-1] / _MOMENT_GRID**2 - np.outer(sums, sums) / rows
         ridge = max(np.trace(scatter) / len(scatter), rows * MIN_DISTANCE**2)

@@ -5,9 +5,9 @@ Vectors stay with whoever reads them. What comes back here is a few numbers for 
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,26 +25,27 @@ from forte_ray.columns import (
     to_matrix,
     usable,
 )
+from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.errors import DeadEnd, InputError, SourceChanged, note, require_choice, require_count
 from forte_ray.index.shard import Members, Shard, Split
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.base import text_array
-from forte_ray.typicality.appearance import TRAINING_ROWS, Appearance, appearances
+from forte_ray.typicality.appearance import TRAINING_ROWS, Appearance, Early, appearances
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.copies import RULES as COPY_RULES
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
+from forte_ray.typicality.extending import Earlier, extras_of, mark_picked, require_unseen
 from forte_ray.typicality.features import Features
 from forte_ray.typicality.scans import TrustedScans
 from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.space import Space
-from forte_ray.typicality.splits import GROUP, find_copies, row_keys, split
+from forte_ray.typicality.splits import GROUP, PICKED, SIDE, find_copies, row_keys, split, split_further
 from forte_ray.typicality.statistics import reference_radii
 
 Tables = Callable[[], Iterable[pa.Table]]
-Early = tuple[str, AppearanceParts]  # the encoder that gives the appearance, and its form
 
 _USUAL_ALPHA = 0.05
 _SEEN = "__has_appearance"
@@ -65,12 +66,12 @@ class TrustedRows(Protocol):
 
 @dataclass(frozen=True)
 class FitConfig:
-    detector: str
-    k: int
-    shards: int | None  # None leaves it to whoever holds them
-    group_by: str | None
-    seed: int
-    index: str
+    detector: str = "margin"
+    k: int = 5
+    shards: int | None = None  # None leaves it to whoever holds them
+    group_by: str | None = None
+    seed: int = 0
+    index: str = "exact"
     copies: str = "auto"
     appearance: bool = True
     slices: int | None = None
@@ -82,6 +83,30 @@ class FitConfig:
         require_count("k", self.k)
         require_count("shards", self.shards)
         require_count("seed", self.seed, least=0)
+
+    def inheriting(self, earlier: Earlier, encoders: str | Sequence[str] | None = None) -> Self:
+        """With the settings of the model that is extended. One that is neither its nor the default is refused."""
+        scorer = earlier.scorer
+        own = {
+            "detector": scorer.detector.name,
+            "k": scorer.k,
+            "index": scorer.provenance["index"],
+            "copies": scorer.provenance.get("copies", "exact"),
+            "appearance": bool(scorer.appearance),
+            "slices": scorer.slices,
+        }
+        other = [
+            name
+            for name, value in own.items()
+            if getattr(self, name) not in (value, getattr(FitConfig(), name))
+        ]
+        if encoders is not None and list(parse_encoders(encoders)) != list(scorer.space.widths):
+            other.append("encoders")
+        if other:
+            raise InputError(
+                f"A model that is extended keeps its {other[0]}. Leave that option out, or fit afresh."
+            )
+        return replace(self, **own)
 
 
 class Fitted(NamedTuple):
@@ -98,8 +123,12 @@ def fit_rows(
     source: str | None = None,
     images: Origin | None = None,
     offered: Mapping[str, AppearanceParts] | None = None,
+    earlier: Earlier | None = None,
 ) -> Fitted:
-    """``offered`` names the encoders whose appearance the rows have. The first is used."""
+    """``offered`` names the encoders whose appearance the rows have. The first is used.
+
+    With ``earlier``, the rows begin with that model's, which have SETTLED.
+    """
     k, seed, kind = int(config.k), int(config.seed), DETECTORS[config.detector]
     space = Space(dict(widths), unit_length=kind.on_margins)
 
@@ -108,7 +137,24 @@ def fit_rows(
     keys = trusted.gather(checked, None, "Checking")
     failures, good = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist(), keys.filter(usable(keys))
     heads, rule = find_copies(good, config.copies, k)
-    members = _split_usable(good, heads, failures, k, seed)
+    members = (
+        split_further(good, heads, earlier.fair, seed)
+        if earlier
+        else _split_usable(good, heads, failures, k, seed)
+    )
+    new = good.filter(good[SIDE].is_null()) if earlier else good
+    added = np.intersect1d(new[ROW].to_numpy(), members.rows)
+    if early and (lacking := np.count_nonzero(~new[_SEEN].to_numpy())):
+        if earlier:
+            raise DeadEnd(
+                f"{lacking:,} row(s) have no {appearance_column(early[0])}, which the model needs. Give the images."
+            )
+        note(f"{lacking:,} row(s) have no {appearance_column(early[0])}, so the model judges content alone.")
+        early = None
+    able = members.rows[
+        (members.sides != Split.CALIBRATION) & np.isin(members.rows, good[ROW].filter(good[_SEEN]))
+    ]
+    shown = np.sort(np.random.default_rng(seed).permutation(able)[:TRAINING_ROWS])  # to the appearance
     on = {side: members.rows[members.sides == side] for side in Split}
     reference_size = len(on[Split.REFERENCE])
 
@@ -116,12 +162,20 @@ def fit_rows(
     parts = [members.select(which) for which in slices]
     index = trusted.hold(
         [
-            functools.partial(build_shard, i, part, trusted.reader(part.rows), space)
+            functools.partial(
+                build_shard, i, part, trusted.reader(part.rows), space, config.group_by, early, shown
+            )
             for i, part in enumerate(parts)
         ],
         space.bytes_of(len(members.rows)),
     )
 
+    if earlier and "copies" not in earlier.scorer.provenance:
+        require_unseen(index, map(space.vectors, trusted.reader(added)()))
+    picked = None
+    if earlier:
+        picked = np.intersect1d(good[ROW].filter(good[PICKED].fill_null(not earlier.fair)), members.rows)
+        index.update(mark_picked, picked)
     if config.index == "approximate":
         index.update(Shard.approximate)
 
@@ -132,10 +186,10 @@ def fit_rows(
     radii = to_matrix(trusted.gather(find_radii, on[Split.REFERENCE], "Radii")["radii"], len(widths))
     index.update(Shard.set_radii, on[Split.REFERENCE], dict(zip(widths, radii.T, strict=True)))
 
-    ellipsoids = {encoder: Ellipsoid.fit(index, encoder) for encoder in widths if kind.on_margins}
+    ellipsoids = {encoder: Ellipsoid.fit(index, encoder, picked) for encoder in widths if kind.on_margins}
     describer = Features(k, reference_size, ellipsoids)
     training = np.random.default_rng(seed).permutation(on[Split.ANCHORS])[: kind.max_rows]
-    looks = _fit_appearance(trusted, early, good, members, seed) if early else None
+    looks = _fit_appearance(trusted, early, shown) if early else None
 
     def describe(table: pa.Table) -> pa.Table:
         rows = table[ROW].to_numpy()
@@ -171,17 +225,22 @@ def fit_rows(
         "index": config.index,
         "copies": rule,
         "slices": config.slices,
+        **(earlier.lineage(len(added)) if earlier else {}),
     }
     used = {looks.encoder: looks.parts} if looks else {}
     known = {name: replace(specs[name], appearance=used.get(name)) for name in widths if name in specs}
     scorer = Scorer(
         space, known, describer, len(parts), detector, calibration, counts, provenance, content, looks
     )
+    scans = earlier.scorer.scans if earlier else None
     if VOLUME in keys.column_names:
-        scans = TrustedScans.fit(scorer.summariser, keys, lambda rows: trusted.reader(rows)(), seed)
-        scorer = replace(scorer, scans=scans)
-        scorer.check_scans(_USUAL_ALPHA)
-    return Fitted(scorer, index, failures)
+        own = TrustedScans.fit(scorer.summariser, keys, lambda rows: trusted.reader(rows)(), seed)
+        if not earlier:
+            scans = own
+        elif scans and own:
+            scans = scans.extended(own, earlier.fair)
+        replace(scorer, scans=scans).check_scans(_USUAL_ALPHA)
+    return Fitted(replace(scorer, scans=scans), index, failures)
 
 
 def _checked(table: pa.Table, space: Space, group_by: str | None, early: Early | None) -> pa.Table:
@@ -195,17 +254,9 @@ def _checked(table: pa.Table, space: Space, group_by: str | None, early: Early |
     return keys
 
 
-def _fit_appearance(
-    trusted: TrustedRows, early: Early, keys: pa.Table, members: Members, seed: int
-) -> Appearance | None:
+def _fit_appearance(trusted: TrustedRows, early: Early, rows: np.ndarray) -> Appearance:
     (encoder, parts), name = early, appearance_column(early[0])
-    if lacking := np.count_nonzero(~keys[_SEEN].to_numpy()):
-        note(f"{lacking:,} row(s) have no {name}, so the model judges content alone.")
-        return None
-    rows = np.random.default_rng(seed).permutation(members.rows[members.sides != Split.CALIBRATION])
-    sample = trusted.gather(
-        operator.methodcaller("select", [ROW, name]), np.sort(rows[:TRAINING_ROWS]), "Appearance"
-    )
+    sample = trusted.gather(operator.methodcaller("select", [ROW, name]), rows, "Appearance")
     return Appearance.fit(encoder, parts, to_matrix(sample[name], sum(parts)))
 
 
@@ -223,19 +274,31 @@ def _split_usable(
         ) from None
 
 
-def build_shard(number: int, members: Members, read: Tables, space: Space, gpu: bool = False) -> Shard:
+def build_shard(
+    number: int,
+    members: Members,
+    read: Tables,
+    space: Space,
+    group_by: str | None,
+    early: Early | None,
+    shown: np.ndarray,
+    gpu: bool = False,
+) -> Shard:
+    """The calibration rows keep their appearance, and so do those that it was ``shown``."""
     ids = np.empty(len(members.rows), object)
     vectors = {encoder: np.empty((len(ids), width), np.float32) for encoder, width in space.widths.items()}
-    filled = 0
+    filled, extras, seen = 0, [], np.append(shown, members.rows[members.sides == Split.CALIBRATION])
     for table in read():
         place = slice(filled, filled + len(table))
         ids[place] = table[ID].to_pylist()
         for encoder, matrix in space.vectors(table)[1].items():
             vectors[encoder][place] = matrix
         filled += len(table)
+        extras.append(extras_of(row_keys(table, space, group_by), table, early, seen))
     if filled != len(ids):
         raise SourceChanged("The source")
     shard = Shard(number, members, ids, gpu)
+    shard.extras = {name: np.concatenate([own.pop(name) for own in extras]) for name in list(extras[0])}
     for encoder in space.widths:
         matrix = vectors.pop(encoder)
         for side in Split:

@@ -6,7 +6,7 @@ scan is treated unlike another, so an ordinary one is as likely to take any rank
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -95,6 +95,9 @@ class TrustedScans:
     summaries: np.ndarray  # (m, SLABS, width)
     scans: list[dict[str, Any]]  # each one's volume, and the ids of a strip of its slices
     pools: dict[str, list[int]]  # for each contrast, a scan of each patient who has one
+    added: dict[str, list[int]] = field(
+        default_factory=dict
+    )  # picked scans: learned from, but not ranked among
 
     @classmethod
     def fit(
@@ -154,6 +157,15 @@ class TrustedScans:
             )
         return cls(summariser, summaries, strips, numbered)
 
+    def extended(self, new: Self, fair: bool) -> Self:
+        """Where there are too many, the latest stay."""
+        pools, added = dict(self.pools), dict(self.added)
+        for name, pool in new.pools.items():
+            own = pools if fair else added
+            own[name] = [*own.get(name, []), *(len(self.scans) + place for place in pool)][-_MOST_PATIENTS:]
+        summaries = np.vstack([self.summaries, new.summaries])
+        return replace(self, summaries=summaries, scans=self.scans + new.scans, pools=pools, added=added)
+
     @property
     def patients(self) -> int:
         return len(self.pools[_ANY])
@@ -177,10 +189,13 @@ class TrustedScans:
         return None
 
     def _judge(self, summary: np.ndarray, contrast: str | None) -> Judgement:
-        pool = self.pools.get(contrast or _ANY, self.pools[_ANY])
+        kind = contrast if contrast and contrast in self.pools else _ANY
+        ranked, added = self.pools[kind], self.added.get(kind, [])
+        pool = [*added, *ranked]
         rows, columns = np.vstack([self.summaries[pool], [summary]]), self.summariser.columns
         by_view = _scores(rows, columns)
         scores = np.max(list(by_view.values()), axis=0).astype(np.float32)  # rounding must not part equals
+        scores = scores[len(added) :]
         # A size that would flag the scan by itself is the plainer cause.
         plain = [name for name in _SIZES if name in by_view and by_view[name][-1] > scores[:-1].max()]
         view = max(plain or by_view, key=lambda name: by_view[name][-1])

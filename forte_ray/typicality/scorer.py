@@ -28,9 +28,10 @@ from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Shard, Split, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
+from forte_ray.inputs.origin import Origin
 from forte_ray.storage.model_folder import ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
-from forte_ray.typicality.appearance import Appearance
+from forte_ray.typicality.appearance import Appearance, Early
 from forte_ray.typicality.calibration import Calibration
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
@@ -77,6 +78,25 @@ class Scorer:
     @property
     def views(self) -> list[str]:
         return ["content", "appearance"] if self.appearance else ["content"]
+
+    @property
+    def early(self) -> Early | None:
+        return (self.appearance.encoder, self.appearance.parts) if self.appearance else None
+
+    @property
+    def picked(self) -> int:
+        """How many of the trusted images were added by hand, so that no calibration row is like them."""
+        return self.provenance.get("picked", 0)
+
+    @property
+    def ancestors(self) -> list[str]:
+        """The fingerprints of the models that this one extends."""
+        return self.provenance.get("extends", [])
+
+    @property
+    def origins(self) -> list[Origin]:
+        """Where the trusted images were, as far as that is known."""
+        return list(filter(None, [self.provenance["images"], *self.provenance.get("earlier_images", [])]))
 
     def content_only(self) -> Self:
         return replace(self, calibration=self.content_calibration, appearance=None)
@@ -246,7 +266,9 @@ class Scorer:
                 writer.write_array(f"detector/appearance-{name}.npy", array)
         if self.scans:
             writer.write_array("scans/summaries.npy", self.scans.summaries)
-            writer.write_json("scans/scans.json", {"scans": self.scans.scans, "pools": self.scans.pools})
+            writer.write_json(
+                "scans/scans.json", {name: getattr(self.scans, name) for name in ("scans", "pools", "added")}
+            )
         writer.write_json("failed.json", failures)
         encoders = [
             {"name": name, "width": width} | (self.specs[name].to_json() if name in self.specs else {})
@@ -305,6 +327,9 @@ class Scorer:
             scans,
         )
 
-    def shard_loaders(self, reader: ModelReader) -> list[ShardMaker]:
+    def shard_loaders(self, reader: ModelReader, whole: bool = False) -> list[ShardMaker]:
         encoders = list(self.space.widths)
-        return [functools.partial(Shard.load, reader, number, encoders) for number in range(self.shards)]
+        return [
+            functools.partial(Shard.load, reader, number, encoders, whole=whole)
+            for number in range(self.shards)
+        ]

@@ -13,6 +13,10 @@ from forte_ray.typicality.copies import COPY, LIKENESS, heads_in, likenesses, te
 from forte_ray.typicality.space import Space
 
 GROUP = "__group"
+SIDE = "__side"
+PICKED = "__picked"
+# The rows of a model that is being extended come with these. New rows have nulls.
+SETTLED = pa.schema({SIDE: pa.int64(), COPY: pa.int64(), GROUP: pa.int64(), PICKED: pa.bool_()})
 
 
 def key_of(data: bytes) -> int:
@@ -39,6 +43,9 @@ def row_keys(table: pa.Table, space: Space, group_by: str | None) -> pa.Table:
         copies[i] = key_of(known.encode() if known else vector.tobytes())
         groups[i] = copies[i] if labels[i] is None else key_of(str(labels[i]).encode())
     hashes = {COPY: copies, LIKENESS: likenesses(pc.if_else(good, near, nothing)), GROUP: groups}
+    if SIDE in table.column_names:
+        hashes |= {name: pc.coalesce(table[name], pa.array(hashes[name])) for name in (COPY, GROUP)}
+        hashes |= {name: table[name] for name in (SIDE, PICKED)}
     return pa.table(
         {ROW: table[ROW], **hashes, ID: pc.if_else(good, nothing, table[ID]), ERROR: table[ERROR]}
     )
@@ -83,6 +90,30 @@ def split(rows: np.ndarray, heads: np.ndarray, groups: np.ndarray, k: int, seed:
         grouped = f", in {len(units):,} group(s)" if len(units) < distinct.sum() else ""
         raise _too_small(k, f"{len(rows):,} usable rows, {distinct.sum():,} of them distinct{grouped}")
     return members
+
+
+def split_further(keys: pa.Table, heads: np.ndarray, fair: bool, seed: int) -> Members:
+    """A model's rows keep their sides. New groups are dealt in turn, and to calibration only if they are ``fair``.
+
+    A new row that is a copy of an old one is left out. One in an old group follows that group, so that
+    nothing is fitted on a calibration group.
+    """
+    sides = keys[SIDE].fill_null(-1).to_numpy()
+    old = sides >= 0
+    keep = old | ((heads == np.arange(len(keys))) & ~np.isin(heads, heads[old]))
+    units, unit = np.unique(_first_occurrence(keys[GROUP].to_numpy()), return_inverse=True)
+    dealt, new = np.zeros(len(units), np.int64), np.setdiff1d(unit[keep], unit[old])
+    dealt[new] = np.random.default_rng(seed).permutation(len(new)) % (3 if fair else 2)
+    dealt[unit[old]] = sides[old]
+    sides = np.where(old, sides, dealt[unit])
+    if not fair and (barred := keep & ~old & (sides == Split.CALIBRATION)).any():
+        note(
+            f"{barred.sum():,} image(s) are left out: their group is one that the model holds back for its p-values."
+        )
+        keep &= ~barred
+    if not (keep & ~old).any():
+        raise DeadEnd("There is nothing to add: each of these images has failed, or is in the model already.")
+    return Members(keys[ROW].to_numpy(), sides, unit).select(keep)
 
 
 def require_enough(rows: int, k: int) -> None:

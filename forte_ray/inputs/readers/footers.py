@@ -79,6 +79,19 @@ def as_vectors(column: pa.Array) -> pa.Array:
     return getattr(column, "storage", column).cast(pa.list_(pa.float32()), safe=False)
 
 
+def _record_in(schema: pa.Schema, name: object) -> dict[str, Any]:
+    record = json.loads((schema.metadata or {}).get(_RECORD_KEY) or "{}")
+    if record and record["format_version"] not in (1, _RECORD_VERSION):
+        raise InputError(f"{name} was written by a later release. Upgrade forte-ray.")
+    return record
+
+
+def specs_in(schema: pa.Schema, name: object = "The table") -> dict[str, EncoderSpec]:
+    return {
+        entry["name"]: EncoderSpec.from_json(entry) for entry in _record_in(schema, name).get("encoders", [])
+    }
+
+
 def _may_be_null(chunk: pq.ColumnChunkMetaData) -> bool:
     return chunk.statistics is None or chunk.statistics.null_count != 0
 
@@ -131,14 +144,11 @@ class Footer:
 
     @property
     def _record(self) -> dict[str, Any]:
-        record = json.loads((self.schema.metadata or {}).get(_RECORD_KEY) or "{}")
-        if record and record["format_version"] not in (1, _RECORD_VERSION):
-            raise InputError(f"{self.file.location} was written by a later release. Upgrade forte-ray.")
-        return record
+        return _record_in(self.schema, self.file.location)
 
     @property
     def specs(self) -> dict[str, EncoderSpec]:
-        return {entry["name"]: EncoderSpec.from_json(entry) for entry in self._record.get("encoders", [])}
+        return specs_in(self.schema, self.file.location)
 
     @property
     def made_from(self) -> Origin | None:

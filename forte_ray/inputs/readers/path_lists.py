@@ -43,7 +43,7 @@ def _names_an_image(cell: object) -> bool:
     return isinstance(cell, str) and cell.strip().lower().endswith(IMAGE_SUFFIXES + VOLUME_SUFFIXES)
 
 
-def path_column(first_rows: pa.Table, chosen: str | None, location: Location) -> str | None:
+def path_column(first_rows: pa.Table, chosen: str | None, location: Location | str) -> str | None:
     """The column that the user chose, else the one that is called like a path, or filled with images' names."""
     if chosen:
         return chosen if chosen in first_rows.column_names else None
@@ -66,13 +66,17 @@ def path_column(first_rows: pa.Table, chosen: str | None, location: Location) ->
     return columns[0] if columns else None
 
 
+def text_of(data: bytes) -> str:
+    return str(
+        charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        or ""
+    )
+
+
 def read_csv(file: File, chosen: str | None) -> pa.Table:
     """Every column as text, so that a code such as 007 stays what it is."""
     location = file.location
-    decoded = charset_normalizer.from_bytes(
-        location.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    )
-    text = str(decoded.best() or "")
+    text = text_of(location.read())
     lines = csv.reader(
         io.StringIO(text, newline=""), delimiter=_delimiter(text, chosen), skipinitialspace=True
     )

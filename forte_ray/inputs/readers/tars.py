@@ -47,11 +47,16 @@ class _Header(tarfile.TarInfo):
         return header
 
 
-class _Archive(tarfile.TarFile):
+class Archive(tarfile.TarFile):
     tarinfo = _Header
     ignore_zeros = True  # so it reads on, past damage and through tars that were joined
     closed_properly = False
     damaged = False
+
+
+def sample_key(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return posixpath.join(folder, name.partition(".")[0])
 
 
 @dataclass
@@ -72,14 +77,13 @@ class Tar(Reader):
         try:
             with parsing(self.file, _FAULT, whole=with_images) as raw:
                 stream = unzipped(raw)
-                archive = _Archive(fileobj=stream)
+                archive = Archive(fileobj=stream)
                 for member in iter(archive.next, None):
                     archive.members.clear()  # type: ignore[attr-defined]
                     path = posixpath.normpath(member.name)
                     if archive.damaged or not (member.isdir() or is_hidden(path)):
-                        folder, _, name = path.rpartition("/")
-                        key, _, suffix = name.partition(".")
-                        key = posixpath.join(folder, key)
+                        key = sample_key(path)
+                        suffix = path[len(key) + 1 :]
                         if archive.damaged or key != sample.key or sample.members == _SAMPLE_MEMBERS:
                             yield from self._rows(sample, wanted)
                             sample = _Sample(key)
@@ -101,7 +105,7 @@ class Tar(Reader):
     def _add(
         self,
         sample: _Sample,
-        archive: _Archive,
+        archive: Archive,
         member: tarfile.TarInfo,
         suffix: str,
         wanted: Collection[str],
