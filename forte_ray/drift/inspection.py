@@ -34,7 +34,7 @@ COLUMNS = (
 SAMPLED = 10_000
 FEWEST = 10  # distinct images, for any to be called odd
 
-_NEIGHBOUR, _NEIGHBOURS = 0.03, (2, 50)  # as a share of the sample: odd images come in small families
+_NEIGHBOUR, _NEIGHBOURS = 0.025, (2, 50)  # as a share of the sample: odd images come in small families
 _TRIMS = (
     0.75,
     0.85,
@@ -68,7 +68,7 @@ class Sample:
         oddness = np.square((first - first.mean(axis=0)) / np.maximum(first.std(axis=0), 1e-12)).sum(axis=1)
         for share in _TRIMS:
             fitted = oddness <= np.quantile(oddness, share)
-            looks = Appearance.fit(encoder, parts, rows[fitted])
+            looks = Appearance.fit(encoder, parts, rows[fitted]).among(rows, fitted)
             oddness = looks.surprises(table, fitted)
         looks = looks.with_content(plain._distances(plain.vectors[own], units[own])[0])
         return cls(space, plain.vectors, plain.ids, units, looks, units[own][fitted])
@@ -91,7 +91,7 @@ class Sample:
         scores, surprises, odder = content, np.full(len(table), np.nan), np.zeros(len(table), bool)
         if self.appearance and self.fitted is not None:
             surprises = self.appearance.surprises(table, np.isin(units, self.fitted))
-            scores, odder = self.appearance.join(content, surprises)
+            scores, odder = self.appearance.join(content, surprises, handicap=2.8, blend=0.2)
         alone = self.units[nearest] == units
         return {
             "score": pa.array(scores),

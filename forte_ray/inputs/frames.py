@@ -124,7 +124,11 @@ class Frame:
 
     @property
     def image_columns(self) -> list[str]:
-        return [name for name, column in self.columns.items() if name != ID and _is_image(_first(column))]
+        def holds(column: Any) -> bool:
+            tensors = isinstance(column, pa.ChunkedArray) and len(getattr(column.type, "shape", ())) > 1
+            return tensors or _is_image(_first(column))
+
+        return [name for name, column in self.columns.items() if name != ID and holds(column)]
 
     def _image_column(self) -> str:
         found, firsts = self.image_columns, {name: _first(column) for name, column in self.columns.items()}

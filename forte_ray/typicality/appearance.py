@@ -98,26 +98,40 @@ class Appearance:
         rows = appearances(table, self.encoder, sum(self.parts))[1]
         return np.hstack([np.zeros((len(rows), 0)), *self._whitened(rows, _SHARES.keys() - _NOISY).values()])
 
-    def surprises(self, table: pa.Table, fitted: np.ndarray | None = None) -> np.ndarray:
-        """(n,), and NaN for a row that has no appearance. ``fitted`` masks the rows to take as if left out."""
-        present, rows = appearances(table, self.encoder, sum(self.parts))
-        found, distances = np.full(len(table), np.nan), Arrays()
+    def _oddness(self, rows: np.ndarray, fitted: np.ndarray | None) -> np.ndarray:
+        distances = Arrays()
         for name, whitened in self._whitened(rows).items():
             leverage = np.square(whitened).sum(axis=1)
             if fitted is not None:
-                leverage /= np.where(fitted[present], np.maximum(1 - leverage, 1e-6), 1)
+                leverage /= np.where(fitted, np.maximum(1 - leverage, 1e-6), 1)
             distances[name] = _logarithm(leverage)
-        found[present] = _surprise(_oddest(distances, self.arrays), self.arrays["tail"])
+        return _oddest(distances, self.arrays)
+
+    def among(self, rows: np.ndarray, fitted: np.ndarray) -> Self:
+        """With surprises that are relative to all these rows, of which it was ``fitted`` on only some."""
+        return type(self)(
+            self.encoder, self.parts, {**self.arrays, "tail": _tail_of(self._oddness(rows, fitted))}
+        )
+
+    def surprises(self, table: pa.Table, fitted: np.ndarray | None = None) -> np.ndarray:
+        """(n,), and NaN for a row that has no appearance. ``fitted`` masks the rows to take as if left out."""
+        present, rows = appearances(table, self.encoder, sum(self.parts))
+        found = np.full(len(table), np.nan)
+        found[present] = _surprise(
+            self._oddness(rows, None if fitted is None else fitted[present]), self.arrays["tail"]
+        )
         return found
 
-    def join(self, content_scores: np.ndarray, surprises: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def join(
+        self, content_scores: np.ndarray, surprises: np.ndarray, handicap: float = 3.8, blend: float = 0.3
+    ) -> tuple[np.ndarray, np.ndarray]:
         """One score for each row, and a mask of those whose appearance is odder than their content.
 
         Content counts little among mild rows and double among extreme ones. So a plainly novel image outranks
         the trusted ones that only look unusual, and slight faults of both kinds add up.
         """
         content = _surprise(content_scores, self.arrays["content-tail"])
-        scores = np.logaddexp(2 * content - 3.8, surprises + 0.3 * content)
+        scores = np.logaddexp(2 * content - handicap, surprises + blend * content)
         return scores.astype(np.float32).astype(np.float64), surprises > content
 
 

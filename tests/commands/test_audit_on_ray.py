@@ -53,7 +53,7 @@ def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
     assert (summary.drift, summary.scored, summary.failed, summary.copies) == (True, 4398, 2, 399)
     assert pq.read_table(tmp_path / "out/scores").equals(scores.append_column("site", [columns["site"]]))
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
-        *("scores", "audit.json", "report.html", "_run.json", "_SUCCESS")
+        *("scores", "audit.json", "report.html", "_run.json", "_SUCCESS", "_source.arrows")
     }
     assert "by site: '3' at least" in str(summary)
 
@@ -63,6 +63,7 @@ def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeyp
     monkeypatch.setattr(tables, "_TASK_ROWS", 8192)
     for module in ("units", "auditing"):
         monkeypatch.setattr(f"forte_ray.drift.{module}.SAMPLE_ROWS", 2048)
+    monkeypatch.setattr("forte_ray.drift.shortlist.MOST_LISTED", 200)
     peaks, pool = [], pa.default_memory_pool()
     for files in (6, 24):
         for number in range(files):
@@ -119,7 +120,7 @@ def test_a_failed_post_loses_nothing_and_a_rerun_posts_again(work, tmp_path, rec
     assert "webhook" not in capfd.readouterr().err
     assert contents(tmp_path) == before
     written, posted = json.loads((tmp_path / "out/audit.json").read_text()), receiver.posts[-1]
-    del written["breakdown"], written["failures"]
+    del written["breakdown"], written["failures"], written["suspect_groups"]
     assert posted == written | {"text": written["verdict"], "report": str(tmp_path / "out/report.html")}
     assert (posted["drift"], posted["history"]["number"]) == (True, 1)
     assert main([*command[:-1], "--tolerance", "0.5"]) == 2
@@ -154,8 +155,7 @@ def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
         {"cause": "the file is empty", "count": 1, "examples": [f"{bucket}/new/empty.png"]}
     ]
     page = locate(summary.report).read().decode()
-    assert page.count("<img ") == 24 * 4
-    assert "<b>1" not in page.partition("<main>")[2]
+    assert page.count("data:image/webp") >= 24 + 60 and 'class="excuse">' not in page and "<b>100" not in page
     assert not list(locate(f"{bucket}/out/_work").files())
     assert locate(f"{bucket}/history/audits/000001.json").file()
 

@@ -1,5 +1,8 @@
 """Scans through every command, as a hospital would run them."""
 
+import json
+import re
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -75,8 +78,9 @@ def test_from_scans_to_a_report(tmp_path, capfd, monkeypatch):
 
     page = (out / "audit/report.html").read_text()
     cards = page.split('<article class="scan">')[1:]
-    assert len(cards) == sum(not volume["keep"] for volume in volumes) and 'class="absent"' not in page
-    assert (cards[0].count("<img "), cards[0].count('class="worst"')) == (12, 1)
+    assert len(cards) == sum(not volume["keep"] for volume in volumes) and 'class="excuse">' not in page
+    strips = json.loads(re.search(r'"strips":(.*?\]\])', page)[1])
+    assert len({*strips[0], *strips[1]} - {None}) == 12 and cards[0].count('class="worst"') == 1
     texts = [*capfd.readouterr(), str(embedded), str(scored), str(audited)]
     for path, data in contents(out).items():
         texts.append(str(pq.read_table(path).to_pylist() if path.suffix == ".parquet" else data))

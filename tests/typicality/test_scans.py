@@ -54,6 +54,24 @@ def test_the_p_value_holds_from_19_unequal_patients(contrasts):
         assert found.mean() > 0.6 * alpha
 
 
+def test_the_p_value_holds_when_picked_scans_are_added_and_their_like_pass():
+    rates, accepted = [], []
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        others = patients(24, random, "other", ["unused", None])
+        others = others.filter(others["contrast"].is_null())
+        picked = np.isin(others["patient"], [f"other{n}" for n in range(20)])
+        trusted = fitted(patients(19, random), seed).extended(
+            fitted(numbered(others.filter(picked))), fair=False
+        )
+        for found, rows in ((rates, patients(6, random, "new")), (accepted, others.filter(~picked))):
+            about, summaries = SUMMARISER.of([rows])
+            flags = trusted.judge(about, summaries, 0.05).to_pandas().is_outlier
+            found.append(flags.groupby(about["patient"].to_numpy()).mean().mean())
+    assert_at_most(rates, 0.05)
+    assert np.mean(accepted) < 0.15 and trusted.patients == 19
+
+
 def test_a_scan_is_compared_with_its_own_contrast():
     random = np.random.default_rng(0)
     trusted = fitted(patients(19, random, "", ["T1w", "T2w"]))

@@ -1,0 +1,97 @@
+"""Each guide's commands, in order, as a reader would type them."""
+
+import csv
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import write_pictures
+from scans import phantom, save_nifti
+
+from forte_ray.cli import main
+
+pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def follow(guide, before=lambda words: None):
+    """The exit statuses. Where a reader would tick images in the latest report, all that it drops are ticked."""
+    statuses = []
+    for line in re.findall(r"^forte-ray (.*)", (ROOT / f"docs/guides/{guide}.md").read_text(), re.MULTILINE):
+        words = shlex.split(line.replace("--encoders fast", "--encoders numpy:net"))
+        if "picks.csv" in words and not Path("picks.csv").exists():
+            (latest,) = (file.parent for file in Path().rglob("audit.json"))
+            assert main(["export", str(latest), "--dropped", "--out", "picks.csv"]) == 0
+        before(words)
+        statuses.append(main([*words, "--no-progress"]))
+    return statuses
+
+
+def ids_in(name):
+    with open(name, newline="") as lines:
+        return {row["id"] for row in csv.DictReader(lines)}
+
+
+def test_clean_a_crawl(capsys):
+    write_pictures(Path("sample"), range(150))
+    write_pictures(Path("crawl/a"), range(200, 260))
+    write_pictures(Path("crawl/b"), range(30), novel=True)
+    assert follow("clean-a-crawl") == [0] * 7
+    assert ids_in("dropped.csv") >= {str(file.absolute()) for file in Path("crawl/b").iterdir()}
+    assert len(list(Path("clean").rglob("*.png"))) == 90
+    assert re.findall(r"Status +(\w+)", capsys.readouterr().out) == ["drift", "no_alarm"]
+    assert Path("inspected/report.html").exists()
+
+
+def test_check_scans():
+    for patient in range(20):
+        save_nifti(Path(f"trusted-scans/sub-{patient}/t1.nii.gz"), phantom(patient))
+    for patient in range(50, 54):
+        stripes = 2000 * (np.arange(20)[:, None] % 2) * (patient == 53)
+        scan = save_nifti(Path(f"new-scans/sub-{patient}/t1.nii.gz"), np.uint16(phantom(patient) + stripes))
+        scan.with_name("t1.json").write_text("{}")
+    assert follow("check-scans") == [0] * 5
+    repeated = {Path(name).parent.name for name in ids_in("repeat.csv")}
+    passed = {file.parent.name for file in Path("passed").rglob("t1.json")}
+    assert (
+        "sub-53" in repeated
+        and passed
+        and sorted([*repeated, *passed]) == [f"sub-{n}" for n in range(50, 54)]
+    )
+    for name in passed:
+        assert (
+            Path(f"passed/{name}/t1.nii.gz").read_bytes() == Path(f"new-scans/{name}/t1.nii.gz").read_bytes()
+        )
+
+
+def test_watch_a_stream(capsys):
+    write_pictures(Path("trusted"), range(150))
+    batches = iter((0, 300))
+
+    def arrive(words):
+        if words[0] == "monitor":
+            start = next(batches)
+            write_pictures(Path("incoming"), range(200 + start, 260 + start))
+            write_pictures(Path("incoming"), range(start, 30 + start), novel=True)
+
+    assert follow("watch-a-stream", arrive) == [0, 3, 0, 0]
+    assert "audit 2 in" in capsys.readouterr().out
+    assert '"model_changed": true' in Path("history/audits/000002.json").read_text()
+
+
+def test_links_in_the_docs_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)}
+
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, name, anchor)
