@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import transformers as hf
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from timing import hardware
 
 FILES, FILE_ROWS, WIDTH = 10, 100_000, 64
@@ -53,7 +55,7 @@ def write_embeddings(
     vectors = random.standard_normal((rows, width), np.float32)
     vectors[np.arange(rows), (random.random(rows) < novel).astype(int)] += 12
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), width)
-    pq.write_table(pa.table({"embedding_a": column}), path, row_group_size=8192, use_dictionary=False)
+    pq.write_table(pa.table({"id": seed * rows + np.arange(rows), "embedding_a": column}), path, row_group_size=8192, use_dictionary=False)
 
 
 def embeddings(work: Path) -> None:
@@ -63,9 +65,42 @@ def embeddings(work: Path) -> None:
     files = [work / f"{number}.parquet" for number in range(FILES)]
     for seed, file in enumerate(files, 1):
         write_embeddings(file, seed, 0.05)
-    for name, count in itertools.product(("score", "audit"), (1, FILES)):
-        arguments = *files[:count], "--model", work / "model", "--out", work / f"{name}-{count}"
-        command(f"`{name}`, embeddings", count * FILE_ROWS, name, *arguments)
+    write_pictures(pictures := work / "pictures.parquet")
+    for count in (1, FILES):
+        rows, model, inspected = count * FILE_ROWS, ("--model", work / "model"), work / f"inspect-{count}"
+        shown = "--images", pictures
+        for name, more in (
+            ("score", model),
+            ("audit", (*model, *shown, "--reference-images", pictures)),
+            ("inspect", shown),
+        ):
+            command(f"`{name}`, embeddings", rows, name, *files[:count], *more, "--out", work / f"{name}-{count}")
+        command("`export`, a list", rows, "export", inspected, "--out", work / f"{count}.csv")
+        command("`export`, Parquet", rows, "export", inspected, "--out", work / f"export-{count}")
+    open_report(work / f"audit-{FILES}/report.html")
+
+
+def write_pictures(path: Path) -> None:
+    """A picture for every id. Noise is the most that a thumbnail can weigh."""
+    names = [f"{number}.jpg" for number in range(1000)]
+    for seed, name in enumerate(names):
+        pixels = np.random.default_rng(seed).integers(256, size=(200, 200, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(path.with_name(name))
+    rows = np.arange((FILES + 1) * FILE_ROWS)
+    table = pa.table({"id": rows, "path": pa.array(names).take(rows % len(names))})
+    pq.write_table(table, path, row_group_size=8192)
+
+
+def open_report(report: Path) -> None:
+    """It is usable once a click on an image has opened the larger view."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, started = browser.new_context(offline=True).new_page(), time.perf_counter()
+        page.goto(report.as_uri())
+        page.locator("#rows button").first.click()
+        page.locator("dialog[open]").wait_for()
+        took = time.perf_counter() - started
+    print(f"The report has {report.stat().st_size / 1e6:.1f} MB, and is usable after {took:.1f} s.", flush=True)
 
 
 def write_images(path: Path, seed: int, rows: int = FILE_ROWS) -> None:
