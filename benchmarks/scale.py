@@ -1,7 +1,6 @@
 """Real commands on a tenth of a million rows and on the whole: time for each row, and peak memory."""
 
 import io
-import itertools
 import shutil
 import subprocess
 import sys
@@ -55,7 +54,12 @@ def write_embeddings(
     vectors = random.standard_normal((rows, width), np.float32)
     vectors[np.arange(rows), (random.random(rows) < novel).astype(int)] += 12
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), width)
-    pq.write_table(pa.table({"id": seed * rows + np.arange(rows), "embedding_a": column}), path, row_group_size=8192, use_dictionary=False)
+    pq.write_table(
+        pa.table({"id": seed * rows + np.arange(rows), "embedding_a": column}),
+        path,
+        row_group_size=8192,
+        use_dictionary=False,
+    )
 
 
 def embeddings(work: Path) -> None:
@@ -74,7 +78,9 @@ def embeddings(work: Path) -> None:
             ("audit", (*model, *shown, "--reference-images", pictures)),
             ("inspect", shown),
         ):
-            command(f"`{name}`, embeddings", rows, name, *files[:count], *more, "--out", work / f"{name}-{count}")
+            command(
+                f"`{name}`, embeddings", rows, name, *files[:count], *more, "--out", work / f"{name}-{count}"
+            )
         command("`export`, a list", rows, "export", inspected, "--out", work / f"{count}.csv")
         command("`export`, Parquet", rows, "export", inspected, "--out", work / f"export-{count}")
     open_report(work / f"audit-{FILES}/report.html")
@@ -100,7 +106,9 @@ def open_report(report: Path) -> None:
         page.locator("#rows button").first.click()
         page.locator("dialog[open]").wait_for()
         took = time.perf_counter() - started
-    print(f"The report has {report.stat().st_size / 1e6:.1f} MB, and is usable after {took:.1f} s.", flush=True)
+    print(
+        f"The report has {report.stat().st_size / 1e6:.1f} MB, and is usable after {took:.1f} s.", flush=True
+    )
 
 
 def write_images(path: Path, seed: int, rows: int = FILE_ROWS) -> None:
