@@ -99,6 +99,7 @@ def run(
 
 
 def written(folder: Path) -> dict[str, bytes]:
-    """Every file, less the time of an audit."""
+    """Every file, less the time of an audit and the folder's own address."""
     files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    return {name: re.sub(rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?", b"", data) for name, data in files.items()}
+    varying = rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?|" + re.escape(bytes(folder))
+    return {name: re.sub(varying, b"", data) for name, data in files.items() if name != "_SUCCESS"}

@@ -40,7 +40,7 @@ def serve_and_monitor(scores):
 
     wait_until(lambda: list(locate(f"s3://traffic/log/{results['model'][:12]}").files()))
     monitor = "monitor.py s3://traffic/log --model s3://models/v1 --history s3://data/history"
-    assert "of these 30 images are unlike your reference" in submit(monitor)
+    assert "of these 30 images are novel" in submit(monitor)
     assert len(list(locate("s3://data/history/audits").files())) == 1
 
 

@@ -40,6 +40,11 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows.astype(np.float64), axis=-1, keepdims=True), 1e-30)
 
 
+def _across(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """All novel rows have less of the trusted centre, and that alone makes them no look-alikes."""
+    return unit(rows - (rows * centre).sum(axis=1, keepdims=True) * centre)
+
+
 @functools.lru_cache(4)
 def _projection(width: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal((width, _WIDTH))
@@ -59,7 +64,9 @@ class Sketcher:
         """In which direction each wanted row lies from the trusted ones. Others get null."""
         table = table.filter(wanted)
         vectors = scorer.space.vectors(table)[1]
-        rows = unit(np.hstack([unit(unit(own) - self.centres[encoder]) for encoder, own in vectors.items()]))
+        rows = unit(
+            np.hstack([_across(unit(own), unit(self.centres[encoder])) for encoder, own in vectors.items()])
+        )
         if scorer.appearance:
             share = np.array([_APPEARANCE[view] for view in views.filter(wanted).to_pylist()])[:, None]
             looks = unit(scorer.appearance.directions(table))

@@ -55,7 +55,7 @@ class Given:
     def _texts(self, name: str, values: Labels, rows: int) -> pa.Array:
         if isinstance(values, str) and self.frame:
             values = self.frame.values(values)
-        if isinstance(values, str) or not isinstance(values, Collection):
+        if not isinstance(values, Collection) or (isinstance(values, str) and len(values) != rows):
             raise InputError(f"{name} must have an entry for each row, or name a column of a table.")
         if len(values) != rows:
             raise InputError(f"{name} has {len(values):,} entries for {rows:,} rows. Give one for each row.")

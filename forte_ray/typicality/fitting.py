@@ -279,9 +279,9 @@ def build_shard(
     members: Members,
     read: Tables,
     space: Space,
-    group_by: str | None,
-    early: Early | None,
-    shown: np.ndarray,
+    group_by: str | None = None,
+    early: Early | None = None,
+    shown: Sequence[int] | np.ndarray = (),
     gpu: bool = False,
 ) -> Shard:
     """The calibration rows keep their appearance, and so do those that it was ``shown``."""

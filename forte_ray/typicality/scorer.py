@@ -257,7 +257,8 @@ class Scorer:
             writer.write_array(f"detector/{name}.npy", array)
         for position, ellipsoid in enumerate(self.features.ellipsoids.values()):
             for name, array in vars(ellipsoid).items():
-                writer.write_array(f"detector/{name}-{position}.npy", array)
+                if array is not None:
+                    writer.write_array(f"detector/{name}-{position}.npy", array)
         writer.write_array("calibration.npy", self.calibration.by_row)
         looks = self.appearance
         if looks:
@@ -296,7 +297,11 @@ class Scorer:
         arrays = {name: reader.read_array(f"detector/{name}.npy") for name in detector["arrays"]}
         ellipsoids = {
             entry["name"]: Ellipsoid(
-                *(reader.read_array(f"detector/{f.name}-{position}.npy") for f in fields(Ellipsoid))
+                **{
+                    own.name: reader.read_array(file)
+                    for own in fields(Ellipsoid)
+                    if (file := f"detector/{own.name}-{position}.npy") in manifest["files"]
+                }
             )
             for position, entry in enumerate(encoders)
             if DETECTORS[detector["name"]].on_margins

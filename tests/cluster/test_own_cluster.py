@@ -170,7 +170,7 @@ def test_an_installed_wheel_runs_outside_the_checkout(tmp_path):
         start([tmp_path / "site/bin/forte-ray", *arguments, "--fail-on-drift"], **options), status=3
     )
     assert re.match(r"With 95% confidence, at least \d\d\.\d% of these 20 images", out)
-    assert re.search(r"Discoveries +20 ", out)
+    assert re.search(r"Suspects +20 ", out)
     assert err == ""
 
 
@@ -189,4 +189,4 @@ def test_the_demo(tmp_path):
     assert 10 < float(re.search(r"at least ([\d.]+)% of these 150 images", out)[1]) < 100 / 3
     report = tmp_path / "forte-ray-demo/audit/report.html"
     assert out.endswith(f"{report}\n")
-    assert report.read_text().count("<img ") == 2 * 24 * 4  # two kinds of suspect, each with three neighbours
+    assert report.read_text().count("data:image/") > 2 * sum(novel)  # each beside its nearest trusted image

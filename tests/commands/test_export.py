@@ -103,7 +103,8 @@ def test_a_cut_off_export_goes_on(work, tmp_path, monkeypatch):
     stamps = {
         file: file.stat().st_mtime_ns for file in (tmp_path / "out").rglob("*.*") if file.suffix != ".json"
     }
-    results[0].unlink()
+    for result in results[::2]:
+        result.unlink()
     (draft := tmp_path / f"out/files/.1.png.{'0' * 32}").write_bytes(b"half")
     assert forte_ray.export(work / "scores", tmp_path / "out").rows == 32
     again = [file for file, stamp in stamps.items() if file.stat().st_mtime_ns != stamp]
@@ -145,7 +146,7 @@ def test_a_list_holds_no_formula_and_leads_back_to_its_rows(tmp_path):
     (tmp_path / "mine.csv").write_text("ID;note\r\né;x\r\n", "cp1252")
     assert forte_ray.export(tmp_path / "scores", tmp_path / "one.csv", only=tmp_path / "mine.csv").rows == 1
     (tmp_path / "mine.csv").write_text("id\n7\n")
-    with pytest.raises(InputError, match="1 id.s. of the list are not in .*'7'"):
+    with pytest.raises(InputError, match=r"1 id.s. of the list are not in .*'7'"):
         forte_ray.export(tmp_path / "scores", tmp_path / "two.csv", plus=tmp_path / "mine.csv")
 
 
@@ -183,13 +184,13 @@ def test_an_objects_key_cannot_lead_out_of_the_folder():
 
 def test_inspect_then_fit_on_what_it_kept(tmp_path):
     source = write_pictures(tmp_path / "source", range(95))
-    write_pictures(source, range(2), novel=True)
+    write_pictures(source, range(500, 502), novel=True)
     shutil.copy(source / "plain-000.png", source / "same.png")
     (source / "page.jpg").write_text("<html>")
     summary = forte_ray.inspect(source, tmp_path / "out", encoders="numpy:net")
     scores = {Path(row["id"]).stem: row for row in pq.read_table(tmp_path / "out/scores").to_pylist()}
     assert (scores["same"]["reason"], scores["same"]["copy_of"]) == ("copy", str(source / "plain-000.png"))
-    assert scores["page"]["reason"] == "failed" and not any(scores[f"novel-00{n}"]["keep"] for n in "01")
+    assert scores["page"]["reason"] == "failed" and not any(scores[f"novel-50{n}"]["keep"] for n in "01")
     assert (summary.read, summary.failed, summary.copies, summary.kept) == (99, 1, 1, 92)
     assert "no error rate" in str(summary) and "no error rate" in summary._repr_html_()
     assert "p_value" not in scores["same"]

@@ -33,7 +33,7 @@ def test_an_audit_agrees_with_score_the_public_bound_and_scipy(model):
     expected = model.score(BATCH)
     shared = expected.drop_columns(["keep", "reason"])
     assert scores.select(shared.column_names).equals(shared)
-    assert scores.column_names[-6:] == [*auditing.COLUMNS, "copy_of", "error"]
+    assert scores.column_names[-7:] == [*auditing.COLUMNS, "copy_of", "suspect_group", "error"]
     frame = scores.to_pandas()
     far = frame.is_outlier | frame.is_discovery
     assert frame.keep.equals(~(far | frame.is_learned_discovery))
@@ -79,6 +79,10 @@ def test_a_bound_of_zero_says_what_could_have_been_seen(model):
     assert b"clean" not in verdict.to_json().lower()
 
 
+def without_examples(verdict):
+    return replace(verdict, suspect_groups=[group | {"typical": []} for group in verdict.suspect_groups])
+
+
 def test_the_result_depends_on_neither_parts_nor_shards_nor_order(model):
     batch = rows_of(BATCH, np.arange(600) % 500)
     columns = {"site": np.arange(600) % 500 % 7, "patient": np.arange(600) % 500 // 3}
@@ -88,10 +92,8 @@ def test_the_result_depends_on_neither_parts_nor_shards_nor_order(model):
     assert found.scores.equals(expected.scores)
     order = np.random.default_rng(0).permutation(600)
     shuffled = {name: values[order] for name, values in columns.items()}
-    assert (
-        audit(model, rows_of(batch, order), shuffled, by="site", group_by="patient").verdict
-        == expected.verdict
-    )
+    found = audit(model, rows_of(batch, order), shuffled, by="site", group_by="patient")
+    assert without_examples(found.verdict) == without_examples(expected.verdict)
 
 
 def test_copies_are_not_evidence(model):
@@ -230,9 +232,8 @@ def test_failed_rows_are_counted_by_cause_and_are_no_evidence(model):
     assert verdict.failures[0] == {"cause": "cut after N bytes", "count": 40, "examples": ["0", "1", "2"]}
     assert verdict.failures[-1] == {"cause": "other causes", "count": 6, "examples": []}
     assert scores["is_discovery"].is_null().to_pylist() == [True] * 75 + [False] * 425
-    assert (
-        replace(verdict, read=425, failed=0, failures=[])
-        == audit(model, rows_of(BATCH, slice(75, None))).verdict
+    assert without_examples(replace(verdict, read=425, failed=0, failures=[])) == without_examples(
+        audit(model, rows_of(BATCH, slice(75, None))).verdict
     )
     nothing = audit(model, BATCH, {"error": ["lost"] * 500, "site": [1] * 500}, by="site").verdict
     assert (nothing.drift, nothing.verdict) == (

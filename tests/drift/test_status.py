@@ -65,7 +65,7 @@ def test_a_model_refuses_what_it_cannot_audit():
     assert model.audit(GOOD, groups=np.arange(40) // 4).units == 10
     for data, options, cause in [
         (GOOD, {}, "fitted with groups"),
-        (rows_of(GOOD, slice(0)), {}, "nothing to audit"),
+        (rows_of(GOOD, slice(0)), {}, "is empty"),
         (GOOD, {"max_failed": 1}, "max failed must be"),
     ]:
         with pytest.raises(InputError, match=cause):

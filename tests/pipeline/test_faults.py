@@ -108,7 +108,7 @@ def test_one_denied_object_is_that_rows_error(s3, bucket):
 
 
 def test_an_endpoint_that_is_not_there_is_bad_input(work, tmp_path, no_waiting):
-    with pytest.raises(InputError, match=r"Can't reach s3://bucket/x: .*127\.0\.0\.1:9"):
+    with pytest.raises(InputError, match=r"Can't reach s3://bucket/x.*127\.0\.0\.1:9"):
         forte_ray.score("s3://bucket/x", work / "model", tmp_path)
 
 
@@ -219,8 +219,11 @@ def test_a_full_disk_stops_the_run_and_it_resumes(work, tmp_path):
 
 def test_a_model_cut_off_at_any_point_is_refused(tmp_path, monkeypatch):
     model, writes, write = Model.fit(embeddings(60), shards=2, detector="gmm"), [], LocalPath.write
-    monkeypatch.setattr(LocalPath, "write", lambda file, data: writes.append((file.address, data)))
+    monkeypatch.setattr(
+        LocalPath, "write", lambda file, data: (writes.append((file.address, data)), write(file, data))
+    )
     model.save(tmp_path)
+    shutil.rmtree(tmp_path)
     assert len(writes) > 20
     for address, data in writes:
         for size in (0, 1, len(data) // 2, len(data) - 1, len(data)):

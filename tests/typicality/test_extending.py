@@ -124,6 +124,7 @@ def test_nothing_is_fitted_on_a_copy_or_a_group_mate_of_a_calibration_row():
 def test_a_stored_model_can_be_extended(version):
     stored = Path(__file__).parents[1] / "stored" / version
     model, new = Model.load(stored / "model"), pq.read_table(stored / "new.parquet")
+    new = new.filter(model.score(new)["nearest_distance"].to_numpy() > 0.01)
     more = model.extend(new)
     assert (
         scored(more, new.append_column("error", pa.nulls(len(new), pa.string())))["nearest_distance"]

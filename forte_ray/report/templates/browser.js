@@ -103,7 +103,9 @@ function view(rows, place) {
   find("#viewer dl").replaceChildren(...facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
   find("#viewer input").dataset.id = row.id;
   showTicks();
-  if (!viewer.open) viewer.showModal();
+  if (viewer.open) return;
+  viewer.showModal();
+  find('#viewer [data-step="1"]').focus();
 }
 
 viewer.onclick = ({ target }) => {
