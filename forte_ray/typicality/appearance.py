@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from forte_ray.columns import appearance_column, to_matrix
 from forte_ray.index.hits import MAX_VALUE
 from forte_ray.inputs.encoder_spec import AppearanceParts
+from forte_ray.typicality.centres import centres_of, to_nearest
 from forte_ray.typicality.detectors import Arrays
 
 TRAINING_ROWS = 4096
@@ -81,6 +82,11 @@ class Appearance:
             arrays |= {f"{name}-whitener": whitener, f"{name}-tail": _tail_of(distances[name])}
         return cls(encoder, parts, {**arrays, "centre": centre, "tail": _tail_of(_oddest(distances, arrays))})
 
+    def accepting(self, rows: np.ndarray) -> Self:
+        """With the clusters of these picked rows as further centres."""
+        centres = centres_of(rows, np.hstack(list(self._whitened(rows).values())))
+        return type(self)(self.encoder, self.parts, {**self.arrays, "accepted": centres})
+
     def with_content(self, scores: np.ndarray) -> Self:
         """Ready to ``join``, given the content scores of training rows."""
         return type(self)(self.encoder, self.parts, {**self.arrays, "content-tail": _tail_of(scores)})
@@ -99,9 +105,9 @@ class Appearance:
         return np.hstack([np.zeros((len(rows), 0)), *self._whitened(rows, _SHARES.keys() - _NOISY).values()])
 
     def _oddness(self, rows: np.ndarray, fitted: np.ndarray | None) -> np.ndarray:
-        distances = Arrays()
+        distances, others = Arrays(), self._whitened(self.arrays.get("accepted", rows[:0]))
         for name, whitened in self._whitened(rows).items():
-            leverage = np.square(whitened).sum(axis=1)
+            leverage = to_nearest(whitened, others[name])
             if fitted is not None:
                 leverage /= np.where(fitted, np.maximum(1 - leverage, 1e-6), 1)
             distances[name] = _logarithm(leverage)

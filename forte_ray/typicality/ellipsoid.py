@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.cluster import hierarchy
 
 from forte_ray.index.hits import MIN_DISTANCE
 from forte_ray.index.shard import Shard, Split
 from forte_ray.index.sharded import ShardedIndex
+from forte_ray.typicality.centres import MOST_CLUSTERED, centres_of, to_nearest
 
 _MAX_WIDTH = 4096  # the cost is cubic in it
 _MOMENT_GRID = 2.0**15
@@ -21,7 +21,6 @@ _QUERY_GRID = 2.0**18
 _WHITENER_GRID = 2.0**20
 _BLOCK_ROWS = 4096
 _PICKED_SHARE = 0.2  # the least weight of the picked rows together, beside that of all rows
-_MOST_CLUSTERED, _FEWEST_ALIKE, _MOST_CENTRES = 2000, 8, 48
 
 
 def _narrowed(vectors: np.ndarray) -> np.ndarray:
@@ -40,15 +39,6 @@ def _moments(shard: Shard, encoder: str, only: np.ndarray | None = None) -> np.n
     return total
 
 
-def _centres_of(vectors: np.ndarray) -> np.ndarray:
-    """The means of the clusters at the top of their hierarchy, from that of all the rows down."""
-    if len(vectors) < _FEWEST_ALIKE:
-        return vectors[:0]
-    nodes = hierarchy.to_tree(hierarchy.linkage(vectors, "ward"), rd=True)[1]
-    large = [node for node in reversed(nodes) if node.count >= _FEWEST_ALIKE][:_MOST_CENTRES]
-    return np.array([vectors[node.pre_order()].mean(axis=0) for node in large])
-
-
 @dataclass(frozen=True)
 class Ellipsoid:
     """Of vectors of unit length."""
@@ -62,14 +52,13 @@ class Ellipsoid:
     def fit(cls, index: ShardedIndex, encoder: str, picked: np.ndarray | None = None) -> Self:
         """Every variance is raised by their mean, so that directions which few rows span count for less.
 
-        The rows that a user has ``picked`` are weighted up, or a large set would drown them. Their clusters
-        are further centres, since one ellipsoid would leave them at its rim.
+        The rows that a user has ``picked`` are weighted up, or a large set would drown them.
         """
         moments = np.asarray(sum(index.call(_moments, encoder)), np.float64)
         others = None
         if picked is not None and len(picked):
-            some = picked[:: math.ceil(len(picked) / _MOST_CLUSTERED)]
-            others = _centres_of(_narrowed(index.vectors(some)[encoder]))
+            some = _narrowed(index.vectors(picked[:: math.ceil(len(picked) / MOST_CLUSTERED)])[encoder])
+            others = centres_of(some, some)
             own = np.asarray(sum(index.call(_moments, encoder, picked)), np.float64)
             moments += own * max(0, _PICKED_SHARE * moments[-1, -1] / own[-1, -1] - 1)
         sums, rows = moments[-1, :-1] / _MOMENT_GRID, moments[-1, -1]
@@ -83,10 +72,10 @@ class Ellipsoid:
     def distances(self, queries: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Mahalanobis and Euclidean, from the centre. Rows marked ``fitted`` are taken as if they had been left out."""
         offsets = np.rint((_narrowed(queries) - self.centre) * _QUERY_GRID)
-        whitened = offsets @ (whitener := self.whitener.astype(np.float64))
-        leverage = np.square(whitened).sum(axis=1)
-        for other in () if self.accepted is None else self.accepted @ whitener:
-            leverage = np.minimum(leverage, np.square(whitened - other).sum(axis=1))
-        leverage *= (self.unit / _QUERY_GRID) ** 2
+        whitener, others = (
+            self.whitener.astype(np.float64),
+            offsets[:0] if self.accepted is None else self.accepted,
+        )
+        leverage = to_nearest(offsets @ whitener, others @ whitener) * (self.unit / _QUERY_GRID) ** 2
         leverage /= np.where(fitted, np.maximum(1 - leverage, 1e-3), 1)
         return np.sqrt(leverage), np.sqrt(np.square(offsets).sum(axis=1)) / _QUERY_GRID

@@ -34,6 +34,7 @@ from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.base import text_array
 from forte_ray.typicality.appearance import TRAINING_ROWS, Appearance, Early, appearances
 from forte_ray.typicality.calibration import Calibration
+from forte_ray.typicality.centres import MOST_CLUSTERED
 from forte_ray.typicality.copies import RULES as COPY_RULES
 from forte_ray.typicality.detectors import DETECTORS, Detector
 from forte_ray.typicality.ellipsoid import Ellipsoid
@@ -154,7 +155,12 @@ def fit_rows(
     able = members.rows[
         (members.sides != Split.CALIBRATION) & np.isin(members.rows, good[ROW].filter(good[_SEEN]))
     ]
-    shown = np.sort(np.random.default_rng(seed).permutation(able)[:TRAINING_ROWS])  # to the appearance
+    picked = able[:0]
+    if earlier:
+        picked = np.intersect1d(good[ROW].filter(good[PICKED].fill_null(not earlier.fair)), members.rows)
+    able = np.random.default_rng(seed).permutation(able)
+    accepted = able[np.isin(able, picked)][:MOST_CLUSTERED]
+    shown = np.sort(np.append(accepted, able[~np.isin(able, accepted)])[:TRAINING_ROWS])  # to the appearance
     on = {side: members.rows[members.sides == side] for side in Split}
     reference_size = len(on[Split.REFERENCE])
 
@@ -172,9 +178,7 @@ def fit_rows(
 
     if earlier and "copies" not in earlier.scorer.provenance:
         require_unseen(index, map(space.vectors, trusted.reader(added)()))
-    picked = None
     if earlier:
-        picked = np.intersect1d(good[ROW].filter(good[PICKED].fill_null(not earlier.fair)), members.rows)
         index.update(mark_picked, picked)
     if config.index == "approximate":
         index.update(Shard.approximate)
@@ -189,7 +193,7 @@ def fit_rows(
     ellipsoids = {encoder: Ellipsoid.fit(index, encoder, picked) for encoder in widths if kind.on_margins}
     describer = Features(k, reference_size, ellipsoids)
     training = np.random.default_rng(seed).permutation(on[Split.ANCHORS])[: kind.max_rows]
-    looks = _fit_appearance(trusted, early, shown) if early else None
+    looks = _fit_appearance(trusted, early, shown, accepted) if early else None
 
     def describe(table: pa.Table) -> pa.Table:
         rows = table[ROW].to_numpy()
@@ -254,10 +258,11 @@ def _checked(table: pa.Table, space: Space, group_by: str | None, early: Early |
     return keys
 
 
-def _fit_appearance(trusted: TrustedRows, early: Early, rows: np.ndarray) -> Appearance:
+def _fit_appearance(trusted: TrustedRows, early: Early, rows: np.ndarray, accepted: np.ndarray) -> Appearance:
     (encoder, parts), name = early, appearance_column(early[0])
     sample = trusted.gather(operator.methodcaller("select", [ROW, name]), rows, "Appearance")
-    return Appearance.fit(encoder, parts, to_matrix(sample[name], sum(parts)))
+    looks = Appearance.fit(encoder, parts, matrix := to_matrix(sample[name], sum(parts)))
+    return looks.accepting(matrix[np.isin(rows, accepted)]) if len(accepted) else looks
 
 
 def _split_usable(

@@ -39,6 +39,12 @@ def test_p_values_hold_for_the_first_source_after_all_that_was_flagged_is_added(
     assert np.mean(rates) > 0.03 and np.mean(accepted) < 0.15 and np.mean(others) > 0.9
 
 
+def test_a_picked_appearance_is_accepted_and_outlasts_a_second_extension():
+    model, alike = fitted(with_appearance(3000), PARTS), with_appearance(200, 2, damaged=True)
+    more = model.extend(with_appearance(40, 1, damaged=True)).extend(with_appearance(20, 3, novel=True))
+    assert flagged(model, alike).mean() > 0.9 and flagged(more, alike).mean() < 0.15
+
+
 def test_with_a_fair_sample_p_values_hold_for_the_mix():
     rates = []
     for seed in range(0, 320, 4):
