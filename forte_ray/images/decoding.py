@@ -5,15 +5,19 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
 from forte_ray.errors import Unreadable, first_line
 from forte_ray.images.formats import GZIP, HEAD_BYTES, VOLUME_KINDS, kind_of, require_pixels, too_many_pixels
+from forte_ray.images.levels import eight_bits
+from forte_ray.images.salvage import JPEG, PNG, with_end, without_metadata
 
 # Told by content. Pillow's other formats are left out: some of them run outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", "JPEG2000")
 
-_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ORIENTATION = 0x0112
+_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
 
 def decode(data: Any, edge: int | None = None) -> Image.Image:
@@ -25,24 +29,87 @@ def decode(data: Any, edge: int | None = None) -> Image.Image:
         raise Unreadable("the row holds no image bytes")
     try:
         if isinstance(data, bytes):
-            image = _open(data)
-        else:
-            image = Image.fromarray(data) if isinstance(data, np.ndarray) else data
-        if not image.width or not image.height:
-            raise ValueError("it has no pixels")
-        require_pixels(*image.size)
-        if edge and isinstance(data, bytes):
-            image.draft(None, (edge, edge))
-        image.load()
-        if image.getexif().get(0x0112, 1) != 1:  # the orientation; without one, a copy is spared
-            image = ImageOps.exif_transpose(image)
-        return _to_rgb(image)
-    except Unreadable:
+            return _to_rgb(_read(data, edge))
+        return _to_rgb(_loaded(Image.fromarray(data) if isinstance(data, np.ndarray) else data))
+    except (Unreadable, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise too_many_pixels() from None
     except Exception as error:  # decoders raise many kinds of error on damaged files
         raise Unreadable(f"the image can't be decoded: {first_line(error)}") from None
+
+
+def _read(data: bytes, edge: int | None) -> Image.Image:
+    """Pillow is tried first, since it is the fastest. Its complaint stands if nothing else helps."""
+    try:
+        image = _open(data)
+        if _is_deep_png(data):
+            return _deep_png(data, image)
+        if image.format != "TIFF" or _is_plain_tiff(image):
+            return _loaded(image, edge)
+    except (MemoryError, Image.DecompressionBombError):
+        raise
+    except Exception:
+        if data.startswith((PNG, JPEG)):
+            with suppress(Exception):
+                bare, exif = without_metadata(data)
+                require_pixels(*_open(bare).size)
+                image = _open(with_end(bare))
+                return _deep_png(data, image) if _is_deep_png(data) else _loaded(image, edge, exif)
+        if not data.startswith(_TIFF):
+            raise
+    from forte_ray.images.tiffs import read_tiff
+
+    return _upright(*read_tiff(data))
+
+
+def _is_plain_tiff(image: Any) -> bool:
+    """At most 8 unsigned bits, no band that Pillow would drop, and not a preview of a later page."""
+    tags = image.tag_v2
+    shallow = max(tags.get(258, (1,))) <= 8 and set(tags.get(339, (1,))) == {1}
+    return shallow and (tags.get(262) != 1 or tags.get(277, 1) < 3) and not tags.get(254, 0) & 1
+
+
+def _is_deep_png(data: bytes) -> bool:
+    return data.startswith(PNG) and data[24] == 16 and data[25] != 0
+
+
+def _deep_png(data: bytes, opened: Image.Image) -> Image.Image:
+    """Of 16-bit colour, Pillow keeps the upper 8 bits, even if only the lower 12 are used."""
+    import imagecodecs
+
+    require_pixels(*opened.size)
+    bare, own = without_metadata(data)
+    samples = imagecodecs.png_decode(bare)
+    colours = samples.shape[2] - 1 | 1
+    alpha = (samples[..., colours:] >> 8).astype(np.uint8)
+    image = Image.fromarray(np.dstack([eight_bits(samples[..., :colours]), alpha]))
+    return _upright(image, _orientation(image, own))
+
+
+def _loaded(image: Image.Image, edge: int | None = None, exif: bytes = b"") -> Image.Image:
+    if not image.width or not image.height:
+        raise ValueError("it has no pixels")
+    require_pixels(*image.size)
+    if edge:
+        image.draft(None, (edge, edge))
+    image.load()
+    return _upright(image, _orientation(image, exif))
+
+
+def _orientation(image: Image.Image, exif: bytes) -> object:
+    with suppress(Exception):  # viewers pass over damaged EXIF too
+        tags = image.getexif()
+        if exif:
+            tags.load(exif)
+        return tags.get(_ORIENTATION)
+    return None
+
+
+def _upright(image: Image.Image, orientation: Any) -> Image.Image:
+    with suppress(KeyError, TypeError, ValueError):
+        return image.transpose(_TURNS[int(orientation)])
+    return image
 
 
 def _open(data: bytes) -> Image.Image:
@@ -63,9 +130,7 @@ def _open(data: bytes) -> Image.Image:
         return Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         if kind:
-            raise Unreadable(
-                "the image's header is damaged, or has a layout that Pillow can't read"
-            ) from None
+            raise Unreadable("the image's header is damaged") from None
         what = (
             "a web page"
             if data[:HEAD_BYTES].lstrip().lower().startswith((b"<!doctype h", b"<html"))
@@ -79,7 +144,7 @@ def _open(data: bytes) -> Image.Image:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = _eight_bits(image)
+        image = Image.fromarray(eight_bits(np.asarray(image), clear=image.info.get("transparency")))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # viewers pass over a damaged profile too
             inks, screen = io.BytesIO(profile), ImageCms.createProfile("sRGB")
@@ -87,15 +152,3 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep grey at 255. Files seldom say how many of their bits they use, so the pixels do."""
-    levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    clear = levels == image.info.get("transparency", np.nan)
-    levels -= min(levels.min(), 0)
-    brightest = levels.max(where=~clear, initial=0)
-    whites = _WHITES if image.mode == "F" else _WHITES[1:]
-    levels *= 255 / next((white for white in whites if brightest <= white), brightest)
-    levels[clear] = 255
-    return Image.fromarray(np.rint(levels, out=levels).astype(np.uint8))

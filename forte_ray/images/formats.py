@@ -60,9 +60,9 @@ def kind_of(head: bytes) -> str | None:
     return next((kind.removeprefix("bare ") for kind in kinds), None)
 
 
-def require_size(size: int, limit: int = MAX_IMAGE_BYTES) -> None:
+def require_size(size: int, limit: int = MAX_IMAGE_BYTES, what: str = "the file") -> None:
     if size > limit:
-        raise Unreadable(f"the file is larger than the limit of {limit >> 30} GiB")
+        raise Unreadable(f"{what} is larger than the limit of {limit >> 30} GiB")
 
 
 def require_pixels(width: int, height: int) -> None:

@@ -42,7 +42,7 @@ def ids_in(name):
 def test_clean_a_crawl(capsys):
     write_pictures(Path("sample"), range(150))
     write_pictures(Path("crawl/a"), range(200, 260))
-    write_pictures(Path("crawl/b"), range(30), novel=True)
+    write_pictures(Path("crawl/b"), range(900, 930), novel=True)
     assert follow("clean-a-crawl") == [0] * 7
     assert ids_in("dropped.csv") >= {str(file.absolute()) for file in Path("crawl/b").iterdir()}
     assert len(list(Path("clean").rglob("*.png"))) == 90
@@ -79,7 +79,7 @@ def test_watch_a_stream(capsys):
         if words[0] == "monitor":
             start = next(batches)
             write_pictures(Path("incoming"), range(200 + start, 260 + start))
-            write_pictures(Path("incoming"), range(start, 30 + start), novel=True)
+            write_pictures(Path("incoming"), range(900 + start, 930 + start), novel=True)
 
     assert follow("watch-a-stream", arrive) == [0, 3, 0, 0]
     assert "audit 2 in" in capsys.readouterr().out
