@@ -33,7 +33,7 @@ VOLUME_SUFFIXES = (".dcm", ".dicom", ".ima", ".dcm.gz", ".nii", ".nii.gz", ".mgz
 VOLUME_KINDS = ("dicom", "nifti", "pair", "mgh", "nrrd", "hdf5")
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-LIST_SUFFIXES = (".csv", ".tsv", ".txt")
+LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
 
 HEAD_BYTES = 1024
 GZIP = b"\x1f\x8b"

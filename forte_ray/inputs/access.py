@@ -13,11 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
-from forte_ray.errors import SourceChanged, Unreadable, first_line
+from forte_ray.errors import InputError, SourceChanged, TooLarge, Unreadable, first_line
 from forte_ray.images.formats import GZIP, MAX_IMAGE_BYTES, require_size
-from forte_ray.storage.paths import Denied, File, LocalPath, Location
+from forte_ray.inputs.unread import advice
+from forte_ray.storage.paths import Archived, Denied, File, Frozen, LocalPath, Location, each
 
 _NOT_THERE = f"the file can't be read: {os.strerror(errno.ENOENT)}"
+_FROZEN = "the object is in an archive, such as Glacier: restore it"
+_ASKED = 100  # of the files that seem to be archived
 _LISTED_FROM = 8  # files in one folder, which are then listed together
 
 
@@ -51,6 +54,21 @@ def look_up(locations: Sequence[Location]) -> list[File]:
     return [files[location] for location in locations]
 
 
+def require_restored(files: Iterable[File]) -> None:
+    """``files`` seem to be archived. Not every server says in a listing which of them have been restored."""
+    data = [
+        file
+        for file in files
+        if not advice(file) and not file.location.name.endswith((".json", ".txt", ".log"))
+    ]
+    for now in each(lambda file: file.location.file(), data[:: len(data) // _ASKED + 1]):
+        if now and isinstance(now.stamp, Archived):
+            raise InputError(
+                f"Up to {len(data):,} file(s) are in an archive, such as Glacier. One is {now.location}. Restore "
+                "them with `aws s3api restore-object`, or leave them out with a pattern."
+            )
+
+
 def read_file(
     file: File, others: Iterable[File] = (), limit: int = MAX_IMAGE_BYTES, part: range | None = None
 ) -> bytes:
@@ -60,15 +78,17 @@ def read_file(
         raise Unreadable(_NOT_THERE)
     try:
         try:
-            return file.location.read(part) if file.size else b""
+            return file.location.read_version(file.stamp, part) if file.size else b""
         except Denied:
             if not any(_opens(other) for other in others if other.size and other != file):
                 raise
             with suppress(Denied):
-                return file.location.read(part)
+                return file.location.read_version(file.stamp, part)
             raise Unreadable("the file can't be read: access to it is denied") from None
     except Denied:
         raise
+    except Frozen:
+        raise Unreadable(_FROZEN) from None
     except FileNotFoundError:
         raise Unreadable(_NOT_THERE) from None
     except (PermissionError, IsADirectoryError) as error:
@@ -76,7 +96,7 @@ def read_file(
 
 
 def _opens(file: File) -> bool:
-    with suppress(Denied, FileNotFoundError):
+    with suppress(Denied, Frozen, FileNotFoundError):
         return bool(file.location.read(range(1)))
     return False
 
@@ -84,7 +104,7 @@ def _opens(file: File) -> bool:
 class _Stream(io.RawIOBase):
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0
-        self.trouble: OSError | None = None
+        self.trouble: OSError | SourceChanged | None = None
 
     def readable(self) -> bool:
         return True
@@ -105,8 +125,8 @@ class _Stream(io.RawIOBase):
         stop = self._file.size if size < 0 else min(self._position + size, self._file.size)
         part = range(self._position, stop)
         try:
-            data = self._file.location.read(part) if part else b""
-        except OSError as error:
+            data = self._file.location.read_version(self._file.stamp, part) if part else b""
+        except (OSError, SourceChanged) as error:
             self.trouble = error
             raise
         self._position += len(data)
@@ -128,9 +148,13 @@ def parsing(file: File, fault: str, whole: bool = False, buffered: bool = True) 
         step = 8 << 20 if whole and not isinstance(file.location, LocalPath) else 1 << 16
         yield io.BufferedReader(raw, step) if buffered else cast(IO[bytes], raw)
     except Exception as error:  # parsers raise many kinds, and wrap the storage's in their own
+        if isinstance(raw.trouble, Frozen):
+            raise Unreadable(_FROZEN) from None
         if isinstance(raw.trouble, PermissionError) and not isinstance(raw.trouble, Denied):
             raise Unreadable(f"the file can't be read: {raw.trouble.strerror}") from None
-        if raw.trouble or isinstance(error, Unreadable | MemoryError):
+        if isinstance(error, MemoryError):
+            raise Unreadable("there is too little memory to read the file") from None
+        if raw.trouble or isinstance(error, Unreadable | TooLarge):
             raise raw.trouble or error from None
         raise Unreadable(f"{fault}: {first_line(error)}") from None
 

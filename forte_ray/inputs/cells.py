@@ -11,6 +11,7 @@ from forte_ray.inputs.access import look_up, read_file
 from forte_ray.inputs.readers.footers import holds_images
 from forte_ray.inputs.readers.path_lists import resolve
 from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import Location
 
 
 class Cell(NamedTuple):
@@ -18,13 +19,13 @@ class Cell(NamedTuple):
 
     value: Any
 
-    def image(self) -> Any:
-        """What ``decode`` takes, or the ``Unreadable`` that says why there is nothing."""
+    def image(self, root: Location | None = None) -> Any:
+        """What ``decode`` takes, or the ``Unreadable`` that says why there is nothing. Paths start at ``root``."""
         cell = self.value
         if isinstance(cell, pa.Scalar):
             cell = cell.to_numpy() if hasattr(cell, "to_numpy") and cell.is_valid else cell.as_py()
         try:
-            return _image(cell)
+            return _image(cell, root or locate("."))
         except Unreadable as error:
             return error
 
@@ -46,14 +47,16 @@ def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def _image(cell: Any) -> Any:
+def _image(cell: Any, root: Location) -> Any:
     if isinstance(cell, dict):
         if cell.get("bytes") is None and cell.get("path"):
-            return read_file(look_up([resolve(cell["path"], locate("."))])[0])
+            return read_file(look_up([resolve(cell["path"], root)])[0])
         return cell.get("bytes")
     if isinstance(cell, list):
         try:
-            return np.array(cell, np.uint8)
+            return (
+                np.array(cell, np.uint8) if np.array(cell).dtype.kind in "iu" else np.array(cell, np.float32)
+            )
         except (TypeError, ValueError, OverflowError):
             raise Unreadable("the lists are not an array of uint8 pixels") from None
     return cell

@@ -21,7 +21,8 @@ from forte_ray.inputs.ledger import Entry, Ledger
 from forte_ray.inputs.picks import changed_among
 from forte_ray.inputs.readers.footers import holds_images, open_parquet
 from forte_ray.inputs.readers.path_lists import resolve
-from forte_ray.inputs.readers.tars import Archive, sample_key
+from forte_ray.inputs.readers.samples import sample_key
+from forte_ray.inputs.readers.tars import Archive
 from forte_ray.inputs.scored import Choice
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import File, Location, each, printable

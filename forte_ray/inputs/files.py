@@ -23,6 +23,10 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def addresses_of(texts: Iterable[str]) -> pa.ChunkedArray:
+    return pa.chunked_array([list(map(_encoded, texts))], pa.large_binary())
+
+
 @dataclass(frozen=True)
 class Files:
     """In order of address."""
@@ -88,7 +92,7 @@ class Files:
     def within(self, others: pa.ChunkedArray | Iterable[str], without: str | None = None) -> np.ndarray:
         """A mask of those whose ``addresses`` are among others."""
         if not isinstance(others, pa.ChunkedArray):
-            others = pa.chunked_array([list(map(_encoded, others))], pa.large_binary())
+            others = addresses_of(others)
         if not len(others) or not len(self):
             return np.zeros(len(self), bool)
         return pc.is_in(self.addresses(without), others).to_numpy(zero_copy_only=False)

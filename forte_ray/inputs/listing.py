@@ -2,24 +2,31 @@
 
 import glob
 import itertools
+import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from forte_ray.errors import EmptySource, InputError
+from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Files
 from forte_ray.storage.model_folder import MANIFEST
-from forte_ray.storage.paths import File, Listed, Location
+from forte_ray.storage.paths import SYSTEM_FOLDERS, Archived, File, Listed, Location, accessing
 from forte_ray.storage.run_folder import FINISHED, LEDGER, STARTED, VOLUMES, WORK
 
-_NAMES = "|".join(map(re.escape, (STARTED, FINISHED, LEDGER, VOLUMES, "__MACOSX")))
-_HIDDEN = re.compile(rf"(?:^|/)(?:\.(?!\.(?:/|$))|(?:{_NAMES})(?:/|$))")
+MOST_NAMES = 1_000_000  # that braces may stand for
+
+_SYSTEM_FILES = ("Thumbs.db", "ehthumbs.db", "desktop.ini")
+_NAMES = "|".join(map(re.escape, (STARTED, FINISHED, LEDGER, VOLUMES, *SYSTEM_FOLDERS, *_SYSTEM_FILES)))
+_HIDDEN = re.compile(rf"(?:^|/)(?:\.(?!\.(?:/|$))|(?:{_NAMES}|[^/]*\.lrdata)(?:/|$))")
+_SYSTEM = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, SYSTEM_FOLDERS))})/")
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Listing:
     location: Location
     files: Files
     named: set[Location]  # those that the user named one by one
+    archived: Sequence[str] = ()  # addresses
+    order: Sequence[str] = ()  # addresses, if the user gave the files in an order
 
     def only(self, wanted: Callable[[File], bool]) -> Self:
         return replace(self, files=self.files.where(np.fromiter(map(wanted, self.files), bool)))
@@ -34,7 +43,7 @@ class Listing:
 
 def list_files(source: Location) -> Listing:
     """Hidden files, and the outputs of other runs further down, are left out."""
-    walk = _Walk()
+    walk = _Walk(len(re.split(r"[*?[]", source.address)[0]))
     files = walk.at(source)  # a real name wins, brackets, braces and all
     if not walk.seen:
         patterns = list(_expanded(source))
@@ -56,18 +65,48 @@ def list_files(source: Location) -> Listing:
         start, stop = (files.place_of(folder.address + mark) for mark in "/0")  # 0 follows /
         if start < stop:
             files = files.where(np.repeat([True, False, True], [start, stop - start, len(files) - stop]))
-    return Listing(source, files, walk.named)
+    return Listing(source, files, walk.named, walk.archived)
+
+
+def list_all(locations: Sequence[Location]) -> Iterator[Listing]:
+    """Files that are named one after another, as by a shell's ``*``, make one listing. A folder has one at most."""
+    with accessing(locations[0]) if len(locations) > 1 else nullcontext():
+        files = look_up(locations) if len(locations) > 1 else [File(own, 0, "") for own in locations]
+    real = {os.path.realpath(own.address) for own in locations if not os.path.islink(own.address)}
+
+    def joins(file: File) -> object:
+        """Each part of another run's output is checked by itself."""
+        return file.stamp and not file.location.name.startswith("part-") and type(file.location)
+
+    for together, run in itertools.groupby(files, joins):
+        own = list(run)
+        if together and len(own) > 1:
+            addresses = [file.location.address for file in own]
+            root = own[0].location.at(os.path.commonprefix(addresses).rpartition("/")[0] + "/")  # noqa: RUF071
+            listed = Files.of(root, ((file.location.address, *file[1:]) for file in own))
+            archived = [file.location.address for file in own if isinstance(file.stamp, Archived)]
+            yield Listing(root.parent, listed, {file.location for file in own}, archived, addresses)
+            continue
+        for location, _, _ in own:
+            if os.path.islink(location.address) and os.path.isdir(location.address):
+                if os.path.realpath(location.address) in real:
+                    continue
+                real.add(os.path.realpath(location.address))
+            with accessing(location):
+                yield list_files(location)
 
 
 @dataclass
 class _Walk:
     """Passes files on one by one, and keeps only what must be known of them afterwards."""
 
+    given: int  # the length of the address before any pattern
     seen: int = 0
     named: set[Location] = field(default_factory=set)
     outputs: set[Location] = field(default_factory=set)  # folders of runs, which the user's address matches
     other_outputs: set[Location] = field(default_factory=set)  # further down
     with_parts: set[Location] = field(default_factory=set)
+    archived: list[str] = field(default_factory=list)
 
     def at(self, location: Location) -> Files:
         return Files.of(location.parent, self._at(location))
@@ -76,7 +115,7 @@ class _Walk:
         if file := location.file():
             self.named.add(location)
         listing = [(location.address, file.size, file.stamp)] if file else location.listing()
-        return (listed for listed in listing if self._shows(location, listed[0]))
+        return (listed for listed in listing if self._shows(location, listed[0], listed[2]))
 
     def matching(self, pattern: Location) -> Iterator[Listed]:
         before = self.seen
@@ -86,28 +125,51 @@ class _Walk:
         if not glob.has_magic(pattern.address):
             raise _nothing_at(pattern)
         for match, file in pattern.matches():
-            if self._shows(match, file.location.address):
+            if self._shows(match, file.location.address, file.stamp):
                 yield file.location.address, file.size, file.stamp
 
-    def _shows(self, match: Location, address: str) -> bool:
+    def _shows(self, match: Location, address: str, stamp: str) -> bool:
         self.seen += 1
+        if isinstance(stamp, Archived):
+            self.archived.append(address)
         if address.endswith("/" + STARTED):
             folder = match.at(address).parent
             (self.outputs if folder == match else self.other_outputs).add(folder)
         if match.name.startswith("part-"):
             self.with_parts.add(match.parent)
-        return not is_hidden(address[len(match.address) :])
+        return not is_hidden(address[len(match.address) :]) and not _in_system_folder(address[self.given :])
+
+
+def _count(group: str) -> int:
+    """At least as many as the inside of a pair of braces stands for."""
+    if not (ends := re.fullmatch(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?", group)):
+        return group.count(",") + 1
+    first, last = (ord(end) if end.isalpha() else int(end) for end in ends.group(1, 2))
+    return abs(last - first) // (int(ends[3] or 1) or 1) + 1
 
 
 def _expanded(source: Location) -> Iterator[Location]:
-    try:
-        return map(source.at, braceexpand(source.address, escape=False))
-    except UnbalancedBracesError:
-        return iter([source])
+    names: list[str] | None = [source.address]
+    with suppress(ValueError, RecursionError):  # those that don't pair up are part of a name
+        if math.prod(map(_count, re.findall(r"\{([^{}]*)\}", source.address))) <= MOST_NAMES:
+            names = list(itertools.islice(braceexpand(source.address, escape=False), MOST_NAMES + 1))
+        else:
+            names = None
+    if names is None or len(names) > MOST_NAMES:
+        raise InputError(
+            f"The braces in {source} stand for more than the limit of {MOST_NAMES:,} names. Give the folder, or a "
+            "pattern with *."
+        )
+    return map(source.at, names)
 
 
 def _nothing_at(location: Location) -> EmptySource:
     return EmptySource(f"There are no files at {location}. Give a file, a folder or a pattern that has some.")
+
+
+def _in_system_folder(relative: str) -> bool:
+    """A pattern with ``**`` matches what lies in those too."""
+    return bool(_SYSTEM.search(relative))
 
 
 def is_hidden(relative: str) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from forte_ray.columns import ID, PATIENT, usable
 from forte_ray.errors import EmptySource, InputError, Unreadable, note
+from forte_ray.images.formats import IMAGE_SUFFIXES, TAR_SUFFIXES, VOLUME_SUFFIXES
 from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.id_lists import IdList, is_id_list
@@ -18,6 +19,8 @@ from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
 from forte_ray.inputs.scored import Choice, Scores, record_in
 from forte_ray.inputs.sorting import Contents
 from forte_ray.storage.paths import File, Location, accessing
+
+_DATA = (*IMAGE_SUFFIXES, *TAR_SUFFIXES, *VOLUME_SUFFIXES)  # no such name is looked up here
 
 
 class Picks(NamedTuple):
@@ -107,7 +110,9 @@ def picks_among(locations: Sequence[Location], kept: Sequence[str]) -> tuple[lis
     lists, whole, others = dict[Location, list[IdList]](), set(), []
     for location in locations:
         with accessing(location):
-            if is_id_list(location):
+            if location.name.lower().endswith(_DATA):
+                others.append(location)
+            elif is_id_list(location):
                 own = IdList.read(location)
                 lists.setdefault(own.run, []).append(own)
             elif record_in(location).get("command") in ("inspect", "audit"):

@@ -34,6 +34,7 @@ from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.picked import Picked
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.source import Item, MissingColumn, Source
+from forte_ray.inputs.unread import advice_on
 
 
 class Job(NamedTuple):
@@ -83,7 +84,8 @@ def _column_type(name: str, readers: Sequence[RowReader], source: Source) -> pa.
     kinds = [columns[name] for columns in offered if name in columns]
     if name in source.kept and offered and not kinds:
         known = listed(dict.fromkeys(itertools.chain(*offered)))
-        raise MissingColumn(f"{source} has no column {name}. Its columns include: {known}.", name)
+        hint = f" If {source.tables[0]} has it, name that table as a source." if source.tables else ""
+        raise MissingColumn(f"{source} has no column {name}. Its columns include: {known}.{hint}", name)
     if name in source.kept and len(kinds) < len(offered):
         note(f"Some of the source's files have no column {name}, so it is null in their rows.")
     return TYPES[name] if name in TYPES and not kinds else common_type(kinds)
@@ -125,7 +127,10 @@ def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> t
     if others := [
         unsure[place] for place, found in probes.items() if found["kind"] is None and place not in items
     ]:
-        note(f"Left out {len(others):,} file(s) that hold no image, such as {others[0].file.location}.")
+        note(
+            f"Left out {len(others):,} file(s) that hold no image, such as {others[0].file.location}."
+            + advice_on(entry.file for entry in others)
+        )
 
     volumes, patients = assemble(unsure, probes, source)
     if volumes and not source.uploaded:

@@ -13,6 +13,7 @@ from forte_ray.images.formats import (
     PARQUET_SUFFIXES,
     VOLUME_SUFFIXES,
 )
+from forte_ray.inputs.access import require_restored
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.mri.layouts import bare, is_no_scan
@@ -21,11 +22,13 @@ from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
+from forte_ray.inputs.unread import advice
 from forte_ray.storage.paths import File, Location, each
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
 _BESIDE_A_SCAN = re.compile(r"(.+)\.(?:img|img\.gz|json|bval|bvec)", re.IGNORECASE)
 _ABOUT_BIDS = re.compile(r"/(dataset_description\.json|participants\.(tsv|json))$")
+_BESIDE_A_DATASET = re.compile(r"cache-.*\.arrow|(state|dataset_info|dataset_dict)\.json")  # of Hugging Face
 _SUFFIX, _NAME = r"\.[^.]*$", "/[^/]*$"
 _FEW = 100  # files with one unknown suffix. So few are looked into at once, and more by the cluster.
 
@@ -42,17 +45,26 @@ class Contents:
     lists: list[File] = field(default_factory=list)  # text files that may be lists of paths
     others: list[File] = field(default_factory=list)
     crawl_summaries: int = 0
+    order: Sequence[str] = ()  # as in ``Listing``
     derived: list[File] = field(default_factory=list)  # from scans: masks and the like
 
     @classmethod
     def of(cls, listing: Listing, with_sidecars: bool) -> Self:
+        require_restored(listing.files.where(listing.files.within(listing.archived)))
         is_image = listing.files.ending_in(IMAGE_SUFFIXES)
         images, others = listing.files.where(is_image), listing.files.where(~is_image)
         contents, tables, unknown = cls(listing.location, listing.named, images), list[File](), list[File]()
+        contents.order = listing.order
+        described = others.where(others.matching(r"(^|/)(state|dataset_dict)\.json$"))
+        datasets = (
+            {file.location.parent for file in described} if others.ending_in([".arrow"]).any() else set()
+        )
         for file in contents._without_sidecars(others, with_sidecars):
             name = file.location.name.lower()
             if name.endswith(VOLUME_SUFFIXES):
                 contents.entries.append(InputFile(file))
+            elif _BESIDE_A_DATASET.fullmatch(name) and file.location.parent in datasets:
+                continue
             elif reader_for(name):
                 contents.archives.append(file)
             else:
@@ -78,13 +90,19 @@ class Contents:
         """If they are wanted, the images that have some become entries."""
         is_sidecar = others.ending_in(f".{suffix}" for suffix in SIDECAR_SUFFIXES)
         if is_sidecar.any():
-            is_sidecar &= others.within(self.images.addresses(_SUFFIX), _SUFFIX)
+            stems, names = self.images.addresses(_SUFFIX), self.images.addresses()
+            is_sidecar &= others.within(stems, _SUFFIX) | others.within(names, _SUFFIX)
         if wanted:
             sidecars: dict[str, list[File]] = {}
             for file in others.where(is_sidecar):
                 sidecars.setdefault(_stem(file), []).append(file)
-            described = self.images.within(sidecars, _SUFFIX)
-            self.entries += [InputFile(f, sidecars=sidecars[_stem(f)]) for f in self.images.where(described)]
+            described = self.images.within(sidecars, _SUFFIX) | self.images.within(sidecars)
+            self.entries += [
+                InputFile(
+                    file, sidecars=[*sidecars.get(_stem(file), ()), *sidecars.get(file.location.address, ())]
+                )
+                for file in self.images.where(described)
+            ]
             self.images = self.images.where(~described)
         return others.where(~is_sidecar)
 
@@ -124,6 +142,8 @@ class Contents:
 
     def _add_unknown(self, files: Sequence[File]) -> None:
         """A stray log is dropped here, so that its growth doesn't count as a change of the source."""
+        self.others += filter(_stays_unread, files)
+        files = [file for file in files if not _stays_unread(file)]
         counts = Counter(map(_suffix, files))
         few = [file for file in files if counts[_suffix(file)] <= _FEW]
         empty = {file for file, may_be in zip(few, each(_may_be_image, few), strict=True) if not may_be}
@@ -133,6 +153,11 @@ class Contents:
                 self.entries.append(InputFile(file, promised=file.location in self.named))
             else:
                 (self.lists if is_list else self.others).append(file)
+
+
+def _stays_unread(file: File) -> bool:
+    """Raw files pose as TIFFs of their previews. Gzip and HDF5 may hold scans."""
+    return bool(advice(file)) and _suffix(file) not in ("gz", "", "hdf5")
 
 
 def _stem(file: File) -> str:

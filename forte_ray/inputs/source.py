@@ -40,6 +40,7 @@ class Source:
     slices: int | None = None  # the most that each volume gives, or gave
     patient_pattern: str | None = None
     picked: dict[File, np.ndarray] = field(default_factory=dict)  # the rows to read, of tars and tables
+    tables: Sequence[Location] = ()  # that lie among the images, and were not read
     of_picks: bool = False  # some of its rows were chosen by their scores
     uploaded: bool = False
     of_slices: bool = False  # the embeddings were made from volumes

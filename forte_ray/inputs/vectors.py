@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from forte_ray.columns import appearance_column, embedding_column
-from forte_ray.errors import InputError, listed
+from forte_ray.errors import InputError, listed, note
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.footers import Footer
@@ -88,4 +88,10 @@ def _common_spec(footers: Sequence[Footer], encoder: str) -> EncoderSpec | None:
                 f"{embedding_column(encoder)} in {file} was made with another {difference} than in "
                 f"{known[0][1]}. Embed them all the same way."
             )
-    return known[0][0] if len(known) == len(specs) else None
+    if known and (bare := [file for spec, file in specs if not spec]):
+        note(
+            f"{bare[0]} has no record of how its {embedding_column(encoder)} was made, though other files have. "
+            "A model that is fitted on them all can't score images."
+        )
+        return None
+    return known[0][0] if known else None

@@ -17,8 +17,9 @@ from forte_ray.images.formats import IMAGE_SUFFIXES, TAR_SUFFIXES
 from forte_ray.images.isolation import isolated
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.origin import Origin
-from forte_ray.inputs.readers.base import Reader, RowReader
+from forte_ray.inputs.readers.base import RowReader
 from forte_ray.inputs.readers.image_files import InputFile
+from forte_ray.inputs.readers.samples import Samples
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.source import Item, Source
@@ -93,7 +94,7 @@ class Album:
 def _within_reach(wanted: Wanted) -> Wanted:
     def container(name: str) -> str | None:
         file = name.partition("#")[0]
-        if file.lower().endswith((*TAR_SUFFIXES, *_WHOLE_SCANS)):
+        if file.lower().endswith((*TAR_SUFFIXES, ".zip", *_WHOLE_SCANS)):
             return file
         return file.rpartition("/")[0] if "#slice=" in name else None  # of a DICOM series
 
@@ -127,7 +128,7 @@ def _near(images: Source, wanted: Collection[Named]) -> Rows:
             return item.name in names or (
                 item.file.location.parent in folders and not item.named_as(*_WHOLE_SCANS)
             )
-        return not isinstance(item, Reader) or str(item.file.location) in names
+        return not isinstance(item, Samples) or str(item.file.location) in names
 
     with warnings.catch_warnings(action="ignore", category=Note):
         return scan(replace(images, items=list(filter(needed, images.items))))

@@ -11,6 +11,8 @@ def locate(path: PathLike) -> Location:
     text = os.fspath(path)
     if not text:
         raise InputError("A path is empty. Give a local path or an s3:// address.")
+    if "\0" in text:
+        raise InputError("A path holds a null character. Give a local path or an s3:// address.")
     if text.startswith("s3://"):
         from forte_ray.storage.s3 import S3Path  # boto3 is slow to import
 

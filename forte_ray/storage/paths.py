@@ -1,5 +1,6 @@
 """One interface over local disk and S3. Either kind reports trouble as ``OSError``."""
 
+import errno
 import glob
 import io
 import os
@@ -8,15 +9,34 @@ import shutil
 import stat
 import uuid
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import IO, Any, NamedTuple, Self
+
+from fsspec.utils import glob_translate
 
 from forte_ray.errors import FolderInUse, InputError, first_line
 
 PathLike = str | os.PathLike[str]
+
+# What a NAS or a system keeps for itself among the user's files: previews, deleted files and older versions.
+SYSTEM_FOLDERS = (
+    *(
+        "__MACOSX",
+        "@eaDir",
+        "@__thumb",
+        "@Recycle",
+        "@Recently-Snapshot",
+        "#recycle",
+        "#snapshot",
+        "~snapshot",
+    ),
+    *("$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information", "lost+found", "__pycache__"),
+)
 
 
 class Outage(OSError):
@@ -29,6 +49,16 @@ class Unreachable(Outage):
 
 class Denied(PermissionError):
     """S3 refused, which may be about one object, or about the bucket or the credentials."""
+
+
+class Frozen(OSError):
+    """An S3 object lies in an archive, and must be restored before it can be read."""
+
+
+class Archived(str):
+    """The stamp of an object that seems to be ``Frozen``."""
+
+    __slots__ = ()
 
 
 class File(NamedTuple):
@@ -101,6 +131,10 @@ class Location(ABC):
     @abstractmethod
     def read(self, part: range | None = None) -> bytes:
         """The whole file, or the bytes in a range that starts within it."""
+
+    def read_version(self, stamp: str, part: range | None = None) -> bytes:
+        """``read``. Storage that can tell that the file has been replaced raises ``SourceChanged``."""
+        return self.read(part)
 
     @abstractmethod
     def write(self, data: bytes | IO[bytes]) -> None:
@@ -183,38 +217,60 @@ class LocalPath(Location):
         return found and File(self, *found)
 
     def listing(self) -> Iterator[Listed]:
-        return _walk(self.address, frozenset())
+        return _walk(self.address)
 
     def matches(self) -> Iterator[tuple[Location, File]]:
-        for address in glob.iglob(self.address, recursive=True):
+        """``glob`` would follow links in circles for a ``**``, so the folders before that are walked."""
+        start, deep, _ = self.address.partition("**")
+        pattern = re.compile(glob_translate(self.address))
+        for address in glob.iglob(start.rpartition("/")[0] or "/" if deep else self.address):
             match = self.at(address.rstrip("/"))
-            found = match.file()
-            yield from ((match, file) for file in ([found] if found else match.files()))
+            for file in [found] if (found := match.file()) else match.files():
+                if own := matching_part(file.location, pattern) if deep else match:
+                    yield own, file
+
+
+def matching_part(file: Location, pattern: re.Pattern[str]) -> Location | None:
+    """The file or the nearest of its folders, if one matches."""
+    while not pattern.match(file.address):
+        if file.address.count("/") <= 1 + ("://" in file.address):
+            return None
+        file = file.parent
+    return file
 
 
 def _status(path: str) -> tuple[int, str] | None:
     try:
         status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            raise
         # A link to nothing is listed, so that it gets a row and a reason.
         return (0, "") if os.path.islink(path) else None
     return (status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
 
 
-def _walk(folder: str, above: frozenset[str]) -> Iterator[Listed]:
-    real = os.path.realpath(folder)
-    if real in above:  # links may lead in a circle
-        return
-    try:
-        children = os.scandir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    with children:
-        for child in children:
-            if found := _status(child.path):
-                yield child.path, *found
-            elif not child.name.startswith("."):
-                yield from _walk(child.path, above | {real})
+def _walk(root: str) -> Iterator[Listed]:
+    """Each real folder is visited once, by its own name if that lies below the root."""
+    real = os.path.realpath(root)
+    seen, folders, links = set(map(str, PurePath(real).parents)), [(root, real)], deque[str]()
+    while folders or links:
+        folder, real = folders.pop() if folders else (link := links.popleft(), os.path.realpath(link))
+        if real in seen:
+            continue
+        seen.add(real)
+        linked = []
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
+            for child in children:
+                if found := _status(child.path):
+                    yield child.path, *found
+                elif child.name.startswith(".") or child.name in SYSTEM_FOLDERS:
+                    continue
+                elif child.is_symlink():
+                    linked.append(child.path)
+                else:
+                    folders.append((child.path, os.path.join(real, child.name)))
+        links += sorted(linked)
 
 
 def drafted(path: str) -> str | None:

@@ -46,8 +46,8 @@ def test_every_row_of_a_list_comes_out(root):
 
 def test_a_missing_column_is_told_with_those_that_are_there(folder):
     (folder / "list.csv").write_text(CLEAN)
-    with pytest.raises(InputError, match=r"no column Site.*path, site"):
-        read(folder / "list.csv", kept=["Site"])
+    with pytest.raises(InputError, match=r"no column place.*path, site"):
+        read(folder / "list.csv", kept=["place"])
 
 
 def test_plain_lines(folder):

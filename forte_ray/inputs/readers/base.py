@@ -31,6 +31,16 @@ def key_of(*content: object) -> int:
     return xxhash.xxh3_64_intdigest(repr(content).encode(errors="backslashreplace")) >> 2
 
 
+def spellings(wanted: Iterable[str], names: Collection[str]) -> dict[str, str]:
+    """What each wanted column is called among these: just so, or else the only one that differs in case or spaces."""
+
+    def plain(name: str) -> str:
+        return "_".join(name.casefold().split())
+
+    alike = {own: [own] if own in names else [n for n in names if plain(n) == plain(own)] for own in wanted}
+    return {own: found[0] for own, found in alike.items() if len(found) == 1}
+
+
 def version_of(file: File) -> tuple[str, int, str]:
     return file.location.address, file.size, file.stamp
 

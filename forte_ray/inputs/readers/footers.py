@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from forte_ray.columns import EMBEDDING_PREFIX, ID
-from forte_ray.errors import InputError, Unreadable
+from forte_ray.errors import Unreadable
+from forte_ray.forms import conform, require_version, stored
 from forte_ray.inputs.access import parsing
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.origin import Origin
@@ -23,6 +24,12 @@ from forte_ray.storage.paths import File
 _RECORD_KEY = b"forte_ray"
 _RECORD_VERSION = 2
 _MAX_FOOTER_BYTES = 256 << 20
+
+
+class _Record(TypedDict, total=False):
+    images: Origin | None
+    slices: bool
+    most_slices: int | None
 
 
 def encoder_record(
@@ -68,6 +75,14 @@ def holds_images(kind: pa.DataType) -> bool:
     return _is_binary(kind)
 
 
+def holds_several_images(kind: pa.DataType) -> bool:
+    return (
+        not isinstance(kind, pa.DictionaryType)
+        and hasattr(kind, "value_type")
+        and holds_images(kind.value_type)
+    )
+
+
 def is_vector(kind: pa.DataType) -> bool:
     kind = getattr(kind, "storage_type", kind)  # a tensor extension is a list underneath
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
@@ -80,9 +95,13 @@ def as_vectors(column: pa.Array) -> pa.Array:
 
 
 def _record_in(schema: pa.Schema, name: object) -> dict[str, Any]:
-    record = json.loads((schema.metadata or {}).get(_RECORD_KEY) or "{}")
-    if record and record["format_version"] not in (1, _RECORD_VERSION):
-        raise InputError(f"{name} was written by a later release. Upgrade forte-ray.")
+    with stored(f"The record of encoders in {name}"):
+        record = dict(json.loads((schema.metadata or {}).get(_RECORD_KEY) or "{}"))
+        if record:
+            require_version(record["format_version"], _RECORD_VERSION, name)
+            conform(record, _Record)
+            for entry in record["encoders"]:
+                conform(EncoderSpec.from_json(entry), EncoderSpec)
     return record
 
 

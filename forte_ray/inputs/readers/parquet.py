@@ -1,7 +1,7 @@
 """Parquet files, with images or with embeddings."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,6 +29,7 @@ class ParquetRows(RowReader):
     root: Location  # where relative paths start
     footer_bytes: int
     linked: int = 0  # a key of the files that its rows name
+    aliases: Mapping[str, str] = field(default_factory=dict)  # what it calls the columns that the user keeps
 
     @property
     def count(self) -> int:
@@ -40,7 +41,8 @@ class ParquetRows(RowReader):
 
     @property
     def columns(self) -> Mapping[str, pa.DataType]:
-        return dict(zip(self.schema.names, self.schema.types, strict=True))
+        own = dict(zip(self.schema.names, self.schema.types, strict=True))
+        return own | {name: own[called] for name, called in self.aliases.items()}
 
     def split(self, rows: int) -> Iterator[RowReader]:
         """Small row groups are joined."""
@@ -56,7 +58,7 @@ class ParquetRows(RowReader):
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         """After a damaged page, the rest of its row group is lost."""
         images = [self.image_column] if self.image_column and IMAGE in schema.names else []
-        wanted = [*images, *(_DOWNLOAD if images else []), *schema.names]
+        wanted = [*images, *(_DOWNLOAD if images else []), *(self.aliases.get(n, n) for n in schema.names)]
         columns = [name for name in dict.fromkeys(wanted) if name in self.schema.names]
         size = IMAGES_AT_ONCE if images else _EMBEDDINGS_AT_ONCE
         done = min(group.start for group in self.groups.values())
@@ -93,6 +95,7 @@ class ParquetRows(RowReader):
 
     def _table(self, batch: pa.RecordBatch, rows: range, schema: pa.Schema) -> pa.Table:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        columns |= {name: columns[called] for name, called in self.aliases.items() if called in columns}
         nothing = pa.nulls(len(rows), pa.string())
         ids, errors = text_array(columns.get(ID, nothing)), text_array(columns.pop(ERROR, nothing))
         columns[ID] = pc.coalesce(ids, self._positions(rows)) if ids.null_count else ids

@@ -7,23 +7,27 @@ import os
 import posixpath
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import charset_normalizer
 import pyarrow as pa
+import pyarrow.json
 
 from forte_ray.columns import ID, PATIENT
-from forte_ray.errors import InputError, Unreadable, listed
+from forte_ray.errors import InputError, Unreadable, first_line, listed
 from forte_ray.images.formats import IMAGE_SUFFIXES, VOLUME_SUFFIXES
-from forte_ray.inputs.access import look_up
+from forte_ray.inputs.access import look_up, require_restored
 from forte_ray.inputs.listing import is_hidden
-from forte_ray.inputs.readers.base import Failure, as_text
+from forte_ray.inputs.readers.base import Failure, as_text, spellings
 from forte_ray.inputs.readers.image_files import InputFile, Listed
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import Archived, File, Location
 
 _PATH_COLUMN = re.compile(r"path|(file|image|img)[ _-]?(path|name|file)?", re.IGNORECASE)
 _FIRST_ROWS = 50
+_LONGEST_PATH = 1024
 
 
 def resolve(path: str | None, root: Location) -> Location:
@@ -32,7 +36,7 @@ def resolve(path: str | None, root: Location) -> Location:
     if not path or "\0" in path:
         raise Unreadable("the row has no path")
     if path.startswith(("s3://", "/", "~/")) and (path.startswith("s3://") or "://" not in path):
-        return locate(path)
+        return root.at(path.rstrip("/")) if path[:5] == root.address[:5] == "s3://" else locate(path)
     if "://" in path or path.startswith("pipe:"):
         raise Unreadable("the path is neither local nor on S3, and nothing else is fetched")
     scheme, separator, folder = root.address.rpartition("://")
@@ -46,7 +50,15 @@ def _names_an_image(cell: object) -> bool:
 def path_column(first_rows: pa.Table, chosen: str | None, location: Location | str) -> str | None:
     """The column that the user chose, else the one that is called like a path, or filled with images' names."""
     if chosen:
-        return chosen if chosen in first_rows.column_names else None
+        chosen = spellings([chosen], first_rows.column_names).get(chosen)
+        if chosen and pa.types.is_nested(
+            kind := getattr(own := first_rows[chosen].type, "storage_type", own)
+        ):
+            raise InputError(
+                f"The column {chosen} of {location} holds {str(kind)[:80]}, which is neither images nor paths. Save "
+                "each image's bytes, or one path, in each row."
+            )
+        return chosen
     texts = [
         f.name
         for f in first_rows.schema
@@ -73,6 +85,15 @@ def text_of(data: bytes) -> str:
     )
 
 
+def read_json_lines(file: File) -> pa.Table:
+    try:
+        return pyarrow.json.read_json(pa.BufferReader(text_of(file.location.read()).encode()))
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{file.location} is not a table: {first_line(error)}. Give a JSON object on each line."
+        ) from None
+
+
 def read_csv(file: File, chosen: str | None) -> pa.Table:
     """Every column as text, so that a code such as 007 stays what it is."""
     location = file.location
@@ -91,7 +112,7 @@ def read_csv(file: File, chosen: str | None) -> pa.Table:
         return pa.table({name: pa.nulls(0) for name in rows[0][1]} if rows else {})
     header, body = ([""] * len(rows[0][1]) if start < 0 else rows[start][1]), rows[start + 1 :]
     names = [name or f"column_{number}" for number, name in enumerate(header, 1)]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{location} has two columns called {repeated[0]}. Rename one.")
     for line, cells in body:
         if any(cells[len(names) :]) or any(_runs_over_paths(cell) for cell in cells if "\n" in cell):
@@ -113,7 +134,9 @@ def _runs_over_paths(cell: str) -> bool:
 def _header_row(rows: Sequence[Sequence[str]], chosen: str | None) -> int | None:
     """Titles may stand above it. -1 if the table starts without one, and None if it has no paths."""
     for number, cells in enumerate(rows):
-        if any(cell == chosen if chosen else _PATH_COLUMN.fullmatch(cell) for cell in cells):
+        if any(
+            cell.casefold() == chosen.casefold() if chosen else _PATH_COLUMN.fullmatch(cell) for cell in cells
+        ):
             return number
         if any(map(_names_an_image, cells)):
             return number - 1
@@ -126,7 +149,11 @@ def _delimiter(text: str, chosen: str | None) -> str:
     def cells(delimiter: str) -> tuple[bool, int]:
         lines = text[: 1 << 16].splitlines()
         parsed = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for row in itertools.islice(parsed, _FIRST_ROWS) if any(row)]
+        rows = list[list[str]]()
+        with suppress(csv.Error):
+            rows += (
+                [cell.strip() for cell in row] for row in itertools.islice(parsed, _FIRST_ROWS) if any(row)
+            )
         start = _header_row(rows, chosen)
         if start is None or start < 0:
             return start is not None, min(map(len, rows), default=0)
@@ -139,6 +166,8 @@ def entries(
     location: Location, table: pa.Table, column: str, root: Location, kept: Sequence[str]
 ) -> list[InputFile | Failure]:
     """A row that names a folder stands for the files in it, such as a DICOM series."""
+    for name, called in spellings({*kept, PATIENT} - {ID}, table.column_names).items():
+        table = table if name == called else table.append_column(name, table[called])
     kept = [name for name in kept if name in table.column_names]
     types = {field.name: field.type if field.name in kept else pa.null() for field in table.schema}
     used = [name for name in dict.fromkeys([column, ID, PATIENT, *kept]) if name in table.column_names]
@@ -174,6 +203,7 @@ def entries(
             f"None of the files in the column {column} of {location} is there. {first}. "
             "Give the folder that its paths start from with --image-root."
         )
+    require_restored(e.file for e in found if isinstance(e, InputFile) and isinstance(e.file.stamp, Archived))
     return found
 
 
@@ -189,7 +219,11 @@ def _however_composed(file: File) -> File:
 
 
 def _files_in(folder: Location) -> list[File]:
-    if _names_an_image(folder.name):
+    if (
+        _names_an_image(folder.name)
+        or len(folder.address) > _LONGEST_PATH
+        or len(os.fsencode(folder.name)) > 255
+    ):
         return []
     files = (file for file in folder.files() if not is_hidden(file.location.relative_to(folder)))
     return sorted(files, key=lambda file: os.fsencode(file.location.address))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from forte_ray.inputs.readers.base import Row
+from forte_ray.inputs.readers.base import Row, spellings
 
 SIDECAR_SUFFIXES = ("json", "txt", "cls")
 MAX_SIDECAR_BYTES = 16 << 20
@@ -20,4 +20,4 @@ def sidecar_values(contents: Mapping[str, bytes], wanted: Collection[str]) -> Ro
         values["cls"] = int(values["cls"])
     with suppress(KeyError, ValueError, TypeError, RecursionError):  # a damaged one doesn't spoil the image
         values |= {**json.loads(contents["json"])}
-    return {name: values[name] for name in wanted if name in values}
+    return {name: values[own] for name, own in spellings(wanted, values).items()}

@@ -1,0 +1,36 @@
+"""Formats that may hold images and are not read, each with what to do."""
+
+from collections.abc import Iterable
+
+from forte_ray.storage.paths import File
+
+_PICTURE = "convert it to PNG or JPEG"
+_VOLUME = "convert it to NIfTI"
+_FORMATS = {
+    "an archive: unpack it": "7z rar bz2 xz zst tbz2 txz lz4 gz iso",
+    "a record file: write its images to Parquet or tars": "tfrecord tfrecords rec mdb lmdb lance mds beton avro orc",
+    "an array file: save its images as files, or its embeddings as Parquet": "npy npz pt pth pkl mat safetensors",
+    "HDF5 that is not fastMRI's: save its images as files": "h5 hdf5",
+    "an Arrow table with no column of images: save embeddings or paths as Parquet": "arrow arrows feather",
+    "a spreadsheet: save it as CSV": "xlsx xls ods",
+    "a video: save its frames as images": "mp4 mov avi mkv webm m4v mpg mpeg",
+    "a document: save its pages as images": "pdf eps djvu",
+    f"a drawing: {_PICTURE}": "svg ai emf wmf",
+    f"a camera's raw file: {_PICTURE}": "dng cr2 cr3 nef arw raf orf rw2 pef srw",
+    f"an image in a rare format: {_PICTURE}": "jxl psd xcf exr ico tga dds pcx qoi jxr fits",
+    "a microscope's file: save tiles or planes as TIFF": "czi nd2 lif ndpi mrxs vsi",
+    f"a MetaImage volume: {_VOLUME}": "mha mhd",
+    f"a MINC, AFNI, MRtrix or Philips volume: {_VOLUME}": "mnc brik head mif par",
+}
+_BY_SUFFIX = {suffix: about for about, suffixes in _FORMATS.items() for suffix in suffixes.split()}
+
+
+def advice(file: File) -> str | None:
+    """Such as "a video: save its frames as images"."""
+    return _BY_SUFFIX.get(file.location.name.lower().rpartition(".")[2].partition("-")[0])
+
+
+def advice_on(files: Iterable[File]) -> str:
+    """A sentence for each such format among them, with a space before it."""
+    examples = {advice(file): file.location for file in reversed(list(files))}
+    return "".join(f" {location} is {about}." for about, location in reversed(examples.items()) if about)
