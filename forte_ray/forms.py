@@ -26,14 +26,19 @@ _PLAIN: dict[Any, tuple[Any, str]] = {
 }
 
 
+def _is_list(hint: Any) -> bool:
+    """Going through one is the slowest check, so it comes last."""
+    return typing.get_origin(hint) in (list, Sequence)
+
+
 def _fits(value: Any, hint: Any) -> bool:
     """Kinds that it doesn't know pass. An iterator is not looked into, since that would use it up."""
     kind, inner = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind in (types.UnionType, typing.Union):
-        return any(_fits(value, own) for own in inner)
+        return any(_fits(value, own) for own in sorted(inner, key=_is_list))
     if kind in _PLAIN:
         return isinstance(value, _PLAIN[kind][0])
-    if kind in (list, Sequence):
+    if _is_list(hint):
         several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
         return several and (isinstance(value, Iterator) or all(_fits(own, inner[0]) for own in value))
     if kind is dict:

@@ -21,6 +21,7 @@ from forte_ray.encoders.compute import Compute
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.kinds import describe
 from forte_ray.errors import EmptySource, InputError, Unreadable, note
+from forte_ray.forms import typed
 from forte_ray.index.sharded import LocalIndex
 from forte_ray.inputs.given import Given, Labels
 from forte_ray.inputs.memory import image_rows
@@ -77,6 +78,7 @@ class Model:
         return f"<Model of {trusted:,} trusted images, by {encoders}; judges {views}>"
 
     @classmethod
+    @typed
     def fit(
         cls,
         data: Data,
@@ -161,6 +163,7 @@ class Model:
             fitted = fit_rows(RowsInMemory(table, compute.gpu), widths, specs, config, offered=offered)
             return cls(fitted, compute, embedder)
 
+    @typed
     def extend(
         self,
         data: Data,
@@ -217,6 +220,7 @@ class Model:
             )
         return type(self)(fitted, self._compute, self._embedder)
 
+    @typed
     def score(
         self,
         data: Data,
@@ -268,6 +272,7 @@ class Model:
             scored = (step(batch, alpha=alpha, kept=kept) for batch in batches(table))
             return self._with_verdicts(pa.concat_tables(scored).drop_columns(ROW), table, alpha)
 
+    @typed
     def audit(
         self,
         data: Data,
@@ -361,6 +366,7 @@ class Model:
         self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
         return _embed(images, self._embedder)
 
+    @typed
     def save(self, path: PathLike) -> None:
         """Write the model as the folder that the commands take.
 
@@ -382,6 +388,7 @@ class Model:
         self._fingerprint = ModelReader.open(location).manifest["fingerprint"]
 
     @classmethod
+    @typed
     def load(
         cls, path: PathLike, *, device: str = "auto", precision: str = "auto", batch_size: int | None = None
     ) -> Self:

@@ -4,6 +4,7 @@ import io
 import os
 import tarfile
 import warnings
+import zipfile
 from contextlib import suppress
 
 import pyarrow as pa
@@ -38,6 +39,13 @@ def put_table(path, table, **options):
     buffer = pa.BufferOutputStream()
     pq.write_table(pa.table(table), buffer, **options)
     locate(path).write(buffer.getvalue().to_pybytes())
+
+
+def zip_of(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, method)
+    return buffer.getvalue()
 
 
 def tar_of(members, mode="w"):

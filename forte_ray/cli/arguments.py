@@ -180,7 +180,12 @@ def _add_audit_options(parser: argparse.ArgumentParser, series: bool = False) ->
         required=series,
         help="keep every audit here, with one false alarm rate for them all",
     )
-    add("--webhook", metavar="URL", help="post the verdict here as JSON")
+    add("--webhook", metavar="URL", help="post the verdict here")
+    add(
+        "--webhook-format",
+        choices=["auto", "json", "slack", "teams", "discord", "google-chat"],
+        help="(default: json, unless the address is of a service that would refuse that)",
+    )
     add(
         "--max-failed",
         type=float,
@@ -272,5 +277,8 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         help="a pool of actors for each encoder, or actors that hold all (default: pools where they fit)",
     )
     group.add_argument("--gpus-per-actor", type=float, metavar="SHARE", help="such as 0.5; 0 keeps to CPUs")
+    group.add_argument(
+        "--no-sign-request", action="store_true", help="read public buckets without credentials"
+    )
     group.add_argument("--no-progress", dest="progress", action="store_false", help="hide progress bars")
     group.add_argument("--verbose", action="store_true", help="show Ray's own messages, and keep its logs")

@@ -12,6 +12,7 @@ from typing import Any
 import forte_ray
 from forte_ray.cli.arguments import build_parser
 from forte_ray.errors import AllFailed, InputError, Note
+from forte_ray.storage.addresses import UNSIGNED_VARIABLE
 
 _GATE = {"drift": 3, "inconclusive": 4, "broken": 4}
 
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     command, verbose = arguments.pop("command"), arguments.get("verbose", False)
     fail_on_drift, gate = arguments.pop("fail_on_drift", False), arguments.pop("gate", False)
+    if arguments.pop("no_sign_request", False):
+        os.environ[UNSIGNED_VARIABLE] = "yes"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     show_as_usual = warnings.showwarning
 

@@ -7,6 +7,7 @@ from typing import TypedDict
 from forte_ray.columns import ERROR, ID
 from forte_ray.encoders.catalogue import PRECISIONS
 from forte_ray.errors import InputError, require_choice, require_count
+from forte_ray.forms import require_types
 
 ENCODER_PLANS = ("auto", "pools", "shared")
 
@@ -34,6 +35,7 @@ class Options:
     verbose: bool = False
 
     def __post_init__(self) -> None:
+        require_types(Options, vars(self))
         require_count("batch size", self.batch_size)
         require_choice("precision", self.precision, PRECISIONS)
         require_choice("encoder plan", self.encoder_plan, ENCODER_PLANS)

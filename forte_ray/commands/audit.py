@@ -17,10 +17,11 @@ from forte_ray.drift.scans import scan_counts, with_scans
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict, now
 from forte_ray.errors import AllFailed, note
+from forte_ray.forms import stored, typed
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources
 from forte_ray.monitoring import webhook as webhooks
-from forte_ray.monitoring.history import History
+from forte_ray.monitoring.history import History, grouping_of
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.tables import BatchOnRay
 from forte_ray.report.cards import Card, cards_of
@@ -35,6 +36,7 @@ from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 from forte_ray.typicality.scorer import Scorer
 
 
+@typed
 @retry_storage
 def audit(
     source: Sources | Sequence[Listing],
@@ -51,6 +53,7 @@ def audit(
     by: str | None = None,
     history: PathLike | None = None,
     webhook: str | None = None,
+    webhook_format: str = "auto",
     thumbnails: bool = True,
     images: PathLike | None = None,
     reference_images: PathLike | None = None,
@@ -79,11 +82,11 @@ def audit(
     max_failed : float, default=0.5
         Over this share of rows that failed or repeat a single image, the batch's ``status`` is broken.
     fdr : float, default=0.1
-        The share of named images that may be ordinary, on average.
+        The share of suspects that may be ordinary, on average.
     alpha : float, default=0.05
         The share of ordinary images that may be flagged.
     rule : str, default="strict"
-        How images are named. See docs/audits.md.
+        For ``is_learned_outlier``. See docs/audits.md.
     group_by : str, optional
         The column whose rows depend on each other, such as a patient.
     by : str, optional
@@ -92,6 +95,8 @@ def audit(
         The folder of a series of audits that this one joins.
     webhook : str, optional
         An address that the verdict is posted to.
+    webhook_format : {"auto", "json", "slack", "teams", "discord", "google-chat"}, default="auto"
+        ``auto`` is ``json``, unless the address is of a service that would refuse that.
     thumbnails : bool, default=True
         Whether the report shows images.
     images : str or path, optional
@@ -127,8 +132,7 @@ def audit(
     settings = Settings(
         confidence, tolerance, fdr, alpha, rule, group_by or scorer.provenance["group_by"], by, max_failed
     )
-    if webhook is not None:
-        webhooks.check_address(webhook)
+    form = "json" if webhook is None else webhooks.format_for(webhook, webhook_format)
     kept = kept_columns(keep_columns, [*scorer.reserved, *COLUMNS])
     labels = kept_columns([name for name in (settings.group_by, by) if name], [])
     refuse_if_claimed(locate(out))
@@ -160,10 +164,10 @@ def audit(
         with asking_for_groups(None if group_by else settings.group_by):
             run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
     except AllFailed:
-        _announce(folder.location, webhook)
+        _announce(folder.location, webhook, form)
         raise
     folder.counts()
-    return _announce(folder.location, webhook)
+    return _announce(folder.location, webhook, form)
 
 
 def _audit(
@@ -177,6 +181,8 @@ def _audit(
 ) -> None:
     rows, out, fingerprint = run.rows, run.folder.location, reader.manifest["fingerprint"]
     grouping = rows.grouping(settings.group_by)
+    if history and not settings.group_by and grouping_of(history, bool(scorer.scans)) is None:
+        grouping = None  # a stray scan among photographs doesn't change the terms of a series
     settings = replace(settings, group_by=grouping, by=settings.by or grouping)
     if grouping and not scorer.provenance["group_by"]:
         note(
@@ -230,11 +236,12 @@ def _judge(
     return [Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)]
 
 
-def _announce(out: Location, webhook: str | None) -> AuditSummary:
+def _announce(out: Location, webhook: str | None, form: str) -> AuditSummary:
     """Everything is on disk by now, so nothing here can lose a result."""
-    verdict, report = Verdict.from_json(json.loads((out / "audit.json").read())), str(out / "report.html")
+    with stored(out / "audit.json"):
+        verdict, report = Verdict.from_json(json.loads((out / "audit.json").read())), str(out / "report.html")
     volumes = volume_summary(out / "scores")
-    problem = webhooks.post(webhook, verdict, report) if webhook else None
+    problem = webhooks.post(webhook, form, verdict, report) if webhook else None
     if problem:
         note(f"The webhook failed: {problem}. The audit is saved, and the same command will post it again.")
     return AuditSummary(**vars(verdict), out=str(out), report=report, volumes=volumes, webhook_error=problem)

@@ -13,6 +13,7 @@ from forte_ray.cluster.options import RunOptions
 from forte_ray.commands.sets import Sets
 from forte_ray.errors import InputError, note, require_count
 from forte_ray.evaluation.distances import all_measures
+from forte_ray.forms import typed
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import PathLike
 
@@ -41,6 +42,7 @@ class Comparison:
         return f"{sets}\n{table}\n\n{_JSON} is in {self.out}"
 
 
+@typed
 @retry_storage
 def compare(
     a: PathLike,

@@ -15,6 +15,7 @@ from forte_ray.commands.embed import embed
 from forte_ray.commands.fit import fit
 from forte_ray.commands.score import score
 from forte_ray.commands.summaries import AuditSummary, ScoreSummary
+from forte_ray.forms import typed
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import Location, PathLike, accessing
@@ -46,6 +47,7 @@ class DemoSummary:
         )
 
 
+@typed
 def demo(out: PathLike = "forte-ray-demo", **run_options: Unpack[RunOptions]) -> DemoSummary:
     """Fit on three digits, then score and audit a batch that has the other seven mixed in.
 

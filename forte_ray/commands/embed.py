@@ -23,6 +23,7 @@ from forte_ray.commands.summaries import EmbedSummary, require_some_success
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
 from forte_ray.errors import InputError
+from forte_ray.forms import typed
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.readers.footers import encoder_record
 from forte_ray.inputs.rows import Rows
@@ -34,6 +35,7 @@ from forte_ray.storage.paths import PathLike
 from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
 
 
+@typed
 @retry_storage
 def embed(
     source: Sources,

@@ -16,6 +16,7 @@ from forte_ray.evaluation.labelled import LABELLED
 from forte_ray.evaluation.plots import prdc_plot, roc_plot
 from forte_ray.evaluation.protocols import Experiment, subsets_of
 from forte_ray.evaluation.results import tabulate
+from forte_ray.forms import typed
 from forte_ray.inputs.opening import Sources
 from forte_ray.pipeline.progress import progress_bar
 from forte_ray.storage.addresses import locate
@@ -72,6 +73,7 @@ def _figure(row: dict[str, Any], name: str) -> str:
     return f"{row[name]:.1f} ± {row[f'{name}_spread']:4.1f}"
 
 
+@typed
 @retry_storage
 def evaluate(
     ordinary: PathLike,

@@ -17,15 +17,18 @@ from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.cluster.session import Session
 from forte_ray.columns import VOLUME
 from forte_ray.commands.summaries import ExportSummary
-from forte_ray.errors import InputError, note
+from forte_ray.errors import InputError, Unreadable, note
+from forte_ray.forms import typed
 from forte_ray.images.formats import IMAGE_SUFFIXES, PARQUET_SUFFIXES, TAR_SUFFIXES, VOLUME_SUFFIXES
 from forte_ray.inputs.copying import Copying, changes, placed
-from forte_ray.inputs.files import Files
+from forte_ray.inputs.files import Files, addresses_of
+from forte_ray.inputs.gathering import METADATA
 from forte_ray.inputs.id_lists import IdList, write_list
 from forte_ray.inputs.ledger import Ledger
 from forte_ray.inputs.listing import list_files
 from forte_ray.inputs.readers.base import key_of
 from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
+from forte_ray.inputs.repacking import copy_metadata
 from forte_ray.inputs.scanning import Job
 from forte_ray.inputs.scored import Choice, Scores
 from forte_ray.pipeline.jobs import run_jobs
@@ -36,10 +39,13 @@ from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder, refuse_if
 
 _JOB_FILES, _JOB_ROWS, _JOB_BYTES = 2048, 100_000, 256 << 20
 _SIDE_SUFFIXES = 8  # the commonest in the source
-_DATA = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES, *TAR_SUFFIXES, *PARQUET_SUFFIXES)
+_DATA = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES, *TAR_SUFFIXES, *PARQUET_SUFFIXES, ".zip", ".arrow")
+_METADATA = rf"/{METADATA.pattern}$"
+_ABOUT_DATASETS = r"/(state|dataset_info|dataset_dict)\.json$"
 _ABOUT_SCANS = r"/(dataset_description\.json|participants\.(tsv|json))$"
 
 
+@typed
 @retry_storage
 def export(
     run: PathLike,
@@ -131,7 +137,8 @@ def _stretches(ledger: Ledger) -> Iterator[tuple[Ledger, int, int]]:
 
 def _listed_now(ledger: Ledger) -> Iterator[Files]:
     """The files in the source that gave no row."""
-    for place in ledger.locations:
+    named = pc.is_in(addresses_of(own.address for own in ledger.locations), ledger.addresses()).to_numpy()
+    for place in itertools.compress(ledger.locations, ~named):
         with suppress(InputError), accessing(place):
             files = list_files(place).files
             yield files.where(~files.within(ledger.addresses()))
@@ -148,6 +155,17 @@ def _side_suffixes(others: Sequence[Files], ledger: Ledger) -> list[str]:
     # A file that was named by itself, by a pattern or by a list has a folder that wasn't listed.
     unlisted = ledger.root().rstrip("/") not in {place.address for place in ledger.locations}
     return sorted({*dict(counts.most_common(_SIDE_SUFFIXES)), *SIDECAR_SUFFIXES * unlisted})
+
+
+def _copy_descriptions(files: Files, out: Location, root: str, of_scans: bool) -> None:
+    """The files that speak of a whole set."""
+    for file in files.where(files.matching(_ABOUT_SCANS if of_scans else _ABOUT_DATASETS)):
+        placed(out, root, file.location).write(file.location.read())
+    for file in files.where(files.matching(_METADATA, ignore_case=True)):
+        try:
+            copy_metadata(file, placed(out, root, file.location))
+        except (InputError, Unreadable) as error:
+            note(f"{file.location} is not exported: {error}")
 
 
 def _images(choice: Choice, out: Location, skip_changed: bool, options: Options) -> dict[str, int]:
@@ -172,7 +190,11 @@ def _images(choice: Choice, out: Location, skip_changed: bool, options: Options)
 
     stretches, root, done = list(_stretches(ledger)), ledger.root(), set[int]()
     others = list(_listed_now(ledger))
-    if new := [file for files in others for file in files.where(files.ending_in(_DATA))[:1]]:
+    if new := [
+        file
+        for files in others
+        for file in files.where(files.ending_in(_DATA) & ~files.matching(_METADATA, True))[:1]
+    ]:
         note(
             f"The source has files that the run didn't score, such as {new[0].location}. They are not exported."
         )
@@ -216,9 +238,8 @@ def _images(choice: Choice, out: Location, skip_changed: bool, options: Options)
             map(Counter, retry(lambda: carry_out("Copying", jobs, folder.work / "copying"), done.__len__)),
             Counter[str](),
         )
-        for files in others if counts["scans"] else ():
-            for file in files.where(files.matching(_ABOUT_SCANS)):
-                placed(out, root, file.location).write(file.location.read())
+        for files in others:
+            _copy_descriptions(files, out, root, bool(counts["scans"]))
         for file in list(out.files()) if resumed else ():
             if drafted(file.location.address) and not file.location.address.startswith(folder.work.address):
                 file.location.remove()

@@ -19,6 +19,7 @@ from forte_ray.drift.bounds import Exceedances, orders
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
 from forte_ray.errors import InputError
+from forte_ray.forms import typed
 from forte_ray.index.shard import Shard
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.rows import Rows
@@ -34,6 +35,7 @@ from forte_ray.typicality.scorer import Scorer
 from forte_ray.typicality.splits import SETTLED, require_enough
 
 
+@typed
 @retry_storage
 def fit(
     source: Sources,

@@ -14,6 +14,7 @@ from forte_ray.drift.inspection import COLUMNS, inspect_rows
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
 from forte_ray.errors import InputError, require_choice
+from forte_ray.forms import typed
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.pipeline.runs import Run
 from forte_ray.pipeline.tables import BatchOnRay
@@ -28,6 +29,7 @@ from forte_ray.typicality.copies import RULES
 from forte_ray.typicality.space import Space
 
 
+@typed
 @retry_storage
 def inspect(
     source: Sources,

@@ -11,6 +11,7 @@ from forte_ray.commands.audit import audit
 from forte_ray.commands.summaries import AuditSummary
 from forte_ray.drift.verdict import STATUSES
 from forte_ray.errors import EmptySource, FolderInUse, InputError, note
+from forte_ray.forms import typed
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
 from forte_ray.inputs.opening import Sources, addresses
@@ -38,6 +39,7 @@ class MonitorSummary:
         return "\n\n".join(map(str, self.audits)) or "No new image has arrived, so nothing was done."
 
 
+@typed
 @retry_storage
 def monitor(
     source: Sources,
@@ -54,6 +56,7 @@ def monitor(
     group_by: str | None = None,
     by: str | None = None,
     webhook: str | None = None,
+    webhook_format: str = "auto",
     thumbnails: bool = True,
     images: PathLike | None = None,
     reference_images: PathLike | None = None,
@@ -82,17 +85,19 @@ def monitor(
     max_failed : float, default=0.5
         Over this share of rows that failed or repeat a single image, the batch's ``status`` is broken.
     fdr : float, default=0.1
-        The share of named images that may be ordinary, on average.
+        The share of suspects that may be ordinary, on average.
     alpha : float, default=0.05
         The share of ordinary images that may be flagged.
     rule : str, default="strict"
-        How images are named. See docs/audits.md.
+        For ``is_learned_outlier``. See docs/audits.md.
     group_by : str, optional
         The column whose rows depend on each other, such as a patient.
     by : str, optional
         A column to break the result down by.
     webhook : str, optional
         An address that the verdict is posted to.
+    webhook_format : {"auto", "json", "slack", "teams", "discord", "google-chat"}, default="auto"
+        ``auto`` is ``json``, unless the address is of a service that would refuse that.
     thumbnails : bool, default=True
         Whether the report shows images.
     images : str or path, optional
@@ -147,6 +152,7 @@ def monitor(
                 group_by=group_by,
                 by=by,
                 webhook=webhook,
+                webhook_format=webhook_format,
                 thumbnails=thumbnails,
                 images=images,
                 reference_images=reference_images,

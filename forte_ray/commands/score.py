@@ -16,6 +16,7 @@ from forte_ray.commands.summaries import ScoreSummary, require_some_success
 from forte_ray.commands.volumes import judged, volume_summary, write_volumes
 from forte_ray.drift.scans import scan_counts
 from forte_ray.errors import InputError, listed, note
+from forte_ray.forms import typed
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources, open_source
 from forte_ray.inputs.rows import Rows
@@ -38,6 +39,7 @@ from forte_ray.typicality.two_sample import pool_with, refitted, require_exact
 _FEW_ROWS, _SMALL_MODEL_BYTES = 5000, 256 << 20
 
 
+@typed
 @retry_storage
 def score(
     source: Sources,

@@ -24,6 +24,7 @@ from forte_ray.cluster.plan import Hardware, make_plan
 from forte_ray.cluster.survey import require_shared, survey
 from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.errors import InputError, first_line, note
+from forte_ray.forms import typed
 from forte_ray.serving.application import application
 from forte_ray.serving.guards import BODY_VARIABLE, TOKEN_VARIABLE, token_digest
 from forte_ray.serving.models import follow
@@ -37,6 +38,7 @@ NAME = "forte-ray"
 _SHARD_SHARE = 0.25
 
 
+@typed
 def serve(
     model: PathLike,
     *,

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from forte_ray.errors import InputError, require_share
+from forte_ray.forms import typed
 
 POWER = 0.9  # how surely a share must be found, to be called detectable
 
@@ -135,6 +136,7 @@ def uniform_slack_bound(calibration: np.ndarray, histogram: np.ndarray, risk: fl
     return float(1 - np.min(batch[ordinary > 0] / ordinary[ordinary > 0], initial=1))
 
 
+@typed
 def novel_fraction_bound(
     calibration_scores: ArrayLike, batch_scores: ArrayLike, confidence: float = 0.95
 ) -> float:

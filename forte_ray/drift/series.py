@@ -6,7 +6,8 @@ shared calibration set can err. Below those ceilings audits are independent, so 
 pooled counts of the latest 1, 2, 4, … audits, and catches what is too faint for any one of them.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class Evidence:
     """What a history keeps of an audit in order to judge later ones."""
 
     exceedances: dict[str, Exceedances]  # for each kind
-    sketch: frozenset[int]  # the lowest keys of its units
+    sketch: Collection[int]  # the lowest keys of its units
     drift: bool = False
     views: tuple[str, ...] = ("content",)  # that its scores by distance were of
     model: str = ""  # its fingerprint, if the series began with another
@@ -77,14 +78,13 @@ def in_series(
 
 def _poolable(earlier: Sequence[Evidence], this: Evidence) -> list[Evidence]:
     """Latest first, back to the last alarm, another model or other views, or one whose units came again."""
-    run, seen = [this], set(this.sketch)
-    for audit in reversed(earlier):
-        if (
-            audit.drift
-            or (audit.views, audit.model) != (this.views, this.model)
-            or len(audit.sketch & seen) > _MAX_OVERLAP * len(audit.sketch)
-        ):
-            break
-        run.append(audit)
-        seen |= audit.sketch
-    return run
+    alike = (this.views, this.model, False)
+    run = [
+        this,
+        *itertools.takewhile(lambda own: (own.views, own.model, own.drift) == alike, reversed(earlier)),
+    ]
+    sizes = np.array([len(audit.sketch) for audit in run])
+    keys = np.concatenate([np.fromiter(audit.sketch, np.int64) for audit in run])
+    owners = np.searchsorted(np.cumsum(sizes), np.unique(keys, return_index=True)[1], "right")
+    again = sizes - np.bincount(owners, minlength=len(run))
+    return run[: next(iter(np.flatnonzero(again > _MAX_OVERLAP * sizes)), len(run))]

@@ -10,6 +10,7 @@ from forte_ray.drift.auditing import MAX_FAILED, Findings, Settings
 from forte_ray.drift.bounds import POWER, enough_for_a_verdict, uniform_slack_bound
 from forte_ray.drift.scans import in_words
 from forte_ray.drift.series import Bounds
+from forte_ray.forms import conform
 
 FORMAT_VERSION = 2
 
@@ -167,6 +168,9 @@ class Verdict:
     def from_json(cls, content: dict[str, Any]) -> Self:
         """Version 1 has no status. It gets the one that its counts give."""
         stored = cls(**content)
+        conform(stored, cls)
+        if stored.status not in ("", *STATUSES):
+            raise ValueError(stored.status)
         return stored if stored.status else replace(stored, status=stored._status(provable=not stored.needed))
 
     def _status(self, provable: bool) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -9,14 +10,17 @@ from forte_ray.errors import TooLarge, Unreadable
 
 MAX_IMAGE_BYTES = 1 << 30
 MAX_DICOM_BYTES = 4 << 30
+MAX_SLICE_PIXELS = 1 << 26
+MAX_SLICES = 1 << 18  # of all a file's volumes
 
 
 class Limits(NamedTuple):
     """On what decoding may take. A server sets tighter ones."""
 
     pixels: int = 250_000_000
-    voxels: int = 1 << 30  # in one volume, and in one DICOM file
+    voxels: int = 1 << 29  # in one volume, and in one DICOM file
     nifti_voxels: float = math.inf  # in all of a file's volumes
+    upload_voxels: float = math.inf  # in all of a request's scans
     rows: float = math.inf
     seconds: int = 300  # for one file
     memory: int | None = None  # of the decoding process, in bytes
@@ -74,9 +78,31 @@ def too_many_pixels() -> Unreadable:
     return Unreadable(f"the image is larger than the limit of {LIMITS.get().pixels / 10**6:g} million pixels")
 
 
+class Oversize(Unreadable):
+    voxels = 0
+
+
 def require_voxels(count: int, limit: float | None = None) -> None:
     if count > (limit := limit or LIMITS.get().voxels):
-        raise Unreadable(f"the volume is larger than the limit of {limit:,} voxels")
+        error = Oversize(f"the volume is larger than the limit of {limit:,} voxels")
+        error.voxels = count
+        raise error
+
+
+def require_volume(shape: Sequence[int], itemsize: int) -> None:
+    """Of what is held at once, from its header. Axes after the third are time points."""
+    shape = [int(edge) for edge in shape]
+    require_voxels(math.prod(shape))
+    require_size(math.prod(shape) * itemsize, what="the unpacked volume")
+    require_slices(shape)
+
+
+def require_slices(shape: Sequence[int]) -> None:
+    if math.prod(sorted(shape[:3])[-2:]) > MAX_SLICE_PIXELS:
+        raise Unreadable(f"a slice is larger than the limit of {MAX_SLICE_PIXELS:,} pixels")
+    most = min(MAX_SLICES, 2 * LIMITS.get().rows)  # the empty ones give no row
+    if math.prod(shape[2:]) > most or max(shape, default=0) > MAX_SLICES:
+        raise Unreadable(f"the file has more slices than the limit of {most:,}")
 
 
 def require_rows(count: int) -> None:

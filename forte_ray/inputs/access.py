@@ -55,7 +55,7 @@ def look_up(locations: Sequence[Location]) -> list[File]:
 
 
 def require_restored(files: Iterable[File]) -> None:
-    """``files`` seem to be archived. Not every server says in a listing which of them have been restored."""
+    """``files`` seem to be archived. A listing doesn't say which of them have been restored."""
     data = [
         file
         for file in files

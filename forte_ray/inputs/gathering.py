@@ -18,7 +18,7 @@ from forte_ray.inputs.access import look_up
 from forte_ray.inputs.files import Files, addresses_of
 from forte_ray.inputs.readers import path_lists
 from forte_ray.inputs.readers.base import Failure, Reader, key_of, spellings, version_of
-from forte_ray.inputs.readers.footers import Footer, open_parquet
+from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import ImageFiles, InputFile
 from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.registry import reader_for
@@ -28,12 +28,12 @@ from forte_ray.inputs.source import Item, MissingColumn
 from forte_ray.inputs.unread import advice, advice_on
 from forte_ray.storage.paths import File, Location, each
 
-_METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)", re.IGNORECASE)
+METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)", re.IGNORECASE)
 
 
 def is_metadata(file: File) -> bool:
     """The table that describes a folder's images, as Hugging Face's ``imagefolder`` has it."""
-    return bool(_METADATA.fullmatch(file.location.name))
+    return bool(METADATA.fullmatch(file.location.name))
 
 
 @dataclass
@@ -253,16 +253,10 @@ class Gatherer:
         return look_up(places)
 
     def _list(self, file: File, must: bool) -> list[Item]:
-        if file.location.name.lower().endswith(PARQUET_SUFFIXES):
-            try:
-                with open_parquet(file) as parquet:
-                    table = parquet.read(use_threads=False)
-            except Unreadable as error:
-                return [Failure(str(file.location), str(error))]
-        elif file.location.name.lower().endswith((".jsonl", ".ndjson")):
-            table = path_lists.read_json_lines(file)
-        else:
-            table = path_lists.read_csv(file, self.image_column)
+        try:
+            table = path_lists.read_table(file, self.image_column)
+        except Unreadable as error:
+            return [Failure(str(file.location), str(error))]
         column = path_lists.path_column(table[:50], self.image_column, file.location)
         if column and len(table):
             return [*path_lists.entries(file.location, table, column, self._root(file), self.kept)]

@@ -32,7 +32,7 @@ class Probe(TypedDict):
 
 
 def sniff(file: File) -> str | None:
-    return _kind(read_file(file, part=_HEAD))
+    return kind_in(read_file(file, part=_HEAD))
 
 
 def _inner(head: bytes) -> bytes:
@@ -41,7 +41,7 @@ def _inner(head: bytes) -> bytes:
     return head
 
 
-def _kind(head: bytes) -> str | None:
+def kind_in(head: bytes) -> str | None:
     kind = kind_of(_inner(head))
     return None if head.startswith(GZIP) and kind not in ("nifti", "dicom", "mgh") else kind
 
@@ -49,7 +49,7 @@ def _kind(head: bytes) -> str | None:
 def probe(entry: InputFile, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
     try:
         head = None if entry.named_as(*IMAGE_SUFFIXES) else read_file(entry.file, others, part=_HEAD)
-        kind = "image" if head is None else _kind(head)
+        kind = "image" if head is None else kind_in(head)
         if head and kind in VOLUME_KINDS and (found := _scan(entry, others, head, wanted, secret)):
             return found
     except Unreadable as error:
@@ -63,7 +63,7 @@ def _scan(
     entry: InputFile, others: Sequence[File], head: bytes, wanted: Sequence[str], secret: str
 ) -> Probe | None:
     """None for an HDF5 file that is not fastMRI's."""
-    kind = _kind(head)
+    kind = kind_in(head)
     about = described(entry.file, entry.name, () if kind == "dicom" else wanted)
     if kind == "dicom":
         header = fetch_header(entry.file, others, head, secret)

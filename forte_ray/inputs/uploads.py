@@ -1,16 +1,17 @@
 """Files that arrive as bytes. Their names are only labels: nothing here can reach a disk or a network."""
 
 import errno
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, NoReturn, Self
 
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, IMAGE
-from forte_ray.errors import InputError
-from forte_ray.images.formats import require_rows
-from forte_ray.inputs.mri.volumes import TYPES
+from forte_ray.errors import InputError, TooLarge
+from forte_ray.images.formats import LIMITS, require_rows
+from forte_ray.inputs.mri.volumes import TYPES, Volumes
 from forte_ray.inputs.readers.image_files import InputFile, Listed
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import readers_of
@@ -58,8 +59,27 @@ def uploaded_rows(uploads: Sequence[Upload], secret: str, slices: int | None = N
         for place, (name, data) in enumerate(uploads)
     ]
     source = Source(locations=[], files=[], items=entries, secret=secret, slices=slices, uploaded=True)
-    readers, skipped = readers_of(source, count=True)
-    if not (count := sum(reader.count or 0 for reader in readers)):
+    readers, skipped = readers_of(source)
+    _require_small(scan for scan in readers if isinstance(scan, Volumes))
+    count, seconds, started = 0, LIMITS.get().seconds, time.monotonic()
+    for place, reader in enumerate(readers):
+        readers[place] = reader.knowing(reader.count_rows()) if isinstance(reader, Volumes) else reader
+        require_rows(count := count + (readers[place].count or 0))
+        if time.monotonic() > started + seconds:
+            raise TooLarge(f"The scans take longer to unpack than the limit of {seconds} seconds.")
+    if not count:
         raise InputError("None of the DICOM objects holds an image.")
-    require_rows(count)
     return Rows(source, readers, _SCHEMA, of_slices=True, skipped=skipped)
+
+
+def _require_small(scans: Iterable[Volumes]) -> None:
+    """One that is too large by itself only gets an error."""
+    limits, total = LIMITS.get(), 0
+    for scan in scans:
+        voxels = scan.stated_voxels()
+        if voxels <= limits.voxels or len(scan.entries) > 1:
+            total += voxels
+        if total > limits.upload_voxels:
+            raise TooLarge(
+                f"The scans unpack to more than the limit of {limits.upload_voxels:,} voxels in a request."
+            )

@@ -47,7 +47,7 @@ class Claim:
             about = table.schema.metadata
             if about[b"format_version"] == FORMAT_VERSION:
                 return cls(file, frozenset(table["file"].to_pylist()), int(about[b"audits_before"]))
-        except (pa.ArrowException, OSError, KeyError, TypeError):
+        except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
             raise InputError(f"{file} is damaged. Restore it from a copy, or start a new history.") from None
         raise InputError(f"{file} was written by a later release. Upgrade forte-ray.")
 
@@ -64,7 +64,8 @@ class Arrivals:
 
     def unfinished(self) -> Claim | None:
         names = self._names()
-        left = (file for file in self._claims(names) if file.name.replace(".parquet", ".done") not in names)
+        known = set(names)
+        left = (file for file in self._claims(names) if file.name.replace(".parquet", ".done") not in known)
         return next(map(Claim.read, left), None)
 
     def claim(self, files: Iterable[File], audits_before: int) -> Claim | None:

@@ -4,31 +4,42 @@ Files are only ever created, each under a name that no one else can take at the 
 that run at once need no lock, and each gets a number of its own.
 """
 
+import itertools
 import json
 import re
+from array import array
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, TypedDict
 
+from forte_ray.columns import PATIENT
 from forte_ray.drift.auditing import Findings, Settings
-from forte_ray.drift.bounds import Exceedances
+from forte_ray.drift.bounds import Exceedances, orders
 from forte_ray.drift.series import SKETCH_KEYS, Evidence, alone, in_series
 from forte_ray.drift.verdict import Verdict
 from forte_ray.errors import InputError, note
-from forte_ray.storage.paths import Location, accessing
+from forte_ray.forms import conform, require_version, stored
+from forte_ray.storage.paths import Location, accessing, each
 
 FORMAT_VERSION = 2
+SHOWN = 730  # of the latest audits, in a report
 
 _HEADER = "history.json"
 _AUDITS = "audits"
 
 
 class Entry(NamedTuple):
+    """The few kilobytes that a series needs of an audit."""
+
     number: int
     evidence: Evidence
-    verdict: Verdict
+    batch: str  # its fingerprint
+
+
+class _Place(TypedDict):
+    number: int
+    pooled_bound: float
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,7 @@ class History:
     model_fingerprint: str
     settings: Settings
     ancestors: Sequence[str] = ()  # of the model. The series may have begun with one of them.
+    _known: dict[Location, Entry] = field(default_factory=dict, init=False, repr=False)  # files never change
 
     @property
     def _terms(self) -> dict[str, Any]:
@@ -74,7 +86,7 @@ class History:
         self.check()
 
     def add(self, findings: Findings, **about: Any) -> list[Verdict]:
-        """Judge an audit as the next of the series, and keep it. Returns the series up to it."""
+        """Judge an audit as the next of the series, and keep it. Returns the latest of the series, up to it."""
         census = findings.census
         sketch = frozenset(census.lowest[:SKETCH_KEYS, 0].tolist())
         later = self.ancestors and self._header()["model"] != self.model_fingerprint
@@ -83,8 +95,8 @@ class History:
         while True:
             earlier = self._entries()
             for place, entry in enumerate(earlier):
-                this = census.fingerprint, findings.views, model
-                if (entry.verdict.batch_fingerprint, entry.verdict.views, entry.evidence.model) == this:
+                this = census.fingerprint, evidence.views, model
+                if (entry.batch, entry.evidence.views, entry.evidence.model) == this:
                     note(f"These images are already audit {entry.number} of the history, so they count once.")
                     return self._judge(earlier[:place], entry.number, entry.evidence, findings, about)
             number = earlier[-1].number + 1 if earlier else 1
@@ -96,7 +108,7 @@ class History:
                 "later_model": model,
             }
             with suppress(FileExistsError):  # another audit took the number, so this one comes after it
-                (self.location / _AUDITS / f"{number:06d}.json").create(_as_json(content))
+                self._file(number).create(_as_json(content))
                 return series
 
     def _judge(
@@ -113,14 +125,24 @@ class History:
             "model_changed": this.model != (earlier[-1].evidence.model if earlier else ""),
         }
         verdict = Verdict.reach(findings, self.settings, bounds, history, **about)
-        return [*(entry.verdict for entry in earlier), verdict]
+        return [*each(lambda own: _read(self._file(own.number), _brief), earlier[1 - SHOWN :]), verdict]
+
+    def _file(self, number: int) -> Location:
+        return self.location / _AUDITS / f"{number:06d}.json"
 
     def _entries(self) -> list[Entry]:
-        numbered = _audit_files(self.location)
-        with ThreadPoolExecutor(8) as pool:
-            return sorted(
-                pool.map(lambda file: _read(file, _entry), numbered), key=lambda entry: entry.number
-            )
+        new = (file for file in _audit_files(self.location) if file not in self._known)
+        while some := list(itertools.islice(new, 256)):
+            self._known.update(zip(some, each(lambda file: _read(file, _entry), some), strict=True))
+        return sorted(self._known.values(), key=lambda entry: entry.number)
+
+
+def grouping_of(history: Location, of_scans: bool) -> str | None:
+    """The one that the series began with. A new series has patients if its model is ``of_scans``."""
+    with accessing(history):
+        if (history / _HEADER).file():
+            return _read(history / _HEADER, lambda header: header["grouping"])
+    return PATIENT if of_scans else None
 
 
 def _audit_files(history: Location) -> list[Location]:
@@ -137,23 +159,25 @@ def _as_json(content: dict[str, Any]) -> bytes:
 
 
 def _read(file: Location, parse: Callable[[dict[str, Any]], Any]) -> Any:
-    try:
+    with stored(file, "Restore it from a copy, or start a new history"):
         content = json.loads(file.read())
-        if content["format_version"] in (1, FORMAT_VERSION):
-            return parse(content)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged. Restore it from a copy, or start a new history.") from None
-    raise InputError(f"{file} was written by a later release. Upgrade forte-ray.")
+        require_version(content["format_version"], FORMAT_VERSION, file)
+        return parse(content)
+
+
+def _brief(content: dict[str, Any]) -> Verdict:
+    return replace(Verdict.from_json(content["audit"]), breakdown=None, failures=[], suspect_groups=None)
 
 
 def _entry(content: dict[str, Any]) -> Entry:
-    verdict = Verdict.from_json(content["audit"])
+    verdict, place = _brief(content), content["audit"]["history"]
     exceedances = {kind: Exceedances(**counts) for kind, counts in content["exceedances"].items()}
+    counts, model = exceedances["distance"], content.get("later_model", "")
+    for value, form in ((place, _Place), (counts, Exceedances), (model, str)):
+        conform(value, form)
+    if len(counts.above) != len(orders(counts.calibration)):
+        raise ValueError(counts)
     evidence = Evidence(
-        exceedances,
-        frozenset(content["sketch"]),
-        verdict.drift,
-        tuple(verdict.views),
-        content.get("later_model", ""),
+        exceedances, array("q", content["sketch"]), verdict.drift, tuple(verdict.views), model
     )
-    return Entry(content["audit"]["history"]["number"], evidence, verdict)
+    return Entry(place["number"], evidence, verdict.batch_fingerprint)

@@ -1,12 +1,14 @@
 """Post a verdict. A webhook's address is often its secret, so no message repeats it."""
 
-from dataclasses import asdict
+import re
+from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from forte_ray.drift.verdict import Verdict
-from forte_ray.errors import InputError
+from forte_ray.errors import InputError, note, require_choice
+from forte_ray.monitoring.messages import FORMATS
 
 _SECONDS = 10
 _RETRY = Retry(
@@ -17,20 +19,32 @@ _RETRY = Retry(
     raise_on_status=False,
     respect_retry_after_header=False,
 )
-_NAMES_IMAGES = ("breakdown", "failures", "suspect_groups")  # these stay in the audit's folder
+_REFUSING_JSON = {"discord": r"(.+\.)?discord(app)?\.com", "google-chat": r"chat\.googleapis\.com"}
+_WORKFLOWS = r".+\.(logic\.azure\.com|powerplatform\.com|webhook\.office\.com)"
 
 
-def check_address(url: str) -> None:
+def format_for(url: str, chosen: str) -> str:
+    """Refuses an address that can't be posted to."""
+    require_choice("webhook format", chosen, ("auto", *FORMATS))
     try:
         requests.Session().get_adapter(requests.Request("POST", url).prepare().url or "")
-    except requests.RequestException:
+        host = (parts := urlsplit(url)).hostname or ""
+        host.encode("idna")
+    except (requests.RequestException, ValueError):
         raise InputError("The webhook must be an http:// or https:// address.") from None
+    if chosen != "auto":
+        return chosen
+    if re.fullmatch(_WORKFLOWS, host):
+        note(
+            "If this webhook is for Teams, give --webhook-format teams. A workflow takes other posts and drops them."
+        )
+    own = (name for name, hosts in _REFUSING_JSON.items() if re.fullmatch(hosts, host))
+    return "json" if parts.path.endswith("/slack") else next(own, "json")
 
 
-def post(url: str, verdict: Verdict, report: str) -> str | None:
+def post(url: str, form: str, verdict: Verdict, report: str) -> str | None:
     """Returns why it failed, if it did."""
-    content = {key: value for key, value in asdict(verdict).items() if key not in _NAMES_IMAGES}
-    content |= {"text": verdict.verdict, "report": report}  # chat tools show `text`
+    content = FORMATS[form](verdict, report)
     with requests.Session() as session:
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=_RETRY))

@@ -17,6 +17,7 @@ from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import to_pixels
 from forte_ray.encoders.kinds import describe, require_checkpoints
 from forte_ray.errors import InputError, listed, note
+from forte_ray.forms import typed
 from forte_ray.inputs.cells import images_in
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.readers.footers import as_vectors, is_vector
@@ -33,6 +34,7 @@ _MADE_WITH = "forte_ray.encoders"  # in the context of a Dataset that has passed
 _EMBEDDING_SHARE = 0.75  # of a GPU. A later `score_dataset` searches on the rest.
 
 
+@typed
 def embed_dataset(
     dataset: ray.data.Dataset,
     encoders: str | Sequence[str] = "default",
@@ -81,6 +83,7 @@ def embed_dataset(
     return _through(dataset, prepare, specs, _plan(specs, options), options, _EMBEDDING_SHARE, added, None)
 
 
+@typed
 def score_dataset(
     dataset: ray.data.Dataset,
     model: PathLike = "model",

@@ -1,20 +1,27 @@
 """A command's run: its source, its claimed output folder, and trying again."""
 
 import functools
+import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
+
+import pyarrow as pa
 
 from forte_ray.cluster.faults import retry
 from forte_ray.cluster.options import Options
 from forte_ray.cluster.plan import Hardware
 from forte_ray.cluster.session import Session
+from forte_ray.columns import ID
 from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.errors import note
 from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.files import Files
 from forte_ray.inputs.ledger import Ledger
 from forte_ray.inputs.readers.base import WiderColumns
+from forte_ray.inputs.readers.footers import open_parquet
+from forte_ray.inputs.readers.image_files import ImageFiles
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import Job, scan
 from forte_ray.inputs.source import Source
@@ -22,8 +29,14 @@ from forte_ray.pipeline.jobs import run_jobs
 from forte_ray.pipeline.progress import progress_bar
 from forte_ray.pipeline.writing import read_record
 from forte_ray.storage.parts import parts_in
-from forte_ray.storage.paths import LocalPath, Location, each
+from forte_ray.storage.paths import File, LocalPath, Location, each
+from forte_ray.storage.repeats import note_repeats
 from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder
+
+
+def _ids_in(part: File) -> pa.ChunkedArray:
+    with open_parquet(part) as parquet:
+        return parquet.read([ID], use_threads=False)[ID]
 
 
 class Run:
@@ -79,7 +92,15 @@ class Run:
             for own in each(lambda file: read_record(file).ends, parts.values()):
                 ends |= own
         Ledger.of(self.rows, ends).write(folder.location)
+        if not all(isinstance(own, ImageFiles) and isinstance(own.files, Files) for own in self.rows.readers):
+            note_repeats(self._written_ids)
         folder.finish(counts)
+
+    def _written_ids(self) -> Iterator[str]:
+        parts = iter((parts_in(self.folder.location) or parts_in(self.folder.location / "scores")).values())
+        while some := list(itertools.islice(parts, 16)):
+            for ids in each(_ids_in, some):
+                yield from ids.to_pylist()
 
     def _compare_devices(self, hardware: Hardware) -> None:
         mark = self.folder.work / "plan/gpus.json"

@@ -7,8 +7,6 @@ import numpy as np
 
 from forte_ray.drift.verdict import STATUSES, Verdict
 
-MAX_AUDITS = 730
-
 
 def distributions(
     edges: np.ndarray, batch: np.ndarray, trusted: np.ndarray | None, cutoff: float
@@ -34,6 +32,6 @@ def timeline(series: Sequence[Verdict]) -> list[dict[str, Any]]:
             "pooled": audit.pooled_bound,
             "changed": audit.history.get("model_changed", False),
         }
-        for audit in series[-MAX_AUDITS:]
+        for audit in series
         if audit.history
     ]

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ from forte_ray.index.sharded import LocalIndex
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Held, Part, Version, follow
+from forte_ray.serving.replicas import WAIT_SECONDS
 from forte_ray.serving.settings import Settings
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import Location
@@ -32,12 +35,27 @@ def share_of_pool(specs: Sequence[EncoderSpec], pool: int, pools: int) -> slice:
 class _Backend(Generic[Part]):
     async def _start(self, path: Location, load: Callable[[ModelReader], Part]) -> None:
         keep_to_loopback()
-        self._held = Held(load)
+        self._held, self._working = Held(load), dict[int, float]()
         with suppress(InputError):  # gateways may still be on a sound model, and they report this one's fault
             await self.prepare(Version.of(follow(path)))
 
     async def prepare(self, version: Version) -> None:
         await self._held.get(version)
+
+    async def check(self, version: Version) -> None:
+        await self.prepare(version)
+        if any(time.monotonic() > started + WAIT_SECONDS for started in self._working.copy().values()):
+            raise OSError(f"A step has been running for over {WAIT_SECONDS} seconds")
+
+    async def _run(self, threads: ThreadPoolExecutor, function: Callable[..., Any], *args: Any) -> Any:
+        def timed() -> Any:
+            self._working[threading.get_ident()] = time.monotonic()
+            try:
+                return function(*args)
+            finally:
+                del self._working[threading.get_ident()]
+
+        return await asyncio.wrap_future(threads.submit(timed))
 
     async def check_health(self) -> None:
         self._held.drop_idle()
@@ -75,7 +93,7 @@ class Encoders(_Backend[Embedder | None]):
         async def forward(version: Version, table: pa.Table) -> pa.Table:
             embedder = await self._held.get(version)
             assert embedder
-            return await asyncio.wrap_future(self._device.submit(embedder, table))
+            return await self._run(self._device, embedder, table)
 
         return await by_model(calls, forward)
 
@@ -95,9 +113,9 @@ class Shards(_Backend[tuple[Scorer, LocalIndex]]):
 
     async def call(self, version: Version, method: Callable[..., Any], *args: Any) -> list[Any]:
         _, index = await self._held.get(version)
-        return await asyncio.wrap_future(self._searchers.submit(index.call, method, *args))
+        return await self._run(self._searchers, index.call, method, *args)
 
     async def score(self, version: Version, table: pa.Table, alpha: float) -> pa.Table:
         """For a deployment that holds the whole index: one round trip in place of four."""
         scorer, index = await self._held.get(version)
-        return await asyncio.wrap_future(self._searchers.submit(scorer.score, table, index, alpha))
+        return await self._run(self._searchers, scorer.score, table, index, alpha)

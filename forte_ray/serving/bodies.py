@@ -48,11 +48,20 @@ async def read_uploads(request: Request, name: str | None, most: int) -> list[Up
     return uploads
 
 
+class _Parser(MultiPartParser):
+    spool_max_size = 1 << 40  # scans stay off the disk
+    ended = False
+
+    def on_end(self) -> None:
+        self.ended = True
+
+
 async def _parts(request: Request, most: int) -> list[Upload]:
-    parser = MultiPartParser(request.headers, request.stream(), max_files=most, max_fields=most)
-    parser.spool_max_size = 1 << 40  # scans stay off the disk
+    parser = _Parser(request.headers, request.stream(), max_files=most, max_fields=most)
     try:
         form = await parser.parse()
+        if not parser.ended:
+            raise ValueError("it ends before its last boundary")
     except (MultiPartException, ValueError) as error:
         if str(error).startswith("Too many"):
             raise TooLarge(f"There are more files than the limit of {most}.") from None

@@ -94,7 +94,7 @@ class Engine:
         """Raises ``Unavailable`` unless every deployment can answer."""
         deployments = (*self._pools, *self._shards)
         await asyncio.gather(
-            *(ask(d, "prepare", self.served.version, seconds=_HEALTH_SECONDS) for d in deployments)
+            *(ask(d, "check", self.served.version, seconds=_HEALTH_SECONDS) for d in deployments)
         )
 
     async def embed(self, served: Served, pixels: pa.Table) -> pa.Table:
@@ -104,20 +104,21 @@ class Engine:
                 pixels = await ask(pool, "embed", (served.version, pixels))
         return pixels
 
-    async def score(self, served: Served, embeddings: pa.Table) -> pa.Table:
+    async def score(self, served: Served, embeddings: pa.Table, alpha: float) -> pa.Table:
         """Requests are scored together, so one without an appearance gets a column of nulls."""
         vectors = dict.fromkeys(served.scorer.vector_columns, pa.list_(pa.float32()))
         schema = pa.schema({ID: pa.string(), ERROR: pa.string(), ROW: pa.int64(), **vectors})
         columns = dict(zip(embeddings.column_names, embeddings.columns, strict=True))
-        return await self._score((served, conformed(columns, schema)))
+        return await self._score(((served, alpha), conformed(columns, schema)))
 
     @serve.batch(max_batch_size=SCORED_AT_ONCE, batch_wait_timeout_s=0, batch_size_fn=rows_in)
-    async def _score(self, calls: list[tuple[Served, pa.Table]]) -> list[pa.Table]:
-        async def step(served: Served, table: pa.Table) -> pa.Table:
+    async def _score(self, calls: list[tuple[tuple[Served, float], pa.Table]]) -> list[pa.Table]:
+        async def step(terms: tuple[Served, float], table: pa.Table) -> pa.Table:
+            served, alpha = terms
             if len(self._shards) == 1:
-                return await ask(self._shards[0], "score", served.version, table, self._alpha)
+                return await ask(self._shards[0], "score", served.version, table, alpha)
             index = _ServedIndex(self._shards, served.version, asyncio.get_running_loop())
-            return await asyncio.to_thread(served.scorer.score, table, index, self._alpha)
+            return await asyncio.to_thread(served.scorer.score, table, index, alpha)
 
         return await by_model(calls, step)
 

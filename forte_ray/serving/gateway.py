@@ -2,8 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,21 @@ from ray.serve.handle import DeploymentHandle
 
 from forte_ray.cluster.internals import keep_to_loopback, own_deployment
 from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME, regrouped
-from forte_ray.images.formats import LIMITS, Limits
+from forte_ray.errors import listed
+from forte_ray.images.formats import HEAD_BYTES, VOLUME_KINDS, Limits
 from forte_ray.images.isolation import isolated
 from forte_ray.images.shaping import shaped
 from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.inputs.probing import kind_in
 from forte_ray.inputs.rows import Rows
-from forte_ray.inputs.uploads import uploaded_rows
+from forte_ray.inputs.uploads import Upload, uploaded_rows
 from forte_ray.pipeline.reading import decoded
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
 from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
 from forte_ray.serving.guards import Admission
+from forte_ray.serving.lanes import Busy, Lane
 from forte_ray.serving.metrics import Metrics, exposition
+from forte_ray.serving.replicas import Unavailable
 from forte_ray.serving.routes import build_routes
 from forte_ray.serving.schemas import Description
 from forte_ray.serving.settings import Settings
@@ -33,7 +36,7 @@ from forte_ray.serving.traffic import TrafficLog
 from forte_ray.storage.paths import Location
 
 MAX_SLICES = 2048  # in one request
-_DECODERS = 4
+SCANS_AT_ONCE = 4  # of the largest size, in one request
 _DECODING_SECONDS = 30
 _DECODER_BYTES = 1 << 30, 32  # and for each pixel of the limit
 _METRICS_SECONDS = 5
@@ -56,18 +59,16 @@ class Gateway:
         self._admission = Admission(settings.admitted, settings.max_body_mb << 20)
         self._log = log and TrafficLog(log, self.metrics.log_dropped.inc)
         most, (base, each) = settings.max_pixels, _DECODER_BYTES
-        limits = Limits(
-            most, most, most, max(MAX_SLICES, settings.max_files), _DECODING_SECONDS, base + each * most
+        rows, admitted = max(MAX_SLICES, settings.max_files), settings.admitted
+        self._limits = Limits(
+            most, most, most, SCANS_AT_ONCE * most, rows, _DECODING_SECONDS, base + each * most
         )
-        self._limits, self._decoders = (
-            limits,
-            ThreadPoolExecutor(_DECODERS, initializer=LIMITS.set, initargs=(limits,)),
-        )
+        self._single = Lane(self._limits, admitted, decoders=4, batches=admitted, patience=3)
+        batches, decoders = settings.bulk_batches, 4 if settings.gpus_per_actor else 2
+        self._bulk = Lane(self._limits, -(-admitted // 2), decoders, batches, patience=1.5)
         self.engine = Engine(path, settings.alpha, pools, shards)
         await self.engine.start()
-        await self._decoding(
-            isolated, shaped, np.zeros((1, 1), np.uint8), []
-        )  # the first request needn't start it
+        await self._single.decode(isolated, shaped, np.zeros((1, 1), np.uint8), [])  # to start its process
         if self._log:
             self._logging = asyncio.create_task(self._log.keep_writing(settings.log_seconds))
 
@@ -79,36 +80,37 @@ class Gateway:
         if getattr(self, "_log", None):
             await self._log.flush()  # type: ignore[union-attr]
 
-    async def score(self, request: Request, name: str | None, group: str | None) -> dict[str, Any]:
+    async def score(
+        self, request: Request, name: str | None, group: str | None, alpha: float | None
+    ) -> dict[str, Any]:
+        alpha = alpha or self.settings.alpha
         served, most, skipped = self.engine.served, self.settings.max_files, 0
         with self._admission.of(request.headers):
             if media_type(request) == "application/json":
                 embeddings = await read_embeddings(request, served.scorer, most)
             else:
                 specs = served.scorer.image_encoders()
-                rows = await self._decoding(
-                    uploaded_rows, await read_uploads(request, name, most), self._secret, served.scorer.slices
+                embeddings, skipped = await self._embed(
+                    served, await read_uploads(request, name, most), specs
                 )
-                embeddings, skipped = await self._embed(served, rows, specs), rows.skipped
             blocks = (
                 embeddings[start : start + SCORED_AT_ONCE]
                 for start in range(0, len(embeddings), SCORED_AT_ONCE)
             )
-            scores = pa.concat_tables([await self.engine.score(served, block) for block in blocks])
+            scores = pa.concat_tables([await self.engine.score(served, block, alpha) for block in blocks])
         self.metrics.count(scores)
         if self._log:
             self._log.add(served, embeddings, scores, group)
         results = scores.drop_columns(ROW).to_pylist()
         notes = [served.scorer.without_appearance(embeddings.column_names)]
+        if alpha != self.settings.alpha and not served.scorer.calibration.chance_rate(alpha):
+            notes.append(f"This model has too few trusted images to flag any image at alpha {alpha:g}.")
+        if unknown := sorted(request.query_params.keys() - {"id", "group", "alpha"}):
+            notes.append(f"These parameters are unknown, and had no effect: {listed(unknown)}.")
         if VOLUME in embeddings.column_names and embeddings[VOLUME].null_count < len(embeddings):
-            scans = (
-                served.scorer.with_verdicts,
-                embeddings.select(SLICE_COLUMNS),
-                embeddings,
-                self.settings.alpha,
-            )
-            places = (await self._decoding(*scans)).to_pylist()
-            notes.append(served.scorer.scans_out_of_reach(self.settings.alpha))
+            scans = served.scorer.with_verdicts, embeddings.select(SLICE_COLUMNS), embeddings, alpha
+            places = (await self._bulk.decode(*scans)).to_pylist()
+            notes.append(served.scorer.scans_out_of_reach(alpha))
             results = [
                 row | place if place[VOLUME] else row for row, place in zip(results, places, strict=True)
             ]
@@ -119,15 +121,33 @@ class Gateway:
             "notes": list(filter(None, notes)),
         }
 
-    async def _embed(self, served: Served, rows: Rows, specs: Sequence[EncoderSpec]) -> pa.Table:
+    async def _embed(
+        self, served: Served, uploads: Sequence[Upload], specs: Sequence[EncoderSpec]
+    ) -> tuple[pa.Table, int]:
         """A batch at a time, so that a large request neither fills the memory nor holds up the others."""
-        batches, done = _pixels(rows, specs, self.settings.forward_rows), list[pa.Table]()
-        while sum(map(len, done)) < rows.count:
-            done.append(await self.engine.embed(served, await self._decoding(next, batches)))
-        return pa.concat_tables(done)
 
-    async def _decoding(self, function: Callable[..., Any], *args: Any) -> Any:
-        return await asyncio.wrap_future(self._decoders.submit(function, *args))
+        def begin() -> tuple[Rows, Iterator[pa.Table], pa.Table]:
+            rows = uploaded_rows(uploads, self._secret, served.scorer.slices)
+            batches = regrouped((decoded(table, specs) for table in rows.take()), self.settings.forward_rows)
+            return rows, batches, next(batches)
+
+        is_single = len(uploads) == 1 and kind_in(uploads[0].data[: 4 * HEAD_BYTES]) not in VOLUME_KINDS
+        lane, done = self._single if is_single else self._bulk, list[pa.Table]()
+        with lane.entered():
+            rows, batches, pixels = await lane.decode(begin, hurried=True)
+            while True:
+                async with lane.at_the_encoders(hurried=len(pixels) == rows.count):
+                    done.append(await self.engine.embed(served, pixels))
+                if sum(map(len, done)) >= rows.count:
+                    return pa.concat_tables(done), rows.skipped
+                pixels = await lane.decode(next, batches)
+
+    async def check(self) -> None:
+        """Raises ``Unavailable`` unless an image could be answered now."""
+        try:
+            await asyncio.gather(self.engine.check(), self._single.decode(int, hurried=True))
+        except Busy:
+            raise Unavailable("The decoders are all held up. Try again shortly.") from None
 
     async def describe(self) -> Description:
         served, settings = self.engine.served, self.settings
@@ -147,7 +167,7 @@ class Gateway:
             shards=scorer.shards,
             rows=scorer.rows,
             alpha=settings.alpha,
-            limits=limits | {"slices": int(self._limits.rows)},
+            limits=limits | {"slices": int(self._limits.rows), "voxels": int(self._limits.upload_voxels)},
             rollout_error=self.engine.problem,
         )
 
@@ -166,7 +186,3 @@ class Gateway:
         except (TimeoutError, DeploymentUnavailableError):
             answers = [await self.own_metrics()]
         return exposition(answer for answer in answers if not isinstance(answer, BaseException))
-
-
-def _pixels(rows: Rows, specs: Sequence[EncoderSpec], size: int) -> Iterator[pa.Table]:
-    return regrouped((decoded(table, specs) for table in rows.take()), size)

@@ -19,8 +19,9 @@ BODY_VARIABLE = "FORTE_RAY_MAX_BODY_MB"
 TOKEN_VARIABLE = "FORTE_RAY_TOKEN"
 RETRY_AFTER = {"Retry-After": "1"}
 REFUSED_HEADER = "x-forte-ray-refused"  # from the proxy to a gateway, for its metrics
+LANE_HEADER = "x-forte-ray-lane"  # on a 429 that says nothing of other kinds of request
 
-_BUSY = "The server is at its limit. Try again shortly."
+BUSY = "The server is at its limit. Try again shortly."
 _SHEDDING_SECONDS = 3
 _BODIES_AT_ONCE = 8  # of the largest size
 
@@ -92,12 +93,16 @@ class Shedding:
         scoring = scope["path"].endswith("/score")
         if scoring and self._in_hand >= self._full_at and time.monotonic() < self._until:
             self._refused += 1
-            return await JSONResponse({"detail": _BUSY}, 429, RETRY_AFTER)(scope, receive, send)
+            return await JSONResponse({"detail": BUSY}, 429, RETRY_AFTER)(scope, receive, send)
         MutableHeaders(scope=scope)[REFUSED_HEADER], self._refused = str(self._refused), 0
         others = self._in_hand
 
         async def noting(message: Message) -> None:
-            if scoring and message.get("status") == 429:
+            if (
+                scoring
+                and message.get("status") == 429
+                and LANE_HEADER not in Headers(raw=message["headers"])
+            ):
                 was = self._full_at if time.monotonic() < self._until else others
                 self._full_at, self._until = max(1, min(was, others)), time.monotonic() + _SHEDDING_SECONDS
             await send(message)
@@ -134,7 +139,7 @@ class Admission:
     def of(self, headers: Headers) -> Iterator[None]:
         size = self._largest if (length := declared_length(headers)) is None else length
         if not self._requests or size > self._bytes:
-            raise HTTPException(429, _BUSY, RETRY_AFTER)
+            raise HTTPException(429, BUSY, RETRY_AFTER)
         self._requests, self._bytes = self._requests - 1, self._bytes - size
         try:
             yield

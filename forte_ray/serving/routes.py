@@ -10,7 +10,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from forte_ray.errors import InputError, TooLarge
-from forte_ray.serving.engine import Engine
 from forte_ray.serving.guards import RETRY_AFTER, BodyLimit, require_token
 from forte_ray.serving.metrics import Measured, Metrics
 from forte_ray.serving.replicas import Unavailable
@@ -34,9 +33,12 @@ class Gateway(Protocol):
     token: bytes | None
     settings: Settings
     metrics: Metrics
-    engine: Engine
 
-    async def score(self, request: Request, name: str | None, group: str | None) -> dict[str, Any]: ...
+    async def score(
+        self, request: Request, name: str | None, group: str | None, alpha: float | None
+    ) -> dict[str, Any]: ...
+
+    async def check(self) -> None: ...
 
     async def describe(self) -> Description: ...
 
@@ -64,9 +66,10 @@ def build_routes(gateway: Gateway) -> FastAPI:
         group: Annotated[
             str | None, Query(max_length=1024, description="For the log, such as a site.")
         ] = None,
+        alpha: Annotated[float | None, Query(gt=0, lt=1, description="In place of the server's.")] = None,
     ) -> Response:
         """Score images, scans or embeddings. One that can't be scored has an `error`, and the others go on."""
-        return JSONResponse(await gateway.score(request, id, group))
+        return JSONResponse(await gateway.score(request, id, group, alpha))
 
     @app.get("/model", dependencies=guarded, responses=problems(_NO_TOKEN))
     async def model() -> Description:
@@ -76,7 +79,7 @@ def build_routes(gateway: Gateway) -> FastAPI:
     @app.get("/healthz", responses=problems(_UNAVAILABLE))
     async def healthz() -> Health:
         """Whether the model can answer."""
-        await gateway.engine.check()
+        await gateway.check()
         return Health(status="ok")
 
     @app.get(

@@ -20,12 +20,12 @@ class Result(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     id: str
-    score: float | None = Field(description="Higher is more atypical.")
+    score: float | None = Field(description="Higher is odder.")
     p_value: float | None
-    is_outlier: bool | None = Field(description="Whether the p-value is at most the server's alpha.")
+    is_outlier: bool | None = Field(description="Whether the p-value is at most alpha.")
     nearest_id: str | None = Field(description="The closest trusted image.")
     nearest_distance: float | None = Field(description="The cosine distance to it.")
-    keep: bool = Field(description="False if the image failed or is an outlier.")
+    keep: bool = Field(description="False if the image failed or is flagged.")
     reason: str | None = Field(description="Null if it is kept, else failed, content or appearance.")
     error: str | None = Field(description="Null, or why this image has no score.")
 

@@ -17,7 +17,7 @@ class Settings(BaseModel):
     alpha: float = Field(0.05, gt=0, lt=1)
     allow_no_token: bool = False
     log: str | None = None
-    log_seconds: PositiveFloat = 30
+    log_seconds: PositiveFloat = Field(30, allow_inf_nan=False)
 
     max_body_mb: PositiveInt = MAX_BODY_MB
     max_files: PositiveInt = 256
@@ -47,6 +47,12 @@ class Settings(BaseModel):
         """The most images that an encoder replica takes at once: on a CPU, a forward pass for each thread."""
         gpu = self.gpus_per_actor > 0
         return (self.batch_size or default_batch_size(gpu)) * (1 if gpu else self.threads)
+
+    @property
+    def bulk_batches(self) -> int:
+        """That a gateway's bulky requests may have at the encoders. A GPU needs the next one waiting."""
+        each = max(1, (self.encoder_replicas or self.replicas) // self.replicas)
+        return each * self.encoder_pools * (2 if self.gpus_per_actor else 1)
 
     @property
     def admitted(self) -> int:

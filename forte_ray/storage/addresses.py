@@ -5,10 +5,14 @@ import os
 from forte_ray.errors import InputError
 from forte_ray.storage.paths import LocalPath, Location, PathLike
 
+UNSIGNED_VARIABLE = "AWS_NO_SIGN_REQUEST"
+
 
 def locate(path: PathLike) -> Location:
     """The location that a user means by a local path or an ``s3://`` address."""
-    text = os.fspath(path)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path must be text or a Path, not {path!r:.60}.")
+    text = os.fsdecode(path)
     if not text:
         raise InputError("A path is empty. Give a local path or an s3:// address.")
     if "\0" in text:

@@ -17,8 +17,6 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple, Self
 
-from fsspec.utils import glob_translate
-
 from forte_ray.errors import FolderInUse, InputError, first_line
 
 PathLike = str | os.PathLike[str]
@@ -221,6 +219,8 @@ class LocalPath(Location):
 
     def matches(self) -> Iterator[tuple[Location, File]]:
         """``glob`` would follow links in circles for a ``**``, so the folders before that are walked."""
+        from fsspec.utils import glob_translate  # slow to import
+
         start, deep, _ = self.address.partition("**")
         pattern = re.compile(glob_translate(self.address))
         for address in glob.iglob(start.rpartition("/")[0] or "/" if deep else self.address):

@@ -2,37 +2,105 @@
 
 import bisect
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, Self
 
 import boto3
+from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    HTTPClientError,
+    IncompleteReadError,
+    NoCredentialsError,
+    ReadTimeoutError,
+)
 from botocore.exceptions import ConnectionError as NoConnection
 from fsspec.utils import glob_translate
 
-from forte_ray.storage.paths import Denied, File, Listed, Location, Outage, Unreachable, stream_of
+from forte_ray.errors import InputError, SourceChanged, note
+from forte_ray.storage.addresses import UNSIGNED_VARIABLE
+from forte_ray.storage.paths import (
+    Archived,
+    Denied,
+    File,
+    Frozen,
+    Listed,
+    Location,
+    Outage,
+    Unreachable,
+    matching_part,
+    stream_of,
+)
 
 # 409 and 412 are how a conditional write loses.
 _ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
 _BODY_TRIES = 3  # boto3 tries a request again, but not an answer that breaks off
+_READ_SECONDS = 20
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+_ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
+_FOLDER_MARKS = ("/", "_$folder$")  # consoles and Hadoop make empty objects to stand for folders
+
+
+class _Contact:
+    """An endpoint that has never answered is not asked again. One that falls silent later is, with a note."""
+
+    answered = False
+
+    def __call__(self, caught_exception: Exception | None, endpoint: Any, **_: Any) -> None:
+        self.answered |= caught_exception is None
+        if isinstance(caught_exception, ReadTimeoutError):
+            silence = f"{endpoint.host} has given no answer for {_READ_SECONDS} seconds"
+            if not self.answered:
+                raise Unreachable(silence)
+            note(f"{silence}. Still waiting for it.")
 
 
 @functools.cache
-def _client(endpoint: str | None, region: str | None) -> Any:
+def _client(endpoint: str | None, region: str | None, unsigned: bool) -> Any:
     config = Config(
         retries={"mode": "standard", "max_attempts": 4},
         max_pool_connections=32,
         connect_timeout=10,
+        read_timeout=_READ_SECONDS,
+        signature_version=UNSIGNED if unsigned else None,
         # Many S3-compatible servers reject the checksums that boto3 would otherwise add.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+    try:
+        client = boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+    except ValueError as error:
+        raise InputError(f"The settings for S3 can't be used: {error}") from None
+    client.meta.events.register_first("needs-retry.s3", _Contact())
+    return client
+
+
+def _stamp(item: dict[str, Any]) -> str:
+    """Of a listing's entry, or of an object's head."""
+    restored = "expiry-date" in item.get("Restore", "")
+    archived = item.get("StorageClass") in _ARCHIVES or "ArchiveStatus" in item
+    return Archived(item["ETag"]) if archived and not restored else item["ETag"]
+
+
+def _without_markers(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """An empty object with keys below it is a folder too. Keys ascend, so it waits until those would have come."""
+    waiting = list[dict[str, Any]]()
+    for item in items:
+        key = item["Key"]
+        yield from (empty for empty in waiting if key >= empty["Key"] + "0")  # 0 follows /
+        waiting = [empty for empty in waiting if key < empty["Key"] + "/"]
+        if item["Size"] and not key.endswith("/"):
+            yield item
+        elif not key.endswith(_FOLDER_MARKS):
+            waiting.append(item)
+    yield from waiting
 
 
 @contextmanager
@@ -46,7 +114,12 @@ def _as_os_errors(location: Location) -> Iterator[None]:
         )
         passing = (status >= 500 and status not in (501, 507)) or status == 429 or code == "RequestTimeout"
         kind = Outage if passing else OSError if code == "NoSuchBucket" else _ERRORS.get(status, OSError)
-        raise kind(f"{location}: {error}") from error
+        raise (Frozen if code == "InvalidObjectState" else kind)(f"{location}: {error}") from error
+    except NoCredentialsError as error:
+        raise OSError(
+            f"{location}: there are no AWS credentials. For a public bucket, give --no-sign-request or set "
+            f"{UNSIGNED_VARIABLE}=yes"
+        ) from error
     except NoConnection as error:
         raise Unreachable(f"{location}: {error}") from error
     except (HTTPClientError, IncompleteReadError) as error:
@@ -57,17 +130,24 @@ def _as_os_errors(location: Location) -> Iterator[None]:
 
 @dataclass(frozen=True, slots=True)
 class S3Path(Location):
-    """The driver's endpoint and region travel with the path. Credentials never do."""
+    """The driver's endpoint, region and choice to sign travel with the path. Credentials never do."""
 
     endpoint: str | None
     region: str | None
+    unsigned: bool = False
 
     @classmethod
     def parse(cls, address: str) -> Self:
+        variable = next(filter(os.environ.get, _ENDPOINTS), "")
+        if (endpoint := os.environ.get(variable)) and not endpoint.lower().startswith(
+            ("http://", "https://")
+        ):
+            raise InputError(f"{variable} must start with https:// or http://, as in https://{endpoint}.")
         return cls(
             "s3://" + address.removeprefix("s3://").rstrip("/"),
-            os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
+            endpoint,
             os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+            os.environ.get(UNSIGNED_VARIABLE, "").lower() in ("yes", "true", "1"),
         )
 
     def at(self, address: str) -> Self:
@@ -75,15 +155,23 @@ class S3Path(Location):
 
     @property
     def _s3(self) -> Any:
-        return _client(self.endpoint, self.region)
+        return _client(self.endpoint, self.region, self.unsigned)
 
     @property
     def _object(self) -> dict[str, str]:
         bucket, _, key = self.address.removeprefix("s3://").partition("/")
         return {"Bucket": bucket, "Key": key}
 
-    def read(self, part: range | None = None) -> bytes:
-        request = self._object | ({"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {})
+    def read_version(self, stamp: str, part: range | None = None) -> bytes:
+        try:
+            return self.read(part, IfMatch=str(stamp))
+        except FileExistsError:
+            raise SourceChanged(self) from None
+
+    def read(self, part: range | None = None, **conditions: str) -> bytes:
+        request = (
+            self._object | conditions | ({"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {})
+        )
         with _as_os_errors(self):
             for _ in range(_BODY_TRIES - 1):
                 body = self._s3.get_object(**request)["Body"]
@@ -120,7 +208,35 @@ class S3Path(Location):
                 head = self._s3.head_object(**self._object)
         except FileNotFoundError:
             return None
-        return File(self, head["ContentLength"], head["ETag"])
+        except Denied:
+            return self._from_a_listing()
+        is_folder = not head["ContentLength"] and (
+            "directory" in head.get("ContentType", "") or self._has_keys_below()
+        )
+        return None if is_folder else File(self, head["ContentLength"], _stamp(head))
+
+    def _first(self, prefix: str) -> list[dict[str, Any]]:
+        with _as_os_errors(self):
+            return self._s3.list_objects_v2(Bucket=self._object["Bucket"], Prefix=prefix, MaxKeys=1).get(
+                "Contents", []
+            )
+
+    def _has_keys_below(self) -> bool:
+        with suppress(Denied):
+            return bool(self._first(self._object["Key"] + "/"))
+        return False
+
+    def _from_a_listing(self) -> File | None:
+        """S3 denies that a key is missing to whoever may not list it. A policy for `team/*` doesn't cover `team`."""
+        key = self._object["Key"]
+        try:
+            found = [item for item in self._first(key) if item["Key"] == key]
+        except Denied:
+            self._first(key + "/")
+            return None
+        if not found or (not found[0]["Size"] and self._has_keys_below()):
+            return None
+        return File(self, found[0]["Size"], _stamp(found[0]))
 
     def listing(self) -> Iterator[Listed]:
         key = self._object["Key"]
@@ -129,15 +245,16 @@ class S3Path(Location):
     def _list(self, prefix: str) -> Iterator[Listed]:
         bucket = self._object["Bucket"]
         with _as_os_errors(self):
-            for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-                for item in page.get("Contents", []):
-                    if not item["Key"].endswith("/"):  # consoles make empty objects to stand for folders
-                        yield f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"]
+            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+            for item in _without_markers(
+                itertools.chain.from_iterable(page.get("Contents", []) for page in pages)
+            ):
+                yield f"s3://{bucket}/{item['Key']}", item["Size"], _stamp(item)
 
     def among(self, addresses: Sequence[str]) -> dict[str, File] | None:
         """A request lists a thousand objects, from just before the first address that is still open."""
         bucket, folder = self._object["Bucket"], self._object["Key"]
-        root, wanted, found, after = f"s3://{bucket}/", set(addresses), {}, ""
+        root, wanted, found, after = f"s3://{bucket}/", set(addresses), dict[str, File](), ""
         with suppress(Denied), _as_os_errors(self):  # the right to read doesn't include the right to list
             while (first := bisect.bisect_right(addresses, root + after)) < len(addresses):
                 page = self._s3.list_objects_v2(
@@ -147,7 +264,9 @@ class S3Path(Location):
                 )
                 for item in page.get("Contents", []):
                     if (address := root + (after := item["Key"])) in wanted:
-                        found[address] = File(self.at(address), item["Size"], item["ETag"])
+                        own = self.at(address)
+                        file = File(own, item["Size"], _stamp(item)) if item["Size"] else own.file()
+                        found |= {address: file} if file else {}
                 if not page["IsTruncated"]:
                     break
             return found
@@ -156,9 +275,5 @@ class S3Path(Location):
     def matches(self) -> Iterator[tuple[Location, File]]:
         pattern = re.compile(glob_translate(self.address))
         for address, size, stamp in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
-            match = self.at(address)
-            file = File(match, size, stamp)
-            while match.address.count("/") > 2 and not pattern.match(match.address):
-                match = match.parent
-            if pattern.match(match.address):
-                yield match, file
+            if match := matching_part(file := self.at(address), pattern):
+                yield match, File(file, size, stamp)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forte_ray.errors import InputError, require_count
+from forte_ray.forms import typed
 from forte_ray.index.hits import MAX_VALUE, Hits
 from forte_ray.index.shard import Members, Shard, Split, Vectors
 from forte_ray.index.sharded import LocalIndex, ShardedIndex
@@ -50,6 +51,7 @@ def reference_radii(index: ShardedIndex, points: Vectors, k: int, rows: np.ndarr
     return {encoder: hits.values[:, -1] for encoder, hits in found.items()}
 
 
+@typed
 def prdc(reference: ArrayLike, queries: ArrayLike, k: int = 5, *, shards: int = 1) -> np.ndarray:
     """The paper's two-sample statistics, by raw Euclidean distance.
 

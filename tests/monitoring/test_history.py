@@ -120,7 +120,7 @@ def test_audits_at_once_lose_nothing(root, findings, monkeypatch):
         verdicts = [series[-1] for series in pool.map(lambda found: history.add(found, **ABOUT), chosen)]
     numbers = {verdict.batch_fingerprint: verdict.history["number"] for verdict in verdicts}
     assert sorted(numbers.values()) == list(range(1, 8))
-    assert {entry.verdict.batch_fingerprint: entry.number for entry in history._entries()} == numbers
+    assert {entry.batch: entry.number for entry in history._entries()} == numbers
 
 
 def test_pooled_drift_is_said_of_the_audits_together(tmp_path):

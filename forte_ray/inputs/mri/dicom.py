@@ -15,7 +15,14 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import GZIP, MAX_DICOM_BYTES, require_pixels, require_size, require_voxels
+from forte_ray.images.formats import (
+    GZIP,
+    MAX_DICOM_BYTES,
+    require_pixels,
+    require_size,
+    require_volume,
+    require_voxels,
+)
 from forte_ray.inputs.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
 from forte_ray.inputs.mri.patients import pseudonym
 
@@ -73,7 +80,10 @@ def read_header(stream: Any, secret: str) -> Header | None:
                 return None
             raise Unreadable("the DICOM header is damaged (it describes no pixels)")
         require_pixels(file.Columns, file.Rows)
-        require_voxels(file.Columns * file.Rows * _frame_count(file))
+        require_volume(
+            (file.Columns, file.Rows, _frame_count(file)),
+            file.BitsAllocated // 8 * (file.get("SamplesPerPixel") or 1),
+        )
         who = str(file.get("PatientID") or "").strip()
         who = who or f"{file.get('PatientName') or ''}{file.get('PatientBirthDate') or ''}".strip("^ ")
         anonymous, who = not who, who or str(file.get("StudyInstanceUID") or "")

@@ -2,13 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import HEAD_BYTES, LIMITS, kind_of, require_voxels
+from forte_ray.images.formats import (
+    HEAD_BYTES,
+    LIMITS,
+    kind_of,
+    require_slices,
+    require_volume,
+    require_voxels,
+)
 from forte_ray.inputs.access import parsing, unzipped
 from forte_ray.inputs.mri.slicing import Volume
 from forte_ray.inputs.mri.volumes import Volumes
@@ -20,6 +28,11 @@ _CIFTI_INTENTS = range(3000, 3100)
 
 @dataclass(frozen=True, kw_only=True)
 class NiftiFile(Volumes):
+    def stated_voxels(self) -> int:
+        with suppress(Unreadable), parsing(self.entries[0].file, "") as raw:
+            return math.prod(_header(unzipped(raw)).get_data_shape())
+        return 0
+
     def rows_by_volume(self) -> Iterator[list[Row]]:
         """Where the file breaks off, one row stands for all that is lost."""
         (entry,) = self.entries
@@ -29,6 +42,7 @@ class NiftiFile(Volumes):
                 stream = unzipped(raw)
                 header = _header(stream)
                 require_voxels(math.prod(header.get_data_shape()), LIMITS.get().nifti_voxels)
+                require_slices(header.get_data_shape())
                 count = math.prod(header.get_data_shape()[3:])
                 for number in range(count):
                     name = f"{entry.name}#volume={number}" if count > 1 else entry.name
@@ -58,7 +72,7 @@ def _header(stream: IO[bytes]) -> Any:
 
 def _volume(stream: IO[bytes], header: Any, number: int) -> Volume:
     shape, kind = (*header.get_data_shape(), 1, 1)[:3], header.get_data_dtype()
-    require_voxels(math.prod(shape))
+    require_volume(shape, kind.itemsize)
     size, data = math.prod(shape) * kind.itemsize, bytearray()
     stream.seek(max(header.get_data_offset(), header.single_vox_offset) + number * size)
     while len(data) < size:  # step by step, since the header may promise far more than is there

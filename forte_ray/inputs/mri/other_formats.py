@@ -1,5 +1,7 @@
 """MGH, NRRD, .hdr with .img, and fastMRI's HDF5, each through its own library. Files are opened isolated."""
 
+import bz2
+import gzip
 import io
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import require_voxels
+from forte_ray.images.formats import LIMITS, Oversize, require_volume
 from forte_ray.images.isolation import isolated
 from forte_ray.inputs.access import parsing, unzipped
 from forte_ray.inputs.mri.nifti import affine_of, oriented
@@ -22,6 +24,7 @@ from forte_ray.inputs.readers.base import Row
 from forte_ray.storage.paths import File
 
 _FASTMRI = ("reconstruction_rss", "reconstruction_esc", "kspace")
+_NRRD_PACKING: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
 _TO_RAS = {  # by NRRD's names for a space
     **dict.fromkeys(("right-anterior-superior", "ras"), (1, 1, 1)),
     **dict.fromkeys(("left-anterior-superior", "las"), (-1, 1, 1)),
@@ -41,7 +44,7 @@ def _mgh(file: File) -> list[Volume]:
     with parsing(file, "the MGH file is cut short or damaged", whole=True) as raw:
         stream = unzipped(raw)
         header = MGHHeader(stream.read(header_dtype.itemsize))
-        require_voxels(math.prod(map(int, header.get_data_shape())))
+        require_volume(header.get_data_shape(), header.get_data_dtype().itemsize)
         return _each(header.data_from_fileobj(stream), header.get_affine(), header.get_zooms())
 
 
@@ -51,7 +54,7 @@ def _pair(file: File) -> list[Volume]:
     with parsing(file, "the .hdr file is damaged") as stream:
         head = stream.read(nibabel.AnalyzeHeader.sizeof_hdr)
         header = (nibabel.nifti1.Nifti1PairHeader if head[344:347] == b"ni1" else nibabel.AnalyzeHeader)(head)
-        require_voxels(math.prod(header.get_data_shape()))
+        require_volume(header.get_data_shape(), header.get_data_dtype().itemsize)
     stem = file.location.address.rpartition(".")[0]
     beside = (file.location.at(f"{stem}.{suffix}").file() for suffix in ("img", "IMG", "img.gz"))
     if not (voxels := next((found for found in beside if found and found.size), None)):
@@ -68,8 +71,14 @@ def _nrrd(file: File) -> list[Volume]:
         header = nrrd.read_header(stream)
         if {"data file", "datafile"} & header.keys():
             raise Unreadable("the NRRD header has its voxels in another file: save both as one .nrrd")
-        require_voxels(math.prod(map(int, header["sizes"])))
-        voxels = nrrd.read_data(header, io.BytesIO(stream.read()))
+        kind = nrrd.reader._determine_datatype(header)
+        require_volume(header["sizes"], kind.itemsize)
+        if unpack := _NRRD_PACKING.get(header["encoding"]):  # pynrrd would unpack all that is there
+            size = math.prod(map(int, header["sizes"])) * kind.itemsize
+            data, header["encoding"] = unpack(stream).read(size + 1), "raw"
+        else:
+            data = stream.read()
+        voxels = nrrd.read_data(header, io.BytesIO(data))
         directions = np.array(header.get("space directions", np.empty((0, 3))), float)
         spatial = np.flatnonzero(np.isfinite(directions).all(axis=1))
         if len(spatial) != 3:
@@ -113,7 +122,7 @@ def _fastmri(file: File) -> list[Volume]:
 
     with parsing(file, "the HDF5 file is damaged", whole=True) as stream, h5py.File(stream) as content:
         data, sizes = _voxels_in(content), _reconstruction_sizes(content)
-        require_voxels(data.size)
+        require_volume((*data.shape[:-3:-1], math.prod(data.shape[:-2])), data.dtype.itemsize)
         if data.name != "/kspace":
             planes = data[()]
         else:
@@ -150,9 +159,24 @@ READERS: dict[str, Callable[[File], list[Volume]]] = {
 }
 
 
+def _stated_voxels(kind: str, file: File) -> int:
+    """With no voxels allowed, a reader stops at the header and says how many there are."""
+    LIMITS.set(LIMITS.get()._replace(voxels=-1))
+    try:
+        READERS[kind](file)
+    except Oversize as error:
+        return error.voxels
+    return 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class VolumeFile(Volumes):
     kind: str  # of ``READERS``
+
+    def stated_voxels(self) -> int:
+        with suppress(Unreadable):
+            return isolated(_stated_voxels, self.kind, self.entries[0].file)
+        return 0
 
     def rows_by_volume(self) -> Iterator[list[Row]]:
         (entry,) = self.entries

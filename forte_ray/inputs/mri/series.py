@@ -65,6 +65,9 @@ class DicomSeries(Volumes):
     def columns(self) -> Mapping[str, pa.DataType]:
         return {**dict.fromkeys(SCANNER_COLUMNS, pa.string()), **super().columns}
 
+    def stated_voxels(self) -> int:
+        return sum(len(stack.frames) * stack.pixels for stack in self.stacks)
+
     def rows_by_volume(self) -> Iterator[list[Row]]:
         """A file that can't be decoded gets a row, and its volume goes on without it."""
         read = functools.lru_cache(1)(self._read)  # a multi-frame file holds one volume after another

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from forte_ray.columns import Placing
+from forte_ray.images.formats import LIMITS
 
 _CLIPPED = 0.005  # of the voxels, at each end of the scale
 _CONTRAST = (
@@ -15,6 +16,7 @@ _CONTRAST = (
 )
 _THICK = 1.9  # times the other two spacings
 _THIN = 8  # times fewer voxels than along the other two axes
+_WINDOW_VOXELS = 1 << 27  # a larger volume's scale is taken from an even sample
 _MOST_STRETCH = 16  # beyond this, the spacing is taken to be wrong
 
 
@@ -54,8 +56,9 @@ def slices(volume: Volume, most: int | None = None) -> Iterator[Slice]:
     found = []
     for number, plane in enumerate(np.moveaxis(voxels, axis, 0)):
         plane = plane.swapaxes(0, 1)[:: 1 if axis == 2 else -1]  # the front, or else the head, is up
-        levels = np.nan_to_num((plane.astype(np.float64) - low) * 255 / (high - low))
-        pixels = np.rint(np.clip(levels, 0, 255)).astype(np.uint8)
+        pixels = np.concatenate(
+            [_levels(own, low, high) for own in np.array_split(plane, (plane.size >> 22) + 1)]
+        )
         if np.mean(pixels > int(pixels.min()) + _CONTRAST) >= 0.01:
             found.append((number, pixels))
     count = min(len(found), most or len(found))
@@ -64,7 +67,14 @@ def slices(volume: Volume, most: int | None = None) -> Iterator[Slice]:
         stored = voxels.shape[axis] - 1 - number if reversed_k else number
         sizes = len(found) * spacings[axis], pixels.shape[1] * across, pixels.shape[0] * down
         placing = Placing((place + 0.5) / len(found), *sizes, spacings[axis], (across * down) ** 0.5)
-        yield Slice(number, stored if axis == stored_axis else None, _squared(pixels, across / down), placing)
+        yield Slice(
+            number, stored if axis == stored_axis else None, _squared(pixels, across / down, count), placing
+        )
+
+
+def _levels(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    levels = np.nan_to_num((values.astype(np.float64) - low) * 255 / (high - low))
+    return np.rint(np.clip(levels, 0, 255)).astype(np.uint8)
 
 
 def _cut_along(shape: tuple[int, ...], spacings: np.ndarray) -> int:
@@ -80,7 +90,8 @@ def _window(volume: Volume) -> tuple[float, float]:
     """The values for black and white. They are voxels' own, so no common slope or intercept changes a picture."""
     if volume.voxels.ndim == 4:
         return 0, 255
-    values = volume.voxels.ravel("K")
+    step = -(-volume.voxels.size // _WINDOW_VOXELS) | 1
+    values = volume.voxels.ravel("K")[::step]
     values = values[np.isfinite(values)]
 
     def ranked(values: np.ndarray, share: float) -> float:
@@ -94,10 +105,10 @@ def _window(volume: Volume) -> tuple[float, float]:
     return float(black), float(ranked(values, 1 - _CLIPPED)) if len(values) else np.inf
 
 
-def _squared(pixels: np.ndarray, aspect: float) -> Image.Image:
-    """``aspect`` is a pixel's width over its height."""
+def _squared(pixels: np.ndarray, aspect: float, count: int) -> Image.Image:
+    """``aspect`` is a pixel's width over its height. ``count`` such slices must fit in memory."""
     picture, stretch = Image.fromarray(pixels), max(aspect, 1 / aspect)
-    if not 1.01 < stretch <= _MOST_STRETCH:
+    if not 1.01 < stretch <= min(_MOST_STRETCH, 2 * LIMITS.get().voxels / (count * pixels.size)):
         return picture
     size = (picture.width * max(aspect, 1), picture.height * max(1 / aspect, 1))
     width, height = (int(edge + 0.51) for edge in size)  # off the half, where formats' rounding would decide

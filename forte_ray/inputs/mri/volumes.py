@@ -33,6 +33,10 @@ class Volumes(RowReader):
     @abstractmethod
     def rows_by_volume(self) -> Iterator[list[Row]]: ...
 
+    @abstractmethod
+    def stated_voxels(self) -> int:
+        """From headers alone. 0 if they can't be read."""
+
     def count_rows(self) -> int:
         total = 0
         for rows in self.rows_by_volume():
@@ -71,10 +75,14 @@ class Volumes(RowReader):
     def slice_rows(self, volume: Volume, name: str, holders: Sequence[tuple[InputFile, str]]) -> list[Row]:
         """``holders`` has, for each stored slice, its file and what the volume is called there."""
         rows = []
-        with np.errstate(all="ignore"):
-            for number, stored, picture, placing in slices(volume, self.most_slices):
-                entry, place = holders[stored] if stored is not None else (holders[0][0], name)
-                picture.save(buffer := io.BytesIO(), "PPM")
-                row = self.row(entry, name, f"{place}#slice={number}")
-                rows.append({SLICE: number, **row, GEOMETRY: list(placing), IMAGE: buffer.getvalue()})
+        try:
+            with np.errstate(all="ignore"):
+                for number, stored, picture, placing in slices(volume, self.most_slices):
+                    entry, place = holders[stored] if stored is not None else (holders[0][0], name)
+                    picture.save(buffer := io.BytesIO(), "PPM")
+                    row = self.row(entry, name, f"{place}#slice={number}")
+                    rows.append({SLICE: number, **row, GEOMETRY: list(placing), IMAGE: buffer.getvalue()})
+                    require_rows(len(rows))
+        except MemoryError:
+            return [self.row(holders[0][0], name, name, "there is too little memory to read the volume")]
         return rows or [self.row(holders[0][0], name, name, "every slice of the volume is empty")]

@@ -17,10 +17,11 @@ import pyarrow.json
 
 from forte_ray.columns import ID, PATIENT
 from forte_ray.errors import InputError, Unreadable, first_line, listed
-from forte_ray.images.formats import IMAGE_SUFFIXES, VOLUME_SUFFIXES
+from forte_ray.images.formats import IMAGE_SUFFIXES, PARQUET_SUFFIXES, VOLUME_SUFFIXES
 from forte_ray.inputs.access import look_up, require_restored
 from forte_ray.inputs.listing import is_hidden
 from forte_ray.inputs.readers.base import Failure, as_text, spellings
+from forte_ray.inputs.readers.footers import open_parquet
 from forte_ray.inputs.readers.image_files import InputFile, Listed
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Archived, File, Location
@@ -85,7 +86,15 @@ def text_of(data: bytes) -> str:
     )
 
 
-def read_json_lines(file: File) -> pa.Table:
+def read_table(file: File, chosen: str | None) -> pa.Table:
+    """Raises ``Unreadable`` for a damaged Parquet file."""
+    if (name := file.location.name.lower()).endswith(PARQUET_SUFFIXES):
+        with open_parquet(file) as parquet:
+            return parquet.read(use_threads=False)
+    return _read_json_lines(file) if name.endswith((".jsonl", ".ndjson")) else read_csv(file, chosen)
+
+
+def _read_json_lines(file: File) -> pa.Table:
     try:
         return pyarrow.json.read_json(pa.BufferReader(text_of(file.location.read()).encode()))
     except pa.ArrowException as error:

@@ -1,0 +1,69 @@
+"""A verdict as each chat service takes it. Paths and column names stay text in all of them."""
+
+import html
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from forte_ray.drift.verdict import STATUSES, Verdict
+
+_NAMES_IMAGES = ("breakdown", "failures", "suspect_groups")  # these stay in the audit's folder
+_LONGEST_LINE = 300  # of a path. Discord takes 2,000 characters in all.
+
+
+def _lines(verdict: Verdict, report: str) -> list[str]:
+    places = {"Source": verdict.source, "Report": report}
+    return [
+        f"forte-ray: {STATUSES[verdict.status]}",
+        verdict.verdict[:1200],
+        *(
+            f"{name}: {'…' * (len(own) > _LONGEST_LINE)}{own[-_LONGEST_LINE:]}"
+            for name, own in places.items()
+        ),
+    ]
+
+
+def _json(verdict: Verdict, report: str) -> dict[str, Any]:
+    content = {key: value for key, value in asdict(verdict).items() if key not in _NAMES_IMAGES}
+    return content | {"text": verdict.verdict, "report": report}
+
+
+def _slack(verdict: Verdict, report: str) -> dict[str, Any]:
+    return {"text": html.escape("\n".join(_lines(verdict, report)), quote=False), "mrkdwn": False}
+
+
+def _discord(verdict: Verdict, report: str) -> dict[str, Any]:
+    text = re.sub(r"[\\*_~`|<\[]", r"\\\g<0>", "\n".join(_lines(verdict, report)))
+    return {"content": text[:2000], "allowed_mentions": {"parse": []}}
+
+
+def _google_chat(verdict: Verdict, report: str) -> dict[str, Any]:
+    """Chat has no escapes. Code spans stop its formatting, and a `<` would start a mention."""
+    title, *lines = (line.replace("<", "‹").replace("`", "'") for line in _lines(verdict, report))
+    return {"text": "\n".join([title, lines[0], *(f"`{line}`" for line in lines[1:])])}
+
+
+def _teams(verdict: Verdict, report: str) -> dict[str, Any]:
+    """A run of text, unlike a block of it, is not read as Markdown."""
+    body = [
+        {
+            "type": "RichTextBlock",
+            "inlines": [{"type": "TextRun", "text": line, "weight": "Default" if place else "Bolder"}],
+        }
+        for place, line in enumerate(_lines(verdict, report))
+    ]
+    card = {"type": "AdaptiveCard", "version": "1.2", "body": body}
+    return {
+        "type": "message",
+        "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": card}],
+    }
+
+
+FORMATS: dict[str, Callable[[Verdict, str], dict[str, Any]]] = {
+    "json": _json,
+    "slack": _slack,
+    "teams": _teams,
+    "discord": _discord,
+    "google-chat": _google_chat,
+}

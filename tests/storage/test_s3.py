@@ -1,0 +1,119 @@
+"""S3 as organisations set it up."""
+
+import socket
+from urllib.parse import parse_qs, urlsplit
+
+import boto3
+import pytest
+from s3_server import proxy
+from sources import put, read, tar_of
+
+from forte_ray import InputError
+from forte_ray.errors import SourceChanged, Unreadable
+from forte_ray.inputs.access import parsing, read_file
+from forte_ray.inputs.opening import open_source
+from forte_ray.storage import s3
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import Denied, Unreachable
+from forte_ray.storage.run_folder import RunFolder
+
+
+@pytest.fixture
+def client(bucket):
+    return boto3.client("s3"), bucket.removeprefix("s3://")
+
+
+def test_a_policy_for_one_prefix(bucket, s3_endpoint, monkeypatch):
+    put(bucket, "team/0.jpg", "other/1.jpg")
+
+    def policy(method, path):
+        """As on AWS, a missing key is denied too."""
+        address = urlsplit(path)
+        key = parse_qs(address.query).get("prefix", [address.path.split("/", 2)[-1]])[0]
+        return 403 if not key.startswith("team/") or (method == "HEAD" and key != "team/0.jpg") else None
+
+    with proxy(s3_endpoint) as server:
+        server.fault = policy
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        assert read(f"{bucket}/team")["id"].to_pylist() == [f"{bucket}/team/0.jpg"]
+        assert not RunFolder(locate(f"{bucket}/team/out"), {}).finished()
+        with pytest.raises(Denied):
+            locate(f"{bucket}/other").file()
+
+
+def test_a_public_bucket_without_credentials(bucket, client, monkeypatch):
+    client[0].put_object(Bucket=client[1], Key="0.jpg", Body=b"x", ACL="public-read")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")
+    monkeypatch.setenv("AWS_REGION", "eu-west-3")  # for a client of its own
+    with pytest.raises(InputError, match="--no-sign-request"):
+        read(bucket)
+    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES")
+    file = open_source(bucket).first_file()[0]
+    monkeypatch.delenv("AWS_NO_SIGN_REQUEST")  # as in a worker
+    assert file.read() == b"x"
+
+
+def test_objects_that_stand_for_folders(bucket, client):
+    for key in (
+        "scans",
+        "scans/a",
+        "scans/a_$folder$",
+        "scans/empty.jpg",
+        "out_$folder$",
+        "out/x_$folder$",
+        "out",
+    ):
+        client[0].put_object(Bucket=client[1], Key=key)
+    put(bucket, "scans/a-1.jpg", "scans/a/0.jpg")
+    found = [file.location.relative_to(locate(bucket)) for file in locate(f"{bucket}/scans").files()]
+    assert sorted(found) == ["scans/a-1.jpg", "scans/a/0.jpg", "scans/empty.jpg"]
+    assert len(read(f"{bucket}/scans")) == 3
+    assert not RunFolder(locate(f"{bucket}/out"), {}).finished()
+
+
+def test_an_endpoint_without_a_scheme(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "localhost:9000")
+    with pytest.raises(InputError, match="AWS_ENDPOINT_URL must start with https://"):
+        read("s3://bucket/x")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://")
+    with pytest.raises(InputError, match="settings for S3"):
+        read("s3://bucket/x")
+
+
+def test_archived_objects_are_told_at_the_start(bucket, client):
+    put(bucket, "0.jpg")
+    (locate(bucket) / "list.csv").write(b"path\n1.jpg\n")
+    for key in ("1.jpg", "a.tar"):
+        client[0].put_object(Bucket=client[1], Key=key, Body=tar_of({"0.jpg": b"x"}), StorageClass="GLACIER")
+    for source, count in ((bucket, 2), (f"{bucket}/list.csv", 1), (f"{bucket}/*.tar", 1)):
+        with pytest.raises(InputError, match=rf"{count} file.s. are in an archive.*restore-object"):
+            open_source(source)
+    with pytest.raises(Unreadable, match="restore it"):
+        read_file(locate(f"{bucket}/1.jpg").file())
+    client[0].restore_object(Bucket=client[1], Key="a.tar", RestoreRequest={"Days": 1})
+    assert read(f"{bucket}/*.tar")["error"].to_pylist() == [None]
+
+
+def test_an_endpoint_that_never_answers_is_asked_once(monkeypatch):
+    monkeypatch.setattr(s3, "_READ_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(Unreachable, match="has given no answer"):
+            read("s3://bucket/x")
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+
+
+def test_an_object_that_is_replaced_is_never_read_as_a_mix(bucket):
+    (place := locate(f"{bucket}/a.tar")).write(b"old" * 9)
+    file = place.file()
+    with pytest.raises(SourceChanged), parsing(file, "damaged", buffered=False) as stream:
+        assert stream.read(3) == b"old"
+        place.write(b"new" * 9)
+        stream.read(3)
+    with pytest.raises(SourceChanged):
+        read_file(file)
