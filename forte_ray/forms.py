@@ -56,10 +56,10 @@ def _fits(value: Any, hint: Any) -> bool:
 def _in_words(hint: Any) -> Iterator[str]:
     kind = typing.get_origin(hint) or hint
     if kind in (types.UnionType, typing.Union):
-        for own in typing.get_args(hint):
+        for own in sorted(typing.get_args(hint), key=_is_list):
             yield from _in_words(own)
     else:
-        yield _PLAIN[kind][1] if kind in _PLAIN else "a list of those"
+        yield _PLAIN[kind][1] if kind in _PLAIN else "a list"
 
 
 def require_types(owner: Any, values: Mapping[str, Any]) -> None:

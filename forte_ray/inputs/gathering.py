@@ -43,6 +43,7 @@ class Gatherer:
     kept: Sequence[str]
     encoders: Sequence[str]  # none, if the rows are images
     data: Sequence[Footer]  # at all addresses
+    named: set[Location]  # likewise
     items: list[Item] = field(default_factory=list)
     files: list[File | Files] = field(default_factory=list)
     seen: set[File] = field(default_factory=set)  # those of them that stand alone
@@ -171,7 +172,7 @@ class Gatherer:
                 self._refuse_images([file] * bool(self.encoders))
                 items[file] = rows
             elif has_images and is_metadata(file) and not self.encoders:
-                if set(self.kept) - {ID, FOLDER}:
+                if set(self.kept) - {ID, FOLDER} and file.location not in self.named:
                     self._describe(contents.images, file, items)
             else:
                 self.left_out.append(file)

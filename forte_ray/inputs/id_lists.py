@@ -12,8 +12,7 @@ import pyarrow.csv
 
 from forte_ray.columns import ID, SUSPECT_GROUP
 from forte_ray.errors import InputError
-from forte_ray.inputs.readers.base import text_array
-from forte_ray.inputs.readers.path_lists import text_of
+from forte_ray.inputs.readers.base import text_array, text_of
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Location, accessing
 

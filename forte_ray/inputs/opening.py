@@ -74,7 +74,9 @@ def open_source(
     if wanted and patient_pattern:
         raise InputError("These embeddings have their patients already. Give --patient-pattern to `embed`.")
 
-    gathered = Gatherer(image_column, None if image_root is None else locate(image_root), kept, wanted, data)
+    gathered = Gatherer(
+        image_column, None if image_root is None else locate(image_root), kept, wanted, data, set(plain)
+    )
     for contents in found:
         # A monitor's listings hold only what is new, and there may be nothing new at some of its addresses.
         with accessing(contents.location), suppress(*[EmptySource] * bool(listings)):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import ERROR, ID, SUSPECT_GROUP, VOLUME, beside, regrouped
 from forte_ray.errors import InputError, Unreadable
+from forte_ray.forms import conform, stored
 from forte_ray.inputs.id_lists import IdList
 from forte_ray.inputs.readers.footers import open_parquet
 from forte_ray.storage.parts import parts_in, read_part
@@ -67,9 +68,10 @@ class Scores:
             files = list(parts_in(folder).values())
             shapes, volumes = each(_shape, files), (folder / VOLUMES).file() and folder / VOLUMES
             starts = np.cumsum([0, *(rows for rows, _ in shapes)])
-            if not files or starts[-1] != json.loads((run / FINISHED).read() or "{}").get("counts", {}).get(
-                "read"
-            ):
+            with stored(run):
+                read = int(json.loads((run / FINISHED).read())["counts"]["read"])
+                conform(record["kept columns"], list[str])
+            if not files or starts[-1] != read:
                 raise InputError(
                     f"{run} has lost some of its scores. Restore it from a copy, or run the command again."
                 )

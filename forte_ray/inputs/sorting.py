@@ -22,7 +22,7 @@ from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import InputFile
 from forte_ray.inputs.readers.registry import reader_for
 from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
-from forte_ray.inputs.unread import advice
+from forte_ray.inputs.unread import advice, poses_as_tiff
 from forte_ray.storage.paths import File, Location, each
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
@@ -142,22 +142,17 @@ class Contents:
 
     def _add_unknown(self, files: Sequence[File]) -> None:
         """A stray log is dropped here, so that its growth doesn't count as a change of the source."""
-        self.others += filter(_stays_unread, files)
-        files = [file for file in files if not _stays_unread(file)]
+        self.others += filter(poses_as_tiff, files)
+        files = [file for file in files if not poses_as_tiff(file)]
         counts = Counter(map(_suffix, files))
         few = [file for file in files if counts[_suffix(file)] <= _FEW]
         empty = {file for file, may_be in zip(few, each(_may_be_image, few), strict=True) if not may_be}
         for file in files:
             is_list = file.location.name.lower().endswith(LIST_SUFFIXES)
-            if file not in empty or (file.location in self.named and not is_list):
+            if file not in empty or (file.location in self.named and not (is_list or advice(file))):
                 self.entries.append(InputFile(file, promised=file.location in self.named))
             else:
                 (self.lists if is_list else self.others).append(file)
-
-
-def _stays_unread(file: File) -> bool:
-    """Raw files pose as TIFFs of their previews. Gzip and HDF5 may hold scans."""
-    return bool(advice(file)) and _suffix(file) not in ("gz", "", "hdf5")
 
 
 def _stem(file: File) -> str:

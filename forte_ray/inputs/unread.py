@@ -6,6 +6,7 @@ from forte_ray.storage.paths import File
 
 _PICTURE = "convert it to PNG or JPEG"
 _VOLUME = "convert it to NIfTI"
+_RAW = "dng cr2 cr3 nef arw raf orf rw2 pef srw"
 _FORMATS = {
     "an archive: unpack it": "7z rar bz2 xz zst tbz2 txz lz4 gz iso",
     "a record file: write its images to Parquet or tars": "tfrecord tfrecords rec mdb lmdb lance mds beton avro orc",
@@ -16,7 +17,7 @@ _FORMATS = {
     "a video: save its frames as images": "mp4 mov avi mkv webm m4v mpg mpeg",
     "a document: save its pages as images": "pdf eps djvu",
     f"a drawing: {_PICTURE}": "svg ai emf wmf",
-    f"a camera's raw file: {_PICTURE}": "dng cr2 cr3 nef arw raf orf rw2 pef srw",
+    f"a camera's raw file: {_PICTURE}": _RAW,
     f"an image in a rare format: {_PICTURE}": "jxl psd xcf exr ico tga dds pcx qoi jxr fits",
     "a microscope's file: save tiles or planes as TIFF": "czi nd2 lif ndpi mrxs vsi",
     f"a MetaImage volume: {_VOLUME}": "mha mhd",
@@ -28,6 +29,11 @@ _BY_SUFFIX = {suffix: about for about, suffixes in _FORMATS.items() for suffix i
 def advice(file: File) -> str | None:
     """Such as "a video: save its frames as images"."""
     return _BY_SUFFIX.get(file.location.name.lower().rpartition(".")[2].partition("-")[0])
+
+
+def poses_as_tiff(file: File) -> bool:
+    """What would be read of a raw file is its preview."""
+    return file.location.name.lower().rpartition(".")[2] in _RAW.split()
 
 
 def advice_on(files: Iterable[File]) -> str:

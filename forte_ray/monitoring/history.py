@@ -173,9 +173,12 @@ def _entry(content: dict[str, Any]) -> Entry:
     verdict, place = _brief(content), content["audit"]["history"]
     exceedances = {kind: Exceedances(**counts) for kind, counts in content["exceedances"].items()}
     counts, model = exceedances["distance"], content.get("later_model", "")
-    for value, form in ((place, _Place), (counts, Exceedances), (model, str)):
+    for value, form in ((place, _Place), (counts, Exceedances), (counts.above, list[int]), (model, str)):
         conform(value, form)
-    if len(counts.above) != len(orders(counts.calibration)):
+    if (
+        len(counts.above) != len(orders(counts.calibration))
+        or not 0 <= min(counts.above) <= max(counts.above) <= counts.batch
+    ):
         raise ValueError(counts)
     evidence = Evidence(
         exceedances, array("q", content["sketch"]), verdict.drift, tuple(verdict.views), model

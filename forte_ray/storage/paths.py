@@ -167,6 +167,13 @@ class Location(ABC):
         """
         return None
 
+    def as_pattern(self) -> re.Pattern[str]:
+        """Stars that are only a part of a name count as one."""
+        from fsspec.utils import glob_translate  # slow to import
+
+        parts = (part if part == "**" else re.sub(r"\*+", "*", part) for part in self.address.split("/"))
+        return re.compile(glob_translate("/".join(parts)))
+
     @abstractmethod
     def matches(self) -> Iterator[tuple["Location", File]]:
         """Read the address as a pattern. Yields each file with the match that brought it in."""
@@ -219,10 +226,8 @@ class LocalPath(Location):
 
     def matches(self) -> Iterator[tuple[Location, File]]:
         """``glob`` would follow links in circles for a ``**``, so the folders before that are walked."""
-        from fsspec.utils import glob_translate  # slow to import
-
         start, deep, _ = self.address.partition("**")
-        pattern = re.compile(glob_translate(self.address))
+        pattern = self.as_pattern()
         for address in glob.iglob(start.rpartition("/")[0] or "/" if deep else self.address):
             match = self.at(address.rstrip("/"))
             for file in [found] if (found := match.file()) else match.files():

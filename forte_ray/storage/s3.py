@@ -22,7 +22,6 @@ from botocore.exceptions import (
     ReadTimeoutError,
 )
 from botocore.exceptions import ConnectionError as NoConnection
-from fsspec.utils import glob_translate
 
 from forte_ray.errors import InputError, SourceChanged, note
 from forte_ray.storage.addresses import UNSIGNED_VARIABLE
@@ -273,7 +272,7 @@ class S3Path(Location):
         return None
 
     def matches(self) -> Iterator[tuple[Location, File]]:
-        pattern = re.compile(glob_translate(self.address))
+        pattern = self.as_pattern()
         for address, size, stamp in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
             if match := matching_part(file := self.at(address), pattern):
                 yield match, File(file, size, stamp)

@@ -6,17 +6,20 @@ import json
 import os
 import shutil
 import tarfile
+import zipfile
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
-from sources import put_table, read, tar_of
+from sources import put_table, read, tar_of, zip_of
 
 import forte_ray
 from forte_ray import InputError, Model, Note
+from forte_ray.columns import IMAGE
 from forte_ray.commands import export as command
 from forte_ray.inputs.copying import placed
 from forte_ray.storage.addresses import locate
@@ -109,6 +112,37 @@ def test_a_cut_off_export_goes_on(work, tmp_path, monkeypatch):
     assert forte_ray.export(work / "scores", tmp_path / "out").rows == 32
     again = [file for file, stamp in stamps.items() if file.stat().st_mtime_ns != stamp]
     assert 0 < len(again) < len(stamps) and not draft.exists() and not (tmp_path / "out/_work").exists()
+
+
+def test_zips_tables_and_metadata_keep_their_form(work, tmp_path):
+    images = [encoded(picture(seed + 700)) for seed in range(8)]
+    rows = datasets.Dataset.from_dict({"image": [{"bytes": own, "path": None} for own in images[:2]]})
+    rows.cast_column("image", datasets.Image()).save_to_disk(source := tmp_path / "source" / "a")
+    source = source.parent
+    (source / "b.zip").write_bytes(
+        zip_of({"0.png": images[2], "1.png": images[3], "0.txt": b"x", "1.txt": b"y"})
+    )
+    pq.write_table(pa.table({"images": [images[4:6]]}), source / "c.parquet")
+    for name, image in zip("de", images[6:], strict=True):
+        (source / f"{name}.png").write_bytes(image)
+    (source / "metadata.csv").write_text("file_name,site\nd.png,x\ne.png,y\n")
+    forte_ray.score(source, work / "model", tmp_path / "scores")
+    ids = pq.read_table(tmp_path / "scores")["id"].to_pylist()
+    (tmp_path / "mine.csv").write_text("\n".join(["id", *ids[1::2]]))
+    assert (
+        forte_ray.export(tmp_path / "scores", out := tmp_path / "out", only=tmp_path / "mine.csv").rows == 4
+    )
+    assert read(out)[IMAGE].to_pylist() == images[1::2]
+    assert len(datasets.load_from_disk(out / "a")) == 1
+    assert zipfile.ZipFile(out / "b.zip").namelist() == ["1.png", "1.txt"]
+    assert (out / "metadata.csv").read_text().replace('"', "").split() == ["file_name,site", "e.png,y"]
+
+
+def test_repeated_ids_are_told(tmp_path):
+    Model.fit(embeddings(90)).save(tmp_path / "model")
+    source = write_embeddings(tmp_path / "a.parquet", embeddings(5, 1), id=list("abaca"))
+    with pytest.warns(Note, match=r"2 row\(s\) repeat an earlier row's id, such as a\."):
+        forte_ray.score(source, tmp_path / "model", tmp_path / "scores")
 
 
 def test_a_changed_source_is_reported(work, tmp_path):

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from samples import embeddings, write_embeddings
+from samples import embeddings, picture, write_embeddings, write_pictures
+from scans import phantom, save_nifti
 from sources import put, read
 
 import forte_ray
@@ -92,3 +93,14 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_pa
     ]
     assert [(audit["scored"], audit["drift"]) for audit in audits] == [(30, False), (40, True)]
     assert len(list(tmp_path.glob("history/reports/*/report.html"))) == 2
+
+
+def test_a_scan_among_photographs_does_not_stop_the_series(tmp_path):
+    Model.fit([picture(seed) for seed in range(90)], encoders="numpy:net").save(tmp_path / "model")
+    write_pictures(tmp_path / "log", range(100, 120))
+    arguments = tmp_path / "log", tmp_path / "model", tmp_path / "history"
+    forte_ray.monitor(*arguments, thumbnails=False)
+    write_pictures(tmp_path / "log", range(120, 140))
+    save_nifti(tmp_path / "log/scan.nii.gz", phantom())
+    (summary,) = forte_ray.monitor(*arguments, thumbnails=False).audits
+    assert (summary.history["number"], summary.group_by, summary.scans["scans"]) == (2, None, 1)

@@ -106,7 +106,7 @@ def test_arrays_of_pixels(tmp_path):
             [decode(cell) for cell in read(tmp_path, image_column=column)[IMAGE].to_pylist()], pixels
         )
     assert "float64 in the shape (40, 48, 3)" in read(tmp_path, image_column="floats")["error"][0].as_py()
-    with pytest.raises(InputError, match="flat .* neither images nor paths"):
+    with pytest.raises(InputError, match=r"flat .* neither images nor paths"):
         read(tmp_path, image_column="flat")
 
 

@@ -74,7 +74,7 @@ def test_embeddings_with_their_appearance(convert):
         (pa.table({"embedding_net": [[1.0]]}), {}, "has 1 values"),
         (datasets.DatasetDict(train=hugging_face()), {}, r"data\['train'\]"),
         (IMAGES, {"image_column": "image"}, "data is a list"),
-        (IMAGES, {"ids": 5}, "ids must have an entry for each row"),
+        (IMAGES, {"ids": 5}, "ids must be text or a list"),
     ],
 )
 def test_a_wrong_type_is_named(model, data, options, message):

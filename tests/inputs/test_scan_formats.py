@@ -185,3 +185,20 @@ def test_fewer_slices_are_evenly_spaced_among_those_that_are_not_empty(tmp_path)
     whole, fewer = read(padded), read(padded, slices=2)
     assert fewer.drop_columns("__row").equals(whole.drop_columns("__row").take([1, 4]))
     assert read(padded, slices=50).equals(whole)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "limit"),
+    [
+        ((1000, 1000, 1000), "u1", "536,870,912 voxels"),
+        ((600, 600, 600), "f8", "1 GiB"),
+        ((20_000, 20_000, 1), "u1", "a slice is larger"),
+        ((1, 1, 30_000, 30_000), "u1", "more slices"),
+    ],
+)
+def test_a_volume_past_a_limit_is_told_from_its_header(tmp_path, shape, kind, limit):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape(shape)
+    header.set_data_dtype(kind)
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(999))
+    assert limit in read(tmp_path)["error"][0].as_py()

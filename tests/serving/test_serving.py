@@ -5,6 +5,7 @@ import http.client
 import ipaddress
 import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 
 import nibabel
@@ -168,6 +169,35 @@ def test_embeddings_as_json(server, model):
 def test_a_bad_request_is_told_why(server, sent, status, message):
     response = server.post(**sent)
     assert (response.status_code, message in response.json()["detail"]) == (status, True), response.text
+
+
+def test_alpha_and_unknown_parameters(server, model):
+    answer = server.post(files=files(*PICTURES), params={"alpha": 0.6, "alhpa": 1}).json()
+    assert [row["is_outlier"] for row in answer["results"]] == [
+        row["p_value"] <= 0.6 for row in answer["results"]
+    ]
+    assert any(0.05 < row["p_value"] <= 0.6 for row in answer["results"])
+    assert answer["notes"] == ["These parameters are unknown, and had no effect: alhpa."]
+    assert "too few" in server.post(data=PICTURES[0], params={"alpha": 1e-6}).json()["notes"][0]
+    assert {server.post(data=b"x", params={"alpha": own}).status_code for own in ("0", "nan", "x")} == {422}
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.MGHImage])
+def test_scans_count_by_what_they_unpack_to(server, kind):
+    scan = gzip.compress(kind(np.zeros((100, 100, 100), np.uint8), np.eye(4)).to_bytes())
+    assert server.post(files=files(*[scan] * 4)).status_code == 200
+    response = server.post(files=files(*[scan] * 5))
+    assert (response.status_code, "limit of 4,000,000 voxels" in response.text) == (413, True)
+
+
+def test_bulky_requests_leave_room_for_single_images(server):
+    """Each gateway admits 4 requests, and at most 2 bulky ones."""
+    slow = gzip.compress(nibabel.Nifti1Image(np.zeros((2, 2, 4000), np.uint8), None).to_bytes())
+    with ThreadPoolExecutor(5) as pool:
+        bulky = [pool.submit(server.post, files=files(*[slow] * 6)) for _ in range(5)]
+        assert next(as_completed(bulky)).result().status_code == 429
+        assert server.post(data=PICTURES[0]).status_code == 200 and server.get("/healthz").ok
+    assert {own.result().status_code for own in bulky} == {200, 429}
 
 
 def total(server, name, **labels):

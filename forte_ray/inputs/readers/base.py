@@ -201,6 +201,12 @@ def text_array(values: pa.Array) -> pa.Array:
     return values if values.type == pa.string() else pa.array(map(as_text, values.to_pylist()), pa.string())
 
 
+def text_of(data: bytes) -> str:
+    from bs4.dammit import UnicodeDammit  # slow to import
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
 def as_text(value: object) -> str | None:
     """Bytes are a name if they can be read as one, and otherwise a digest."""
     if value is None:

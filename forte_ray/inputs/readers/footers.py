@@ -101,7 +101,8 @@ def _record_in(schema: pa.Schema, name: object) -> dict[str, Any]:
             require_version(record["format_version"], _RECORD_VERSION, name)
             conform(record, _Record)
             for entry in record["encoders"]:
-                conform(EncoderSpec.from_json(entry), EncoderSpec)
+                conform(spec := EncoderSpec.from_json(entry), EncoderSpec)
+                conform(spec.appearance or (), list[int])
     return record
 
 

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.json
 
@@ -20,7 +19,7 @@ from forte_ray.errors import InputError, Unreadable, first_line, listed
 from forte_ray.images.formats import IMAGE_SUFFIXES, PARQUET_SUFFIXES, VOLUME_SUFFIXES
 from forte_ray.inputs.access import look_up, require_restored
 from forte_ray.inputs.listing import is_hidden
-from forte_ray.inputs.readers.base import Failure, as_text, spellings
+from forte_ray.inputs.readers.base import Failure, as_text, spellings, text_of
 from forte_ray.inputs.readers.footers import open_parquet
 from forte_ray.inputs.readers.image_files import InputFile, Listed
 from forte_ray.storage.addresses import locate
@@ -77,13 +76,6 @@ def path_column(first_rows: pa.Table, chosen: str | None, location: Location | s
             f"{location} has several columns of paths ({listed(columns)}). Choose with --image-column."
         )
     return columns[0] if columns else None
-
-
-def text_of(data: bytes) -> str:
-    return str(
-        charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-        or ""
-    )
 
 
 def read_table(file: File, chosen: str | None) -> pa.Table:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from forte_ray.inputs.readers.base import Row, spellings
+from forte_ray.inputs.readers.base import Row, spellings, text_of
 
 SIDECAR_SUFFIXES = ("json", "txt", "cls")
 MAX_SIDECAR_BYTES = 16 << 20
@@ -12,12 +12,14 @@ MAX_SIDECAR_BYTES = 16 << 20
 
 def sidecar_values(contents: Mapping[str, bytes], wanted: Collection[str]) -> Row:
     """The keys of a sample's JSON, its ``txt`` and its ``cls``. ``contents`` is by suffix."""
+    if not wanted:
+        return {}
     values: Row = {}
     if "txt" in contents:
-        values["txt"] = contents["txt"].decode("utf-8-sig", "replace")
+        values["txt"] = text_of(contents["txt"])
     with suppress(KeyError, ValueError):
-        values["cls"] = contents["cls"].decode("utf-8-sig", "replace").strip()
+        values["cls"] = text_of(contents["cls"]).strip()
         values["cls"] = int(values["cls"])
     with suppress(KeyError, ValueError, TypeError, RecursionError):  # a damaged one doesn't spoil the image
-        values |= {**json.loads(contents["json"])}
+        values |= {**json.loads(text_of(contents["json"]))}
     return {name: values[own] for name, own in spellings(wanted, values).items()}

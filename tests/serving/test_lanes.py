@@ -1,0 +1,28 @@
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from forte_ray.images.formats import Limits
+from forte_ray.serving.gateway import Gateway
+from forte_ray.serving.lanes import Busy, Lane
+from forte_ray.serving.replicas import Unavailable
+
+
+def test_held_up_decoders_refuse_requests_and_fail_the_health_check():
+    async def run():
+        lane, free, ran = Lane(Limits(), 2, decoders=1, batches=1, patience=0.05), threading.Event(), []
+        gateway = SimpleNamespace(_single=lane, engine=SimpleNamespace(check=lambda: asyncio.sleep(0)))
+        held = asyncio.create_task(lane.decode(free.wait))
+        await asyncio.sleep(0)
+        try:
+            with pytest.raises(Busy):
+                await lane.decode(ran.append, 1, hurried=True)
+            with pytest.raises(Unavailable):
+                await Gateway.check(gateway)
+        finally:
+            free.set()
+        assert await held and await lane.decode(len, ran) == 0
+
+    asyncio.run(run())
