@@ -9,12 +9,10 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import nibabel
 import numpy as np
-import psutil
 from limits import nifti
 from PIL import Image
 from server import Server, load, serving
@@ -22,15 +20,17 @@ from timing import hardware
 
 from forte_ray import Model
 
-SECONDS = 25
+SECONDS = 20
 
 
 def uploads() -> dict[str, list[bytes]]:
     Image.new("RGBA", (8000, 8000)).save(png := io.BytesIO(), "PNG")
+    Image.new("RGBA", (4000, 4000)).save(middle := io.BytesIO(), "PNG")
     Image.new("RGB", (32, 32)).save(small := io.BytesIO(), "PNG")
     empty = gzip.compress(nibabel.Nifti1Image(np.zeros((2, 2, 4096), np.uint8), None).to_bytes())
     return {
         "256 small images": [small.getvalue()] * 256,
+        "One image of 16 million pixels": [middle.getvalue()],
         "One image of 64 million pixels": [png.getvalue()],
         "200 such images": [png.getvalue()] * 200,
         "4 scans of 64 million voxels": [nifti(400, 400, 400)] * 4,
@@ -54,10 +54,6 @@ def withstand(server: Server, photo: bytes, files: list[bytes], at_once: int) ->
             time.sleep(2)
         memory = server.megabytes()
     ending.set()
-    for process in server.processes():  # it would take minutes to finish what it has in hand
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    server.process.kill()
     statuses = dict(Counter(answer.status for answer in answers))
     return f"{statuses} | {max(answer.seconds for answer in answers):.1f} | {dict(health)} | {memory:,.0f}"
 

@@ -39,6 +39,18 @@ def decode(data: Any, edge: int | None = None) -> Image.Image:
         raise Unreadable(f"the image can't be decoded: {first_line(error)}") from None
 
 
+def stated_pixels(data: bytes) -> int:
+    """From the header alone, or 0. A baseline JPEG counts for less, since it is decoded at a reduced size."""
+    with suppress(Exception):
+        image = _open(data)
+        return (
+            image.width
+            * image.height
+            // (4 if image.format == "JPEG" and "progressive" not in image.info else 1)
+        )
+    return 0
+
+
 def _read(data: bytes, edge: int | None) -> Image.Image:
     """Pillow is tried first, since it is the fastest. Its complaint stands if nothing else helps."""
     try:

@@ -1,8 +1,11 @@
 """The deployment that takes requests: it decodes, asks the encoders and shards, and answers."""
 
 import asyncio
+import math
+import time
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,8 @@ from ray.serve.handle import DeploymentHandle
 
 from forte_ray.cluster.internals import keep_to_loopback, own_deployment
 from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME, regrouped
-from forte_ray.errors import listed
+from forte_ray.errors import Unreadable, listed
+from forte_ray.images.decoding import stated_pixels
 from forte_ray.images.formats import HEAD_BYTES, VOLUME_KINDS, Limits
 from forte_ray.images.isolation import isolated
 from forte_ray.images.shaping import shaped
@@ -26,7 +30,7 @@ from forte_ray.pipeline.reading import decoded
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
 from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
 from forte_ray.serving.guards import Admission
-from forte_ray.serving.lanes import Busy, Lane
+from forte_ray.serving.lanes import Backlog, Busy, Lane
 from forte_ray.serving.metrics import Metrics, exposition
 from forte_ray.serving.replicas import Unavailable
 from forte_ray.serving.routes import build_routes
@@ -37,9 +41,19 @@ from forte_ray.storage.paths import Location
 
 MAX_SLICES = 2048  # in one request
 SCANS_AT_ONCE = 4  # of the largest size, in one request
+_SMALL_PIXELS = 16_000_000
 _DECODING_SECONDS = 30
 _DECODER_BYTES = 1 << 30, 32  # and for each pixel of the limit
 _METRICS_SECONDS = 5
+_ANSWER_SECONDS = 3.5  # for a request of one batch. If others would make it later, it is refused.
+_BULK_SECONDS = 1  # for each step of a larger one
+
+
+def _is_small(data: bytes) -> bool:
+    if kind_in(data[: 4 * HEAD_BYTES]) not in VOLUME_KINDS:
+        with suppress(Unreadable):
+            return isolated(stated_pixels, data) <= _SMALL_PIXELS
+    return False
 
 
 class Gateway:
@@ -63,7 +77,8 @@ class Gateway:
         self._limits = Limits(
             most, most, most, SCANS_AT_ONCE * most, rows, _DECODING_SECONDS, base + each * most
         )
-        self._single = Lane(self._limits, admitted, decoders=4, batches=admitted, patience=3)
+        self._single = Lane(self._limits, admitted, decoders=4, batches=admitted, patience=2)
+        self._backlog = Backlog()
         batches, decoders = settings.bulk_batches, 4 if settings.gpus_per_actor else 2
         self._bulk = Lane(self._limits, -(-admitted // 2), decoders, batches, patience=1.5)
         self.engine = Engine(path, settings.alpha, pools, shards)
@@ -131,16 +146,21 @@ class Gateway:
             batches = regrouped((decoded(table, specs) for table in rows.take()), self.settings.forward_rows)
             return rows, batches, next(batches)
 
-        is_single = len(uploads) == 1 and kind_in(uploads[0].data[: 4 * HEAD_BYTES]) not in VOLUME_KINDS
+        arrived = time.monotonic()
+        is_single = len(uploads) == 1 and await self._single.decode(_is_small, uploads[0].data, hurried=True)
         lane, done = self._single if is_single else self._bulk, list[pa.Table]()
         with lane.entered():
             rows, batches, pixels = await lane.decode(begin, hurried=True)
+            deadline = arrived + _ANSWER_SECONDS if len(pixels) == rows.count else None
             while True:
-                async with lane.at_the_encoders(hurried=len(pixels) == rows.count):
-                    done.append(await self.engine.embed(served, pixels))
+                step = math.ceil(_BULK_SECONDS / self._backlog.pace) if self._backlog.pace else 1
+                step = len(pixels) if deadline else max(step, self.settings.threads)
+                async with lane.at_the_encoders(hurried=bool(deadline)):
+                    with self._backlog.holding(len(pixels[:step]), deadline):
+                        done.append(await self.engine.embed(served, pixels[:step]))
                 if sum(map(len, done)) >= rows.count:
                     return pa.concat_tables(done), rows.skipped
-                pixels = await lane.decode(next, batches)
+                pixels = pixels[step:] if step < len(pixels) else await lane.decode(next, batches)
 
     async def check(self) -> None:
         """Raises ``Unavailable`` unless an image could be answered now."""

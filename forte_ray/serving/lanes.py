@@ -1,6 +1,7 @@
 """Single images and bulky requests wait apart, so that no upload holds up a small image for long."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -11,10 +12,40 @@ from starlette.exceptions import HTTPException
 from forte_ray.images.formats import LIMITS, Limits
 from forte_ray.serving.guards import BUSY, LANE_HEADER, RETRY_AFTER
 
+_MEMORY = 0.95  # for each row
+
 
 class Busy(HTTPException):
     def __init__(self) -> None:
         super().__init__(429, BUSY, RETRY_AFTER | {LANE_HEADER: "full"})
+
+
+class Backlog:
+    """The rows that a gateway has at the encoders, and how long such rows have lately taken."""
+
+    def __init__(self) -> None:
+        self._rows, self._moved, self._seconds, self._done = 0, 0.0, 0.0, 1.0
+
+    @property
+    def pace(self) -> float:
+        """In seconds for each row."""
+        return self._seconds / self._done
+
+    @contextmanager
+    def holding(self, rows: int, deadline: float | None) -> Iterator[None]:
+        """Refuses rows that others would make late."""
+        now = time.monotonic()
+        if not self._rows:
+            self._moved = now
+        elif deadline and now + (self._rows + rows) * self.pace > deadline:
+            raise Busy
+        self._rows += rows
+        try:
+            yield
+        finally:
+            now, fading = time.monotonic(), _MEMORY**rows
+            self._seconds, self._done = fading * self._seconds + now - self._moved, fading * self._done + rows
+            self._rows, self._moved = self._rows - rows, now
 
 
 class Lane:

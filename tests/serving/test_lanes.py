@@ -6,7 +6,7 @@ import pytest
 
 from forte_ray.images.formats import Limits
 from forte_ray.serving.gateway import Gateway
-from forte_ray.serving.lanes import Busy, Lane
+from forte_ray.serving.lanes import Backlog, Busy, Lane
 from forte_ray.serving.replicas import Unavailable
 
 
@@ -26,3 +26,15 @@ def test_held_up_decoders_refuse_requests_and_fail_the_health_check():
         assert await held and await lane.decode(len, ran) == 0
 
     asyncio.run(run())
+
+
+def test_rows_that_others_would_make_late_are_refused(monkeypatch):
+    clock, backlog = [0.0], Backlog()
+    monkeypatch.setattr("forte_ray.serving.lanes.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    for _ in range(20):
+        with backlog.holding(8, deadline=clock[0] + 1):  # alone, it is never refused
+            clock[0] += 4
+        clock[0] += 100
+    assert backlog.pace == pytest.approx(0.5, rel=0.01)
+    with backlog.holding(4, None), backlog.holding(1, clock[0] + 3), pytest.raises(Busy):
+        backlog.holding(2, clock[0] + 3).__enter__()
