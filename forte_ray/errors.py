@@ -4,6 +4,8 @@ import numbers
 import warnings
 from collections.abc import Collection, Iterable
 
+LEAST_SHARE = 1e-300  # its inverse is still finite
+
 
 class InputError(ValueError):
     """The user's input or options can't be used. The message names the cause and the cure."""
@@ -73,5 +75,5 @@ def require_choice(name: str, value: str, choices: Collection[str]) -> None:
 
 
 def require_share(name: str, value: float) -> None:
-    if not 0 < value < 1:
+    if not LEAST_SHARE <= value < 1:
         raise InputError(f"{name} must be between 0 and 1, not {value}.")

@@ -231,6 +231,7 @@ def test_any_value_in_the_record_of_embeddings(folder, data):
         (lambda: Model.fit(embeddings(60), encoders=5), "encoders"),
         (lambda: Model.fit(embeddings(60)).score(embeddings(5), alpha=None), "alpha"),
         (lambda: Model.load(b"model"), "path"),
+        (lambda: Model.fit(embeddings(60)).score(embeddings(5), alpha=1e-320), "alpha"),
     ],
 )
 def test_a_wrong_type_is_named(call, name):

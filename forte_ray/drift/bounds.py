@@ -37,7 +37,7 @@ def ranks(calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def each_of(risk: float, thresholds: int) -> float:
     """Šidák's share of the risk. It holds because a count that is high at one threshold lifts the others."""
-    return -math.expm1(math.log1p(-risk) / thresholds)
+    return -math.expm1(math.log1p(-min(risk, 1 - 1e-15)) / thresholds)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from forte_ray.errors import InputError, TooLarge
+from forte_ray.errors import LEAST_SHARE, InputError, TooLarge
 from forte_ray.serving.guards import RETRY_AFTER, BodyLimit, require_token
 from forte_ray.serving.metrics import Measured, Metrics
 from forte_ray.serving.replicas import Unavailable
@@ -66,7 +66,9 @@ def build_routes(gateway: Gateway) -> FastAPI:
         group: Annotated[
             str | None, Query(max_length=1024, description="For the log, such as a site.")
         ] = None,
-        alpha: Annotated[float | None, Query(gt=0, lt=1, description="In place of the server's.")] = None,
+        alpha: Annotated[
+            float | None, Query(ge=LEAST_SHARE, lt=1, description="In place of the server's.")
+        ] = None,
     ) -> Response:
         """Score images, scans or embeddings. One that can't be scored has an `error`, and the others go on."""
         return JSONResponse(await gateway.score(request, id, group, alpha))

@@ -42,7 +42,7 @@ def check_pattern(pattern: str | None) -> None:
     try:
         if pattern is not None and not re.compile(pattern).groups:
             raise re.error("it has no group")
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"Can't use the patient pattern {pattern}: {error}. Put the patient's part in brackets, as in '(P[0-9]+)_'."
         ) from None

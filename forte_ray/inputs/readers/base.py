@@ -204,7 +204,7 @@ def text_array(values: pa.Array) -> pa.Array:
 def text_of(data: bytes) -> str:
     from bs4.dammit import UnicodeDammit  # slow to import
 
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return (data and UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup) or ""
 
 
 def as_text(value: object) -> str | None:

@@ -35,6 +35,8 @@ def resolve(path: str | None, root: Location) -> Location:
     path = (path or "").strip().replace("\\", "/").removeprefix("file://")
     if not path or "\0" in path:
         raise Unreadable("the row has no path")
+    if not (path.startswith("s3://") or root.address.startswith("s3://")):
+        path = os.fsdecode(path.encode(errors="surrogateescape"))  # as the system names it, in any locale
     if path.startswith(("s3://", "/", "~/")) and (path.startswith("s3://") or "://" not in path):
         return root.at(path.rstrip("/")) if path[:5] == root.address[:5] == "s3://" else locate(path)
     if "://" in path or path.startswith("pipe:"):
