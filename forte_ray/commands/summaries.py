@@ -179,7 +179,7 @@ class AuditSummary(Verdict):
     def __str__(self) -> str:
         lines: list[Line | None] = [
             ("Rows read", self.read, ""),
-            ("Scored", self.scored, f"({self.copies:,} are copies, and count once)" if self.copies else ""),
+            ("Scored", self.scored, f"(copies, which count once: {self.copies:,})" if self.copies else ""),
             _failed(self.failed, self.first_failure, "the report"),
             _skipped(self.skipped),
             ("Flagged", self.flagged, f"(at alpha {self.alpha:g})"),
