@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from in_process import ABOUT, audit, scored
 
 from forte_ray import Model
 from forte_ray.drift.auditing import Settings
+from forte_ray.drift.verdict import Verdict
 from forte_ray.inputs.readers.footers import Footer
 from forte_ray.monitoring.arrivals import Arrivals, Claim
 from forte_ray.monitoring.history import History
@@ -48,7 +49,8 @@ def test_a_history_goes_on(stored):
     history.check()
     batch = {"a": np.random.default_rng(1).standard_normal((60, 4))}
     earlier, this = history.add(audit(Model.load(stored / "model"), batch).findings, **ABOUT)
-    assert first.items() <= asdict(earlier).items()
+    assert first.items() <= asdict(whole := Verdict.from_json(first)).items()
+    assert earlier == replace(whole, suspect_groups=None)  # a series leaves each audit's details on disk
     assert earlier.status == first.get("status", "drift" if first["drift"] else "no_alarm")
     assert this.history["number"] == 2
     assert Arrivals(history.location).unfinished() is None

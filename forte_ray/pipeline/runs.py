@@ -19,9 +19,10 @@ from forte_ray.errors import note
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.ledger import Ledger
-from forte_ray.inputs.readers.base import WiderColumns
+from forte_ray.inputs.readers.base import RowReader, WiderColumns
 from forte_ray.inputs.readers.footers import open_parquet
 from forte_ray.inputs.readers.image_files import ImageFiles
+from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import Job, scan
 from forte_ray.inputs.source import Source
@@ -32,6 +33,13 @@ from forte_ray.storage.parts import parts_in
 from forte_ray.storage.paths import File, LocalPath, Location, each
 from forte_ray.storage.repeats import note_repeats
 from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder
+
+
+def _may_repeat_ids(reader: RowReader) -> bool:
+    """Those that are made from a file's address and a row's number can't."""
+    if isinstance(reader, ParquetRows):
+        return ID in reader.schema.names
+    return not (isinstance(reader, ImageFiles) and isinstance(reader.files, Files))
 
 
 def _ids_in(part: File) -> pa.ChunkedArray:
@@ -92,7 +100,7 @@ class Run:
             for own in each(lambda file: read_record(file).ends, parts.values()):
                 ends |= own
         Ledger.of(self.rows, ends).write(folder.location)
-        if not all(isinstance(own, ImageFiles) and isinstance(own.files, Files) for own in self.rows.readers):
+        if any(map(_may_repeat_ids, self.rows.readers)):
             note_repeats(self._written_ids)
         folder.finish(counts)
 

@@ -102,7 +102,11 @@ def test_every_flag_is_a_documented_argument_of_its_function():
         arguments = {*inspect.signature(getattr(forte_ray, name)).parameters, *RunOptions.__annotations__}
         if name == "monitor":
             arguments = arguments - {"options"} | {*inspect.signature(forte_ray.audit).parameters}
-        assert {action.dest for action in actions} - {"fail_on_drift", "gate"} == arguments - {"run_options"}
+        assert {action.dest for action in actions} - {
+            "fail_on_drift",
+            "gate",
+            "no_sign_request",
+        } == arguments - {"run_options"}
         assert all(flag in manual for action in actions for flag in action.option_strings)
         choices |= {action.dest: action.choices for action in actions}
     assert (choices["detector"], choices["encoder_plan"]) == (list(DETECTORS), list(ENCODER_PLANS))
