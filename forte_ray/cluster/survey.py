@@ -41,7 +41,8 @@ def _await(kind: str) -> bool:
     note(f"Waiting up to {ARRIVAL_SECONDS // 60} minutes for a worker with a free {kind}.")
     task = ray.remote(lambda: None).options(num_cpus=int(kind == "CPU"), num_gpus=int(kind == "GPU")).remote()
     came, _ = ray.wait([task], timeout=ARRIVAL_SECONDS)
-    ray.cancel(task)
+    if not came:  # cancelling a task just as it ends can abort Ray's driver
+        ray.cancel(task)
     _settle(_SETTLING_SECONDS)
     return bool(came)
 
