@@ -40,7 +40,8 @@ def _fits(value: Any, hint: Any) -> bool:
         return isinstance(value, _PLAIN[kind][0])
     if _is_list(hint):
         several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-        return several and (isinstance(value, Iterator) or all(_fits(own, inner[0]) for own in value))
+        unread = isinstance(value, Iterator) or inner[0] is Any
+        return several and (unread or all(_fits(own, inner[0]) for own in value))
     if kind is dict:
         return isinstance(value, Mapping) and all(_fits(own, inner[1]) for own in value.values())
     if typing.is_typeddict(kind):

@@ -31,6 +31,7 @@ from forte_ray.inputs.readers.sidecars import SIDECAR_SUFFIXES
 from forte_ray.inputs.repacking import copy_metadata
 from forte_ray.inputs.scanning import Job
 from forte_ray.inputs.scored import Choice, Scores
+from forte_ray.inputs.sorting import ABOUT_A_DATASET, ABOUT_BIDS
 from forte_ray.pipeline.jobs import run_jobs
 from forte_ray.pipeline.progress import progress_bar
 from forte_ray.storage.addresses import locate
@@ -41,8 +42,6 @@ _JOB_FILES, _JOB_ROWS, _JOB_BYTES = 2048, 100_000, 256 << 20
 _SIDE_SUFFIXES = 8  # the commonest in the source
 _DATA = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES, *TAR_SUFFIXES, *PARQUET_SUFFIXES, ".zip", ".arrow")
 _METADATA = rf"/{METADATA.pattern}$"
-_ABOUT_DATASETS = r"/(state|dataset_info|dataset_dict)\.json$"
-_ABOUT_SCANS = r"/(dataset_description\.json|participants\.(tsv|json))$"
 
 
 @typed
@@ -159,7 +158,7 @@ def _side_suffixes(others: Sequence[Files], ledger: Ledger) -> list[str]:
 
 def _copy_descriptions(files: Files, out: Location, root: str, of_scans: bool) -> None:
     """The files that speak of a whole set."""
-    for file in files.where(files.matching(_ABOUT_SCANS if of_scans else _ABOUT_DATASETS)):
+    for file in files.where(files.matching(ABOUT_BIDS.pattern if of_scans else f"/{ABOUT_A_DATASET}$")):
         placed(out, root, file.location).write(file.location.read())
     for file in files.where(files.matching(_METADATA, ignore_case=True)):
         try:

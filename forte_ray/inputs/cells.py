@@ -25,7 +25,7 @@ class Cell(NamedTuple):
         if isinstance(cell, pa.Scalar):
             cell = cell.to_numpy() if hasattr(cell, "to_numpy") and cell.is_valid else cell.as_py()
         try:
-            return _image(cell, root or locate("."))
+            return _image(cell, root)
         except Unreadable as error:
             return error
 
@@ -47,10 +47,10 @@ def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def _image(cell: Any, root: Location) -> Any:
+def _image(cell: Any, root: Location | None) -> Any:
     if isinstance(cell, dict):
         if cell.get("bytes") is None and cell.get("path"):
-            return read_file(look_up([resolve(cell["path"], root)])[0])
+            return read_file(look_up([resolve(cell["path"], root or locate("."))])[0])
         return cell.get("bytes")
     if isinstance(cell, list):
         try:

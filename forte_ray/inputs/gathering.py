@@ -22,7 +22,7 @@ from forte_ray.inputs.readers.footers import Footer
 from forte_ray.inputs.readers.image_files import ImageFiles, InputFile
 from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.registry import reader_for
-from forte_ray.inputs.readers.tables import Table, column_in, nested_columns
+from forte_ray.inputs.readers.tables import Table, nested_columns
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Item, MissingColumn
 from forte_ray.inputs.unread import advice, advice_on
@@ -146,9 +146,7 @@ class Gatherer:
 
     def _is_nested(self, footer: Footer) -> bool:
         plain = not self.image_column and (footer.image_columns or footer.encoders)
-        if self.encoders or plain or not nested_columns(footer.schema, self.image_column):
-            return False
-        return bool(column_in(footer.schema, self.image_column, footer.file))
+        return not (self.encoders or plain) and bool(nested_columns(footer.schema, self.image_column))
 
     def _archives(self, files: Sequence[File]) -> tuple[dict[File, Reader], list[File]]:
         """And the tables among them that have no images."""

@@ -125,8 +125,9 @@ class _Walk:
         if not glob.has_magic(pattern.address):
             raise _nothing_at(pattern)
         for match, file in pattern.matches():
-            if self._shows(match, file.location.address, file.stamp):
-                yield file.location.address, file.size, file.stamp
+            address = file.location.address
+            if self._shows(match, address, file.stamp) and not _in_system_folder(address[self.given :]):
+                yield address, file.size, file.stamp
 
     def _shows(self, match: Location, address: str, stamp: str) -> bool:
         self.seen += 1
@@ -137,7 +138,7 @@ class _Walk:
             (self.outputs if folder == match else self.other_outputs).add(folder)
         if match.name.startswith("part-"):
             self.with_parts.add(match.parent)
-        return not is_hidden(address[len(match.address) :]) and not _in_system_folder(address[self.given :])
+        return not is_hidden(address[len(match.address) :])
 
 
 def _count(group: str) -> int:

@@ -14,7 +14,7 @@ from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.picks import Picks, picks_among
 from forte_ray.inputs.sorting import Contents
 from forte_ray.inputs.source import Source
-from forte_ray.inputs.unread import advice_on
+from forte_ray.inputs.unread import note_left_out
 from forte_ray.inputs.vectors import common_appearances, common_embeddings, common_origin, common_slices
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Location, PathLike, accessing
@@ -103,11 +103,7 @@ def open_source(
         patient_pattern=patient_pattern,
         of_slices=bool(wanted) and any(footer.of_slices for footer in data),
     )
-    if gathered.left_out:
-        note(
-            f"Left out {len(gathered.left_out):,} file(s) that hold no image, such as {gathered.left_out[0].location}."
-            + advice_on(gathered.left_out)
-        )
+    note_left_out(gathered.left_out)
     if derived := [file for contents in found for file in contents.derived]:
         note(
             f"Left out {len(derived):,} derivative(s), mask(s), label map(s) or field map(s), such as "

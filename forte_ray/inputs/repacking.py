@@ -23,9 +23,9 @@ from forte_ray.inputs.readers import path_lists
 from forte_ray.inputs.readers.footers import holds_images, holds_several_images, open_parquet
 from forte_ray.inputs.readers.path_lists import resolve
 from forte_ray.inputs.readers.samples import sample_key
-from forte_ray.inputs.readers.tables import cells_in, column_in, open_table
+from forte_ray.inputs.readers.tables import cells_in, column_in, open_table, schema_of
 from forte_ray.inputs.readers.tars import Archive
-from forte_ray.inputs.readers.zips import content_of, path_of
+from forte_ray.inputs.readers.zips import content_of, stored_in
 from forte_ray.storage.paths import File, Location, printable
 
 IN_MEMORY = 32 << 20  # a larger file is made on disk
@@ -80,8 +80,8 @@ def copy_zip(file: File, members: Members, draft: IO[bytes]) -> int:
 def _zipped(file: File, members: Members) -> Iterator[tuple[zipfile.ZipInfo, bytes, bool]]:
     with suppress(Unreadable), parsing(file, "the zip is damaged", whole=True) as raw:
         archive = zipfile.ZipFile(raw)
-        for header in sorted(archive.infolist(), key=lambda header: header.header_offset):
-            wanted, is_row = members.take(path_of(header))
+        for path, header in stored_in(archive):
+            wanted, is_row = members.take(path)
             with suppress(Unreadable):
                 if wanted:
                     require_size(header.file_size)
@@ -99,16 +99,16 @@ def copy_parquet(file: File, wanted: np.ndarray, root: Location, draft: IO[bytes
 
 def copy_table(file: File, chosen: str | None, mask: np.ndarray, draft: IO[bytes]) -> int:
     """``mask`` has an entry for each image. A row's list keeps only its chosen ones."""
-    turns, name, copied = iter(mask), file.location.name.lower(), [0]
-    with open_table(file, whole=False) as (schema, _):
-        pass
+    turns, name, copied = iter(mask), file.location.name.lower(), 0
+    schema = schema_of(file)
     column = column_in(schema, chosen, file)
 
     def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal copied
         with suppress(Unreadable), open_table(file) as (_, stored):
             for batch in stored:
                 kept = [[one for _, one in cells_in(cell) if next(turns, False)] for cell in batch[column]]
-                copied[0] += sum(map(len, kept))
+                copied += sum(map(len, kept))
                 if holds_several_images(kind := batch[column].type) and not pa.types.is_fixed_size_list(kind):
                     cells = pa.array([[one.as_py() for one in own if one is not None] for own in kept], kind)
                     batch = batch.set_column(
@@ -119,7 +119,7 @@ def copy_table(file: File, chosen: str | None, mask: np.ndarray, draft: IO[bytes
     opening = pa.ipc.new_file if name.endswith(".feather") else pa.ipc.new_stream
     with (pq.ParquetWriter if name.endswith(PARQUET_SUFFIXES) else opening)(draft, schema) as writer:
         _write(writer, batches())
-    return copied[0]
+    return copied
 
 
 def _write(writer: Any, batches: Iterable[pa.RecordBatch]) -> int:

@@ -34,7 +34,7 @@ from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.readers.picked import Picked
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.source import Item, MissingColumn, Source
-from forte_ray.inputs.unread import advice_on
+from forte_ray.inputs.unread import note_left_out
 
 
 class Job(NamedTuple):
@@ -124,13 +124,13 @@ def readers_of(source: Source, run: Runner = run_here, count: bool = False) -> t
             items[place] = Failure(entry.name, error, entry.values)
         elif found["kind"] != "image":
             del items[place]
-    if others := [
-        unsure[place] for place, found in probes.items() if found["kind"] is None and place not in items
-    ]:
-        note(
-            f"Left out {len(others):,} file(s) that hold no image, such as {others[0].file.location}."
-            + advice_on(entry.file for entry in others)
-        )
+    note_left_out(
+        [
+            unsure[place].file
+            for place, found in probes.items()
+            if found["kind"] is None and place not in items
+        ]
+    )
 
     volumes, patients = assemble(unsure, probes, source)
     if volumes and not source.uploaded:

@@ -27,8 +27,9 @@ from forte_ray.storage.paths import File, Location, each
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
 _BESIDE_A_SCAN = re.compile(r"(.+)\.(?:img|img\.gz|json|bval|bvec)", re.IGNORECASE)
-_ABOUT_BIDS = re.compile(r"/(dataset_description\.json|participants\.(tsv|json))$")
-_BESIDE_A_DATASET = re.compile(r"cache-.*\.arrow|(state|dataset_info|dataset_dict)\.json")  # of Hugging Face
+ABOUT_BIDS = re.compile(r"/(dataset_description\.json|participants\.(tsv|json))$")
+ABOUT_A_DATASET = r"(state|dataset_info|dataset_dict)\.json"  # of Hugging Face
+_BESIDE_A_DATASET = re.compile(rf"cache-.*\.arrow|{ABOUT_A_DATASET}")
 _SUFFIX, _NAME = r"\.[^.]*$", "/[^/]*$"
 _FEW = 100  # files with one unknown suffix. So few are looked into at once, and more by the cluster.
 
@@ -90,8 +91,10 @@ class Contents:
         """If they are wanted, the images that have some become entries."""
         is_sidecar = others.ending_in(f".{suffix}" for suffix in SIDECAR_SUFFIXES)
         if is_sidecar.any():
-            stems, names = self.images.addresses(_SUFFIX), self.images.addresses()
-            is_sidecar &= others.within(stems, _SUFFIX) | others.within(names, _SUFFIX)
+            beside = others.within(self.images.addresses(_SUFFIX), _SUFFIX)
+            if (is_sidecar & ~beside).any():  # these may have an image's whole name, as in a.jpg.json
+                beside = beside | others.within(self.images.addresses(), _SUFFIX)
+            is_sidecar &= beside
         if wanted:
             sidecars: dict[str, list[File]] = {}
             for file in others.where(is_sidecar):
@@ -127,12 +130,10 @@ class Contents:
                 beside.setdefault(side[1], []).append(file)
         taken = {file for files in beside.values() for file in files}
         self.others = [
-            file
-            for file in self.others
-            if file not in taken and not _ABOUT_BIDS.search(file.location.address)
+            file for file in self.others if file not in taken and not ABOUT_BIDS.search(file.location.address)
         ]
         self.lists = [
-            file for file in self.lists if not (self.entries and _ABOUT_BIDS.search(file.location.address))
+            file for file in self.lists if not (self.entries and ABOUT_BIDS.search(file.location.address))
         ]
         self.entries = [
             entry._replace(sidecars=own) if (own := beside.get(bare(entry.file.location.address))) else entry

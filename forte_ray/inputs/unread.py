@@ -1,7 +1,8 @@
 """Formats that may hold images and are not read, each with what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from forte_ray.errors import note
 from forte_ray.storage.paths import File
 
 _PICTURE = "convert it to PNG or JPEG"
@@ -40,3 +41,10 @@ def advice_on(files: Iterable[File]) -> str:
     """A sentence for each such format among them, with a space before it."""
     examples = {advice(file): file.location for file in reversed(list(files))}
     return "".join(f" {location} is {about}." for about, location in reversed(examples.items()) if about)
+
+
+def note_left_out(files: Sequence[File]) -> None:
+    if files:
+        note(
+            f"Left out {len(files):,} file(s) that hold no image, such as {files[0].location}.{advice_on(files)}"
+        )

@@ -227,11 +227,11 @@ class LocalPath(Location):
     def matches(self) -> Iterator[tuple[Location, File]]:
         """``glob`` would follow links in circles for a ``**``, so the folders before that are walked."""
         start, deep, _ = self.address.partition("**")
-        pattern = self.as_pattern()
+        pattern = self.as_pattern() if deep else None
         for address in glob.iglob(start.rpartition("/")[0] or "/" if deep else self.address):
             match = self.at(address.rstrip("/"))
             for file in [found] if (found := match.file()) else match.files():
-                if own := matching_part(file.location, pattern) if deep else match:
+                if own := matching_part(file.location, pattern) if pattern else match:
                     yield own, file
 
 

@@ -1,5 +1,6 @@
 """What a Parquet file holds, told from its footer and the types of its columns."""
 
+import functools
 import itertools
 import json
 import os
@@ -162,11 +163,11 @@ class Footer:
         vectors = (field.name for field in self.schema if is_vector(field.type))
         return [name.removeprefix(EMBEDDING_PREFIX) for name in vectors if name.startswith(EMBEDDING_PREFIX)]
 
-    @property
+    @functools.cached_property
     def _record(self) -> dict[str, Any]:
         return _record_in(self.schema, self.file.location)
 
-    @property
+    @functools.cached_property
     def specs(self) -> dict[str, EncoderSpec]:
         return specs_in(self.schema, self.file.location)
 

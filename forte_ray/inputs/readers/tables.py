@@ -63,6 +63,11 @@ def open_table(file: File, whole: bool = True) -> Iterator[tuple[pa.Schema, Iter
         yield reader.schema, map(_sound, reader)
 
 
+def schema_of(file: File) -> pa.Schema:
+    with open_table(file, whole=False) as (schema, _):
+        return schema
+
+
 def _sound(batch: pa.RecordBatch) -> pa.RecordBatch:
     batch.validate(full=True)  # Arrow trusts the offsets that it reads
     return batch
@@ -74,8 +79,7 @@ class Table(Reader):
     def holds_images(self) -> bool:
         """A damaged file may, so it gets a row."""
         try:
-            with open_table(self.file, whole=False) as (schema, _):
-                pass
+            schema = schema_of(self.file)
         except Unreadable:
             return True
         return column_in(schema, self.image_column, self.file) is not None

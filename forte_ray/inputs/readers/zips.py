@@ -12,8 +12,10 @@ from forte_ray.inputs.readers.samples import Gap, Member, Samples
 _BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # ``zipfile`` unpacks the other kinds with no limit
 
 
-def path_of(header: zipfile.ZipInfo) -> str:
-    return header.filename.replace("\\", "/")
+def stored_in(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]:
+    """Each member with its path, in the order of their bytes."""
+    for header in sorted(archive.infolist(), key=lambda header: header.header_offset):
+        yield header.filename.replace("\\", "/"), header
 
 
 def content_of(archive: zipfile.ZipFile, header: zipfile.ZipInfo, size: int = -1) -> bytes:
@@ -45,8 +47,8 @@ class Zip(Samples):
         try:
             with parsing(self.file, "the zip is cut short or damaged", whole=whole) as raw:
                 archive = zipfile.ZipFile(raw)
-                for header in sorted(archive.infolist(), key=lambda header: header.header_offset):
-                    if not (path := path_of(header)).endswith("/"):
+                for path, header in stored_in(archive):
+                    if not path.endswith("/"):
                         read = functools.partial(content_of, archive, header)
                         yield Member(path, header.file_size, read, functools.partial(_image, read))
         except Unreadable as error:
