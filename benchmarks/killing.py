@@ -99,7 +99,9 @@ def run(
 
 
 def written(folder: Path) -> dict[str, bytes]:
-    """Every file, less the time of an audit and the folder's own address."""
+    """Every file, less the time of an audit and the folder's own address, whose length is in the marker's bytes."""
     files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     varying = rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?|" + re.escape(bytes(folder))
-    return {name: re.sub(varying, b"", data) for name, data in files.items() if name != "_SUCCESS"}
+    if "report.html" in files and "_SUCCESS" in files:
+        files["_SUCCESS"] = re.sub(rb'"bytes": \d+', b"", files["_SUCCESS"])
+    return {name: re.sub(varying, b"", data) for name, data in files.items()}

@@ -1,8 +1,10 @@
 """The audit command, on a real Ray cluster."""
 
+import gc
 import json
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -58,6 +60,20 @@ def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
     assert "by site: '3' at least" in str(summary)
 
 
+@pytest.fixture
+def steady_peaks(monkeypatch):
+    """Garbage that waits, and how many reads happen to overlap, each move a peak by more than the test allows."""
+    monkeypatch.setattr("forte_ray.storage.paths.ThreadPoolExecutor", lambda _: ThreadPoolExecutor(1))
+    usual = gc.get_threshold()
+    gc.freeze()
+    gc.collect()
+    gc.set_threshold(100, 1, 1)
+    yield
+    gc.set_threshold(*usual)
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("steady_peaks")
 def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
     """The peak of all that Python, NumPy and Arrow allocate in this process, over 6 files and over 24."""
     monkeypatch.setattr(tables, "_TASK_ROWS", 8192)

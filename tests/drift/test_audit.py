@@ -43,7 +43,8 @@ def test_an_audit_agrees_with_score_the_public_bound_and_scipy(model):
     distance = novel_fraction_bound(model._scorer.calibration.scores, expected["score"], 0.975)
     assert verdict.bounds["distance"] == pytest.approx(distance)
     assert verdict.novel_fraction_lower_bound == verdict.bounds[verdict.evidence] >= distance > 0.04
-    assert "far from the trusted ones" in verdict.explanation
+    words = {"distance": "far from the trusted ones", "learned": "a classifier can tell"}
+    assert words["distance"] in verdict.explanation and words[verdict.evidence] in verdict.explanation
     named = false_discovery_control(expected["p_value"]) <= 0.1
     assert scores["is_discovery"].to_pylist() == named.tolist()
     assert verdict.discoveries == named.sum() >= 45

@@ -108,7 +108,7 @@ def test_one_denied_object_is_that_rows_error(s3, bucket):
 
 
 def test_an_endpoint_that_is_not_there_is_bad_input(work, tmp_path, no_waiting):
-    with pytest.raises(InputError, match=r"Can't reach s3://bucket/x.*127\.0\.0\.1:9"):
+    with pytest.raises(InputError, match=r"Can't reach s3://bucket/x/_run\.json: .*127\.0\.0\.1:9"):
         forte_ray.score("s3://bucket/x", work / "model", tmp_path)
 
 
