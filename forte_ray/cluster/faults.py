@@ -67,6 +67,8 @@ def own_cause(error: BaseException) -> BaseException:
     for cause in _causes(error):
         if isinstance(cause, exceptions.OutOfDiskError):
             return OSError(errno.ENOSPC, "No space left for Ray's temporary files")
+        if internals.lost_its_task(cause):
+            return exceptions.WorkerCrashedError()
         if isinstance(cause, (InputError, OSError, WiderColumns, *_TRANSIENT)) and not isinstance(
             cause, exceptions.RayTaskError
         ):

@@ -69,6 +69,11 @@ def on_each_step(dataset: "Dataset", call: Callable[[list[Any]], None]) -> None:
     context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Callback]
 
 
+def lost_its_task(error: BaseException) -> bool:
+    """Ray Data fails an assertion if a machine dies between a task's block and the record that follows it."""
+    return isinstance(error, AssertionError) and "ray.get should raise an exception" in str(error)
+
+
 def keep_to_loopback() -> None:
     """Serve opens a port for each replica on every interface, even where the rest of Ray keeps to loopback."""
     from ray._common import tls_utils

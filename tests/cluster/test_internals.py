@@ -46,6 +46,25 @@ def test_what_an_autoscaler_offers(monkeypatch):
     assert internals.on_offer() == {"CPU", "GPU"}
 
 
+def test_a_task_whose_output_breaks_off_after_a_block_is_tried_again(cluster, monkeypatch):
+    from ray.data._internal.execution.operators import task_pool_map_operator
+
+    def only_a_block(*args, **options):
+        yield b"block"
+
+    def attempt():
+        tries.append(None)
+        with monkeypatch.context() as patch:
+            if len(tries) == 1:
+                patch.setattr(task_pool_map_operator, "_map_task", only_a_block)
+            return ray.data.range(1).take_all()
+
+    tries = []
+    with pytest.warns(forte_ray.Note, match="A worker process died or was lost"):
+        assert faults.retry(attempt) == [{"id": 0}]
+    assert len(tries) == 2
+
+
 def test_a_task_that_always_kills_its_process_is_given_up(cluster, tmp_path):
     def die(batch):
         faults.limit_attempts()
