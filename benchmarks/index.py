@@ -30,7 +30,7 @@ def counted(way: str) -> tuple[np.ndarray, float]:
     if way == "FAISS":
         part._TILED_WORK = np.inf
     if way == "Tiles":
-        import torch  # noqa: F401  (the time leaves out imports)
+        prdc(x[:3000], q[:3000], K)  # the time leaves out imports, and compiling
     started = time.perf_counter()
     return dense(x, q) if way == "Dense" else prdc(x, q, K), time.perf_counter() - started
 

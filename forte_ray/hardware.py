@@ -19,12 +19,17 @@ def gpu_memory() -> int:
     import torch
 
     try:
-        return torch.cuda.get_device_properties().total_memory
+        memory = torch.cuda.get_device_properties().total_memory
+        torch.ones(2, device="cuda").sum().item()  # a card that the build has no kernels for fails only here
+        return memory
     except (AssertionError, RuntimeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
+        cure = "Install a CUDA build of torch and a driver that suits it"
+        if "no kernel image" in cause or "too old" in cause:
+            cure = "Install torch's build for CUDA 12.6, which takes older cards and drivers"
         raise MachineFault(
-            f"On {socket.gethostname()}, torch can't use a GPU: {cause}. Install a CUDA build of torch and a "
-            "driver that suits it, or keep to CPUs with --gpus-per-actor 0."
+            f"On {socket.gethostname()}, torch can't use a GPU: {cause}. {cure}, or keep to CPUs with "
+            "--gpus-per-actor 0."
         ) from None
 
 
@@ -71,3 +76,17 @@ def fastest_precision(device: "torch.device") -> "torch.dtype":
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
     features = torch.cpu.get_capabilities()
     return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
+
+
+def fastest_float(device: "torch.device") -> str:
+    return str(fastest_precision(device)).removeprefix("torch.")
+
+
+def fast_precisions(gpu: bool) -> list[str]:
+    """Those that this process's GPU, or its CPU, has instructions for. The fastest is first."""
+    from forte_ray.int8_products import native_int8
+
+    best = fastest_float(device_for(gpu))
+    if gpu:
+        return list(dict.fromkeys([best, *["float16"] * (best == "bfloat16"), "float32"]))
+    return list(dict.fromkeys([*["int8"] * native_int8(), best, "float32"]))

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import NEAR_HASH, PATIENT, ROW, SLICE_COLUMNS, VOLUME, regrouped
+from forte_ray.columns import NEAR_HASH, PATIENT, ROW, SLICE_COLUMNS, VOLUME, appearance_column, regrouped
 from forte_ray.drift.auditing import Settings, examine
 from forte_ray.drift.in_memory import BatchInMemory
 from forte_ray.drift.scans import scan_counts
@@ -152,7 +152,10 @@ class Model:
         with compute.selected():
             if table is None:
                 images = image_rows(given.images, slices, patient_pattern)
-                specs = {spec.name: spec for spec in describe(parse_encoders(encoders), appearance)}
+                specs = {
+                    spec.name: spec
+                    for spec in compute.settled(describe(parse_encoders(encoders), appearance))
+                }
                 embedder = compute.embedder(list(specs.values()))
                 table, widths = _embed(images, embedder), {name: spec.width for name, spec in specs.items()}
                 offered = {name: spec.appearance for name, spec in specs.items() if spec.appearance}
@@ -197,6 +200,7 @@ class Model:
         scorer, earlier = self._scorer, Earlier(self._scorer, self._fingerprint, fair_sample)
         with self._compute.selected():
             given = Given.of(data, image_column, scorer.space.widths)
+            scorer.require_its_rounding(given.specs)
             new, group_by = self._grouped(given, ids, groups, patient_pattern)
             kinds = {f.name: f.type for f in new.schema if f.name != ROW} | {NEAR_HASH: pa.string()}
             schema = pa.schema(
@@ -262,7 +266,9 @@ class Model:
         with self._compute.selected():
             given = Given.of(data, image_column, self._scorer.space.widths)
             table, _ = given.labelled(self._embeddings(given), ids)
-            if not two_sample and (lack := self._scorer.without_appearance(table.column_names)):
+            if not (two_sample or self._scorer.other_rounding(given.specs)) and (
+                lack := self._scorer.without_appearance(table.column_names)
+            ):
                 note(lack)
             kept = [name for name in SLICE_COLUMNS if name in table.column_names]
             step = functools.partial(self._scorer.score, index=self._index)
@@ -323,8 +329,9 @@ class Model:
             table, group_by = self._grouped(given, ids, groups, patient_pattern)
             settings = replace(settings, group_by=group_by)
             kept = [name for name in SLICE_COLUMNS if name in table.column_names]
+            learn = not self._scorer.other_rounding(given.specs)
             findings = examine(
-                BatchInMemory(table), self._scorer, self._index, settings, written.append, kept
+                BatchInMemory(table), self._scorer, self._index, settings, written.append, kept, learn
             )
         scores = self._with_verdicts(pa.concat_tables(written).drop_columns(ROW), table, alpha)
         about: dict[str, Any] = {"source": "", "model": "", "model_fingerprint": "", "created": now()}
@@ -361,6 +368,9 @@ class Model:
     def _embeddings(self, given: Given, patient_pattern: str | None = None) -> pa.Table:
         if given.embeddings is not None:
             self._scorer.check_embeddings(given.widths, given.specs)
+            if why := self._scorer.other_rounding(given.specs):
+                note(why)
+                return given.embeddings.drop_columns(list(map(appearance_column, given.appearances)))
             return given.embeddings
         images = image_rows(given.images, self._scorer.slices, patient_pattern)
         self._embedder = self._embedder or self._compute.embedder(self._scorer.image_encoders())
@@ -400,7 +410,7 @@ class Model:
             The model's folder, on local disk or S3.
         device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
             Where the encoders and the search run. ``auto`` takes a GPU if torch can use one.
-        precision : {"auto", "float32", "bfloat16", "float16"}, default="auto"
+        precision : {"auto", "float32", "bfloat16", "float16", "int8"}, default="auto"
             Of the encoders. ``auto`` takes the device's fastest.
         batch_size : int, optional
             Images in each forward pass. By default 4 on a CPU, and 128 on a GPU.

@@ -46,7 +46,7 @@ def pretended(memory: int = 80 << 30, search_seconds: float = 0) -> Iterator[Non
         return [functools.partial(_waiting_shard, make, search_seconds) for make in loaders(scorer, *args)]
 
     with (
-        mock.patch.object(survey, "smallest_gpu", lambda nodes: memory),
+        mock.patch.object(survey, "smallest_gpu", lambda nodes: survey.Gpu(memory, ["float32"])),
         mock.patch.object(Scorer, "shard_loaders", waiting),
     ):
         yield

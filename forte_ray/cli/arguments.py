@@ -186,6 +186,7 @@ def _add_audit_options(parser: argparse.ArgumentParser, series: bool = False) ->
         choices=["auto", "json", "slack", "teams", "discord", "google-chat"],
         help="(default: json, unless the address is of a service that would refuse that)",
     )
+    add("--sample", type=int, metavar="N", help="audit only N rows or scans, drawn at random")
     add(
         "--max-failed",
         type=float,
@@ -270,7 +271,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--batch-size", type=int, metavar="N", help="images per forward pass (default: by device)"
     )
-    group.add_argument("--precision", choices=PRECISIONS, help="of the encoders (default: the fastest)")
+    group.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="of new embeddings (default: the fastest). A model keeps its own",
+    )
     group.add_argument(
         "--encoder-plan",
         choices=["auto", "pools", "shared"],

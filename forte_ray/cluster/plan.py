@@ -12,6 +12,7 @@ from forte_ray.cluster.options import Options
 from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.encoders.kinds import costs_of
 from forte_ray.errors import InputError, note
+from forte_ray.hardware import fast_precisions
 from forte_ray.inputs.encoder_spec import EncoderSpec
 
 SHARD_BYTES = 512 << 20  # of vectors in one shard, unless the user sets the count
@@ -35,6 +36,11 @@ class Hardware:
     nodes: Sequence[Node]
     gpu_memory: int = 0  # of the smallest GPU. 0 if none can be used
     autoscaling: bool = False
+    gpu_precisions: Sequence[str] = ()
+
+    def precisions(self) -> Sequence[str]:
+        """The fastest first. The workers' CPUs are taken to be like the driver's: if not, that costs only speed."""
+        return self.gpu_precisions if self.gpus else fast_precisions(gpu=False)
 
     @property
     def cpus(self) -> int:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
@@ -11,7 +11,7 @@ from ray.exceptions import RayError
 from forte_ray.cluster import internals
 from forte_ray.cluster.plan import Hardware, Node
 from forte_ray.errors import InputError, MachineFault, first_line, note
-from forte_ray.hardware import gpu_memory
+from forte_ray.hardware import fast_precisions, gpu_memory
 from forte_ray.storage.paths import Location, Outage
 
 ARRIVAL_SECONDS = 600  # for a machine to join
@@ -20,7 +20,7 @@ _WINDING_DOWN_SECONDS = 20
 _SETTLING_SECONDS = 3  # for the actors of the last job to hand their resources back
 
 
-def _run_on(node: str, function: Callable[..., Any], *args: Any, gpus: float = 0) -> ray.ObjectRef:
+def run_on(node: str, function: Callable[..., Any], *args: Any, gpus: float = 0) -> ray.ObjectRef:
     placed = ray.remote(function).options(num_cpus=0, num_gpus=gpus, label_selector={"ray.io/node-id": node})
     return placed.remote(*args)
 
@@ -75,24 +75,29 @@ def _hardware(resources: dict[str, dict[str, float]], gpus: bool) -> Hardware:
         name: Node(int(own.get("CPU", 0)), int(own.get("GPU", 0)), int(own.get("memory", 0)))
         for name, own in resources.items()
     }
-    offered, memory = internals.on_offer(), 0
+    offered, gpu = internals.on_offer(), Gpu()
     if gpus and (with_gpus := [name for name, node in nodes.items() if node.gpus]):
-        memory = smallest_gpu(with_gpus)
+        gpu = smallest_gpu(with_gpus)
     elif gpus and ("GPU" in offered or ray.cluster_resources().get("GPU")):
         note("None of the cluster's GPUs is free, so this runs on CPUs.")
-    return Hardware(list(nodes.values()), memory, autoscaling=bool(offered))
+    return Hardware(list(nodes.values()), gpu.memory, bool(offered), gpu.precisions)
 
 
-def _probe() -> int | str:
+class Gpu(NamedTuple):
+    memory: int = 0
+    precisions: Sequence[str] = ()
+
+
+def _probe() -> Gpu | str:
     try:
-        return gpu_memory()
+        return Gpu(gpu_memory(), fast_precisions(gpu=True))
     except MachineFault as fault:
         return str(fault)
 
 
-def smallest_gpu(nodes: Sequence[str]) -> int:
-    """Its bytes, asked of each of these machines. 0, with a note, if none of them can use its GPUs."""
-    probes = [_run_on(node, _probe, gpus=0.01) for node in nodes]
+def smallest_gpu(nodes: Sequence[str]) -> Gpu:
+    """What the GPUs of all these machines have. Nothing, with a note, if none of them can use its own."""
+    probes = [run_on(node, _probe, gpus=0.01) for node in nodes]
     answered, late = ray.wait(probes, num_returns=len(probes), timeout=_PROBE_SECONDS)
     for probe in late:
         ray.cancel(probe)
@@ -100,12 +105,13 @@ def smallest_gpu(nodes: Sequence[str]) -> int:
     for probe in answered:
         with suppress(RayError):  # the machine has gone
             answers.append(ray.get(probe))
-    faults, sizes = ([a for a in answers if isinstance(a, kind)] for kind in (str, int))
-    if faults and sizes:  # Ray would put actors there all the same
+    faults, found = [a for a in answers if isinstance(a, str)], [a for a in answers if isinstance(a, Gpu)]
+    if faults and found:  # Ray would put actors there all the same
         raise MachineFault(faults[0])
-    if not sizes:
+    if not found:
         note(f"The cluster's GPUs can't be used, so this runs on CPUs. {next(iter(faults), 'All are busy.')}")
-    return int(min(sizes, default=0))
+        return Gpu()
+    return Gpu(min(gpu.memory for gpu in found), min((gpu.precisions for gpu in found), key=len))
 
 
 def _first_unseen(files: Sequence[Location]) -> str | None:
@@ -124,7 +130,7 @@ def require_shared(files: Sequence[Location]) -> None:
     """Refuse paths that only the driver can see, before results are scattered over other machines' disks."""
     here = ray.get_runtime_context().get_node_id()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    problems = ray.get([_run_on(node["NodeID"], _first_unseen, files) for node in nodes])
+    problems = ray.get([run_on(node["NodeID"], _first_unseen, files) for node in nodes])
     for node, problem in zip(nodes, problems, strict=True):
         if problem:
             raise InputError(

@@ -16,10 +16,11 @@ from forte_ray.drift.auditing import COLUMNS, MAX_FAILED, Findings, Settings, ex
 from forte_ray.drift.scans import scan_counts, with_scans
 from forte_ray.drift.series import alone
 from forte_ray.drift.verdict import Verdict, now
-from forte_ray.errors import AllFailed, note
+from forte_ray.errors import AllFailed, note, require_count
 from forte_ray.forms import stored, typed
 from forte_ray.inputs.listing import Listing
 from forte_ray.inputs.opening import Sources
+from forte_ray.inputs.sampling import Sample
 from forte_ray.monitoring import webhook as webhooks
 from forte_ray.monitoring.history import History, grouping_of
 from forte_ray.pipeline.runs import Run
@@ -46,6 +47,7 @@ def audit(
     confidence: float = 0.95,
     tolerance: float = 0,
     max_failed: float = 0.5,
+    sample: int | None = None,
     fdr: float = 0.1,
     alpha: float = 0.05,
     rule: str = "strict",
@@ -81,6 +83,8 @@ def audit(
         The novel share above which a batch has drifted.
     max_failed : float, default=0.5
         Over this share of rows that failed or repeat a single image, the batch's ``status`` is broken.
+    sample : int, optional
+        Audit only so many rows, or scans, drawn at random. The bound is then on the whole source.
     fdr : float, default=0.1
         The share of suspects that may be ordinary, on average.
     alpha : float, default=0.05
@@ -132,6 +136,7 @@ def audit(
     settings = Settings(
         confidence, tolerance, fdr, alpha, rule, group_by or scorer.provenance["group_by"], by, max_failed
     )
+    require_count("sample", sample)
     form = "json" if webhook is None else webhooks.format_for(webhook, webhook_format)
     kept = kept_columns(keep_columns, [*scorer.reserved, *COLUMNS])
     labels = kept_columns([name for name in (settings.group_by, by) if name], [])
@@ -157,9 +162,11 @@ def audit(
         "thumbnails": albums and [next(iter(album.origins), None) for album in albums],
         "precision": options.precision,
         "kept columns": kept,
+        "sample": sample,
     }
     folder = RunFolder(locate(out), identity)
-    run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+    draw = Sample(sample, settings.group_by) if sample else None
+    run = Run(folder, batch, specs, options, reader.location / MANIFEST, draw)
     try:
         with asking_for_groups(None if group_by else settings.group_by):
             run.carry_out(functools.partial(_audit, run, reader, scorer, settings, kept, kept_in, albums))
@@ -199,11 +206,13 @@ def _audit(
         series.claim()
     batch, write = BatchOnRay(run, embeddings_of(run)), functools.partial(write_part, folder=out / "scores")
     with run.session.index(scorer.shard_loaders(reader), scorer.index_bytes, batch.rows.count) as index:
-        findings = examine(batch, scorer, index, settings, write, rows.carried(kept))
+        learn = not scorer.other_rounding(run.source.specs)
+        findings = examine(batch, scorer, index, settings, write, rows.carried(kept), learn)
         exhibits = Exhibits.gather(
             findings.shortlist, findings.labels, findings.groups, batch, scorer.space, index
         )
 
+    findings = replace(findings, drawn_from=rows.drawn_from, by_rows=bool(rows.drawn_from) and not grouping)
     about: dict[str, Any] = {
         "source": str(run.source),
         "model": str(reader.location),

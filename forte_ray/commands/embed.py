@@ -136,8 +136,8 @@ def _embedding(run: Run) -> Stage:
     in_order = functools.partial(
         _select, columns=[*dict.fromkeys([ID, *vectors, PIXEL_HASH, NEAR_HASH, ERROR, *rows.kept, ROW])]
     )
+    plan = run.plan()
     record = encoder_record(run.specs, run.source.origin, rows.of_slices, run.source.slices)
-    plan = run.session.plan(run.specs)
     return Stage(run, "Embedding", rows, in_order, plan=plan, metadata=record, numbered=False, alone=True)
 
 

@@ -144,6 +144,7 @@ def fit(
         with asking_for_groups(None if group_by else config.group_by):
             kept = [config.group_by] if config.group_by else []
             trusted = open_batch(scorer, source, image_column, image_root, kept, patient_pattern)
+        scorer.require_its_rounding(trusted.specs)
         if fair_sample and trusted.of_picks:
             raise InputError(
                 "Rows that were chosen by their scores are no fair sample. Leave --fair-sample out."
@@ -161,7 +162,7 @@ def fit(
         "earlier model": earlier and [earlier.fingerprint, fair_sample],
     }
     folder = RunFolder(locate(out), identity)
-    run = Run(folder, trusted, specs, options, [reader.location / MANIFEST] if reader else [])
+    run = Run(folder, trusted, specs, options, reader.location / MANIFEST if reader else None)
     with asking_for_groups(None if group_by else config.group_by):
         run.carry_out(functools.partial(_fit, run, config, reader, earlier), MANIFEST)
     return _summary(folder.location)

@@ -10,7 +10,7 @@ from forte_ray.cluster.options import RunOptions
 from forte_ray.commands.audit import audit
 from forte_ray.commands.summaries import AuditSummary
 from forte_ray.drift.verdict import STATUSES
-from forte_ray.errors import EmptySource, FolderInUse, InputError, note
+from forte_ray.errors import EmptySource, FolderInUse, InputError, note, require_count
 from forte_ray.forms import typed
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.listing import Listing, list_files
@@ -50,6 +50,7 @@ def monitor(
     confidence: float = 0.95,
     tolerance: float = 0,
     max_failed: float = 0.5,
+    sample: int | None = None,
     fdr: float = 0.1,
     alpha: float = 0.05,
     rule: str = "strict",
@@ -84,6 +85,8 @@ def monitor(
         The novel share above which a batch has drifted.
     max_failed : float, default=0.5
         Over this share of rows that failed or repeat a single image, the batch's ``status`` is broken.
+    sample : int, optional
+        Audit only so many rows, or scans, drawn at random. The bound is then on the whole of what has arrived.
     fdr : float, default=0.1
         The share of suspects that may be ordinary, on average.
     alpha : float, default=0.05
@@ -129,6 +132,7 @@ def monitor(
         If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
     ModelReader.open(locate(model))  # a wrong path shouldn't go unseen until something arrives
+    require_count("sample", sample)
     kept_in = locate(history)
     reports, arrivals = kept_in / "reports" if out is None else locate(out), Arrivals(kept_in)
     listings = [_listed(place, (kept_in, reports)) for place in addresses(source)]
@@ -146,6 +150,7 @@ def monitor(
                 confidence=confidence,
                 tolerance=tolerance,
                 max_failed=max_failed,
+                sample=sample,
                 fdr=fdr,
                 alpha=alpha,
                 rule=rule,

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Unpack
 
 from forte_ray.cluster.faults import retry_storage
@@ -101,7 +101,7 @@ def score(
     refuse_if_claimed(locate(out))
     batch = open_batch(scorer, source, image_column, image_root, kept, patient_pattern)
     specs = scorer.image_encoders() if batch.holds_images else []
-    if not (specs or two_sample) and (
+    if not (specs or two_sample or scorer.other_rounding(batch.specs)) and (
         lack := scorer.without_appearance([*map(appearance_column, batch.appearances)])
     ):
         note(lack)
@@ -115,7 +115,7 @@ def score(
         "kept columns": kept,
     }
     folder = RunFolder(locate(out), identity)
-    run = Run(folder, batch, specs, options, [reader.location / MANIFEST])
+    run = Run(folder, batch, specs, options, reader.location / MANIFEST)
 
     def work() -> None:
         rows = run.rows
@@ -151,7 +151,7 @@ def _score_each(run: Run, rows: Rows, reader: ModelReader, scorer: Scorer, alpha
     loaders, session = scorer.shard_loaders(reader), run.session
     scoring = functools.partial(scorer.score, alpha=alpha, kept=rows.kept)
     size = sum(file["bytes"] for file in reader.manifest["files"].values())
-    plan = session.plan(run.specs, scorer.index_bytes, scorer.shards) if rows.source.holds_images else None
+    plan = run.plan(scorer.index_bytes, scorer.shards) if rows.source.holds_images else None
     with ExitStack() as actors:
         step: Step | Search = Search(scoring, loaders)
         if plan and plan.index:
@@ -230,4 +230,7 @@ def open_batch(
                 f"These embeddings don't record how they were made ({listed(unknown)}). "
                 "The p-values hold only if the encoder and preprocessing were the model's."
             )
+        if why := scorer.other_rounding(batch.specs):
+            note(why)
+            batch = replace(batch, appearances={})
     return batch

@@ -23,6 +23,7 @@ from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.cluster.plan import Hardware, make_plan
 from forte_ray.cluster.survey import require_shared, survey
 from forte_ray.encoders.kinds import require_checkpoints
+from forte_ray.encoders.precisions import check_following
 from forte_ray.errors import InputError, first_line, note
 from forte_ray.forms import typed
 from forte_ray.serving.application import application
@@ -122,6 +123,7 @@ def serve(
     scorer = Scorer.load(reader)
     scorer.check_level(alpha)
     require_checkpoints(scorer.specs.values())
+    check_following(list(scorer.specs.values()), options.precision)
 
     with cluster(options), _ended_by_sigterm(), _serve_instance(host, port, settings, options):
         require_shared([reader.location / MANIFEST])

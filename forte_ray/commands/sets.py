@@ -9,8 +9,9 @@ from forte_ray.cluster.connection import cluster
 from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.commands.embed import embed
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.errors import InputError, require_count
+from forte_ray.errors import InputError, note, require_count
 from forte_ray.evaluation.samples import Sample
+from forte_ray.inputs.encoder_spec import MIXED
 from forte_ray.inputs.opening import open_source
 from forte_ray.inputs.scanning import scan
 from forte_ray.inputs.source import Source
@@ -63,7 +64,9 @@ class Sets:
         if len(set(map(str, sources))) < len(sources):
             raise InputError("One source is given twice. Each set must be a different one.")
         with cluster(options) if any(source.holds_images for source in sources) else nullcontext():
-            embedded = [self._embedded(source) for source in sources]
+            stored = (spec.precision for source in sources for spec in source.specs.values())
+            precision = next((own or "float32" for own in stored if own != MIXED), None)
+            embedded = [self._embedded(source, precision) for source in sources]
         for source, own in zip(sources, embedded, strict=True):
             _require_alike(own, embedded[0], f"{source} and {sources[0]}")
         samples = []
@@ -72,11 +75,15 @@ class Sets:
             samples.append(Sample.draw(str(source), scan(in_order), group, self.max_rows, label))
         return samples
 
-    def _embedded(self, source: Source) -> Source:
+    def _embedded(self, source: Source, precision: str | None) -> Source:
+        """``precision`` is that of the sets that came as embeddings."""
         if not source.holds_images:
             return source
         encoders = self.encoders or "default"
-        work = [source.identity(), parse_encoders(encoders), source.kept, self.run_options.get("precision")]
+        options = self.run_options.copy()
+        if precision and options.get("precision", "auto") == "auto":
+            options["precision"] = precision
+        work = [source.identity(), parse_encoders(encoders), source.kept, options.get("precision")]
         folder = (self.out / "embeddings" / digest(work)[:12]).address
         with warnings.catch_warnings():
             warnings.filterwarnings(
@@ -89,7 +96,7 @@ class Sets:
                 image_column=self.image_column,
                 image_root=self.image_root,
                 keep_columns=source.kept,
-                **self.run_options,
+                **options,
             )
         return open_source(folder, kept=source.kept)
 
@@ -103,4 +110,8 @@ def _require_alike(one: Source, other: Source, both: str) -> None:
         if difference := one.specs[encoder].difference(other.specs[encoder]):
             raise InputError(
                 f"The embeddings of {both} were made with another {difference}. Make them the same way."
+            )
+        if not one.specs[encoder].rounds_as(other.specs[encoder]):
+            note(
+                f"The embeddings of {both} were made in other precisions, which is itself a small difference."
             )

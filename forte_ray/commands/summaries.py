@@ -178,7 +178,11 @@ class AuditSummary(Verdict):
 
     def __str__(self) -> str:
         lines: list[Line | None] = [
-            ("Rows read", self.read, ""),
+            (
+                "Rows read",
+                self.read,
+                "(a random sample: the counts below are its own)" if self.drawn_from else "",
+            ),
             ("Scored", self.scored, f"(copies, which count once: {self.copies:,})" if self.copies else ""),
             _failed(self.failed, self.first_failure, "the report"),
             _skipped(self.skipped),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,10 +78,15 @@ class Findings:
     possible_views: int  # how many such lists this model may give
     near_copies: bool  # whether all rows' were looked for
     reference_scores: np.ndarray  # of all calibration rows, ascending
+    drawn_from: int | None = None  # the source's rows or scans, if the batch is a sample of them
+    by_rows: bool = False  # the bound is on a share of all rows, and not of the distinct images
 
     @property
     def exceedances(self) -> dict[str, Exceedances]:
-        return {kind: Exceedances.of(histogram) for kind, histogram in self.tally.units.items()}
+        """A sample can't tell a source's distinct images. So its copies count too, and each as an ordinary row."""
+        found = {kind: Exceedances.of(histogram) for kind, histogram in self.tally.units.items()}
+        scored = self.totals.counts["read"] - self.totals.counts["failed"]
+        return {kind: replace(own, batch=scored) for kind, own in found.items()} if self.by_rows else found
 
 
 def examine(
@@ -91,18 +96,22 @@ def examine(
     settings: Settings,
     write: Callable[[pa.Table], None],
     kept: Sequence[str] = (),
+    learn: bool = True,
 ) -> Findings:
-    """Every row goes to ``write`` once, with its results, in whichever process holds it."""
+    """Every row goes to ``write`` once, with its results, in whichever process holds it.
+
+    Without ``learn``, only the distance of content counts, which another precision hardly moves.
+    """
     keyed = functools.partial(with_keys, space=scorer.space, group_by=settings.group_by, early=scorer.early)
     related = families(batch.store(keyed, "Checking"), scorer.near_copies)
     census, copies = related.total(Census.of), Copies.shelve(related, batch.shelf("Copies"))
     del related
-    possible_views, scorer = len(scorer.views), _suited(scorer, census)
+    possible_views, scorer = len(scorer.views), _suited(scorer, census) if learn else scorer.content_only()
 
     trusted = TrustedUnits.draw(index, scorer.calibration)
     calibrations, ranking, rules = {"distance": trusted.scores}, None, {}
     # A classifier would tell images like the picked ones from the calibration rows, which hold none.
-    if min(census.units, len(trusted.rows)) >= _FEWEST_TO_LEARN and not scorer.picked:
+    if min(census.units, len(trusted.rows)) >= _FEWEST_TO_LEARN and learn and not scorer.picked:
         ranking = Ranking(
             **batch.once(lambda: vars(_learn(batch, census, trusted, scorer, index)), "Ranking")
         )

@@ -67,6 +67,7 @@ class Verdict:
     detectable_fraction: float | None
     needed: dict[str, int] | None
     read: int
+    drawn_from: int | None = None
     scored: int
     failed: int
     skipped: int = 0
@@ -114,7 +115,9 @@ class Verdict:
             "batch_units": enough_for_a_verdict(exceedances.calibration, risk),
             "units_on_each_side": enough_for_a_verdict(None, risk),
         }
-        slack = uniform_slack_bound(findings.calibrations["distance"], tally.units["distance"], settings.risk)
+        histogram = tally.units["distance"].copy()
+        histogram[-1] += exceedances.batch - histogram.sum()  # a sample's copies
+        slack = uniform_slack_bound(findings.calibrations["distance"], histogram, settings.risk)
         rules = {
             name: {"level": rule.level, "flagged": counts[name]} for name, rule in findings.rules.items()
         }
@@ -129,6 +132,7 @@ class Verdict:
             detectable_fraction=detectable,
             needed=None if detectable else needed,
             read=counts["read"],
+            drawn_from=findings.drawn_from,
             scored=scored,
             failed=counts["failed"],
             copies=scored - census.distinct,
@@ -221,6 +225,10 @@ class Verdict:
         bound, sure = self.novel_fraction_lower_bound, f"With {100 * self.confidence:.10g}% confidence"
         things = f"{'distinct ' if self.copies else ''}{'slices' if self.scans else 'images'}"
         images = f"these {self.scored - self.copies:,} {things}"
+        if self.drawn_from:
+            images = f"the source's {self.drawn_from:,} {'scans' if self.scans else 'images'}"
+            sure = f"Going by a random sample, and with {100 * self.confidence:.10g}% confidence"
+            images = f"the slices of {images}" if self.scans else images
         equally = f", counting each {self.group_by} equally" if self.group_by else ""
         if self.history and self.pooled_bound > bound and bound <= self.tolerance:
             bound, images = (
@@ -233,6 +241,7 @@ class Verdict:
             return claim if self.drift else f"{claim}{quiet} {self._out_of_reach(most)}".rstrip()
         if self.needed:
             return self._too_few(**self.needed)
+        images = f"a random sample of {images}" if self.drawn_from else images
         if most <= self.tolerance:
             return f"No drift was shown in {images}. {self._out_of_reach(most)}"
         assert self.detectable_fraction

@@ -11,6 +11,8 @@ from forte_ray.inputs.encoder_spec import EncoderSpec
 class Encoder(ABC):
     """A function from pixels to embeddings. ``kinds`` says how a checkpoint's name leads to a subclass."""
 
+    remarks: Sequence[str] = ()  # what the user should hear of its loading
+
     @classmethod
     @abstractmethod
     def describe(cls, name: str, checkpoint: str) -> EncoderSpec:
@@ -20,6 +22,11 @@ class Encoder(ABC):
     def cost(cls, spec: EncoderSpec) -> float:
         """About how many operations one image takes. Pools are sized by it."""
         return 1
+
+    @classmethod
+    def precisions(cls, spec: EncoderSpec) -> Sequence[str]:
+        """Those that it has, with float32 among them. If it names none, it gets the option as it was given."""
+        return ()
 
     @abstractmethod
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
@@ -31,6 +38,9 @@ class Encoder(ABC):
 
         If the spec has an appearance, its values follow in further columns.
         """
+
+    def prepare(self, batch_size: int) -> None:  # noqa: B027
+        """Called once after loading, with the size that most batches will have."""
 
     def threads(self, count: int | None = None) -> int:
         """How many cores a call from this thread uses, after setting that to ``count`` if it is given."""

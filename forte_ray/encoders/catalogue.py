@@ -18,7 +18,7 @@ PRESETS = {
     "paper": ["clip", "vit_msn", "dinov2_base"],
     "fast": ["dinov2_small"],
 }
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
 _NAMES = {checkpoint: name for name, checkpoint in CHECKPOINTS.items()}
 

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from forte_ray.encoders.catalogue import PRECISIONS
 from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.precisions import check_following, check_speed, settled
 from forte_ray.errors import InputError, MachineFault, require_choice, require_count
-from forte_ray.hardware import gpu_memory, has_gpu
+from forte_ray.hardware import fast_precisions, gpu_memory, has_gpu
 from forte_ray.inputs.encoder_spec import EncoderSpec
 
 
@@ -44,5 +45,11 @@ class Compute:
 
         return torch.cuda.device(self.card)
 
+    def settled(self, specs: Sequence[EncoderSpec]) -> list[EncoderSpec]:
+        return settled(specs, self.precision, lambda: fast_precisions(self.gpu))
+
     def embedder(self, specs: Sequence[EncoderSpec]) -> Embedder:
+        """For a model's encoders, or for what ``settled`` gives."""
+        check_following(specs, self.precision)
+        check_speed(specs, lambda: fast_precisions(self.gpu))
         return Embedder(specs, gpu=self.gpu, precision=self.precision, batch_size=self.batch_size)

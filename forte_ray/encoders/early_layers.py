@@ -10,11 +10,19 @@ _CHANNELS = 384  # of a wider network, the first so many
 _LEAST_SPREAD = 1e-3
 
 
+def depths(blocks: int) -> list[int]:
+    """After how many blocks each of the three layers is read."""
+    return [round(blocks * share) for share in (1 / 3, 1 / 2, 2 / 3)]
+
+
+def chosen(layers: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Those three, of the input and each block's output."""
+    return [layers[depth] for depth in depths(len(layers) - 1)] if layers else []
+
+
 def appearance(layers: Sequence[torch.Tensor], has_token: bool) -> list[torch.Tensor]:
-    """(n, width) float32 for each of ``AppearanceParts``. ``layers`` are the input and each block's output."""
-    early, middle, late = (
-        _tokens(layers[round((len(layers) - 1) * depth)]) for depth in (1 / 3, 1 / 2, 2 / 3)
-    )
+    """(n, width) float32 for each of ``AppearanceParts``, from the three layers."""
+    early, middle, late = map(_tokens, layers)
     first = int(has_token)
     means = [layer[:, first:].mean(dim=1, dtype=torch.float32) for layer in (early, middle)]
     variances = (middle[:, first:] - means[1][:, None]).square().mean(dim=1)
@@ -31,7 +39,7 @@ def parts_of(layers: Sequence[torch.Tensor] | None, has_token: bool) -> Appearan
     if not layers or len(layers) < 3 or any(getattr(layer, "ndim", 0) not in (3, 4) for layer in layers):
         return None
     has_token = has_token and all(layer.ndim == 3 for layer in layers)
-    return AppearanceParts(*(part.shape[1] for part in appearance(layers, has_token)))
+    return AppearanceParts(*(part.shape[1] for part in appearance(chosen(layers), has_token)))
 
 
 def _tokens(layer: torch.Tensor) -> torch.Tensor:

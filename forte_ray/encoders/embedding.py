@@ -19,7 +19,8 @@ from forte_ray.columns import (
 )
 from forte_ray.encoders.batch_runner import BatchRunner
 from forte_ray.encoders.kinds import kind_of
-from forte_ray.errors import Unreadable
+from forte_ray.encoders.precisions import running
+from forte_ray.errors import Unreadable, note
 from forte_ray.images.isolation import isolated
 from forte_ray.images.shaping import shaped
 from forte_ray.inputs.encoder_spec import EncoderSpec
@@ -84,7 +85,12 @@ class Embedder:
         threads: int | None = None,
     ) -> None:
         self.specs, batch_size = specs, batch_size or default_batch_size(gpu)
-        encoders = [kind_of(spec.checkpoint)(spec, gpu, precision) for spec in specs]
+        encoders = [kind_of(spec.checkpoint)(spec, gpu, running(spec, precision)) for spec in specs]
+        for encoder in encoders:
+            encoder.prepare(batch_size)
+        self.remarks = [remark for encoder in encoders for remark in encoder.remarks]
+        for remark in self.remarks:
+            note(remark)
         self._run = BatchRunner(encoders, batch_size, threads)
         self.full_batch = batch_size * encoders[0].threads()  # the fewest rows that keep the device busy
         self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))

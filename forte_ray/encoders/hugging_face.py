@@ -1,57 +1,126 @@
 """A Transformers checkpoint as an ``Encoder``."""
 
-import json
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from forte_ray.encoders.base import Encoder
 from forte_ray.encoders.checkpoints import describe_checkpoint
-from forte_ray.encoders.early_layers import appearance
-from forte_ray.encoders.files import fetch, weight_bytes
-from forte_ray.encoders.network import forward, load_network, load_processor
-from forte_ray.encoders.shortcuts import trim, tune_for_cpu
-from forte_ray.hardware import device_for, fastest_precision
+from forte_ray.encoders.configs import is_tower, operations
+from forte_ray.encoders.early_layers import appearance, chosen
+from forte_ray.encoders.fast_forms import (
+    Form,
+    compiled,
+    falling_back,
+    plain,
+    require_close,
+    tower_of,
+    trial_pixels,
+)
+from forte_ray.encoders.files import fetch
+from forte_ray.encoders.network import forward, load_network, load_processor, resizing
+from forte_ray.encoders.tower import Tower
+from forte_ray.errors import InputError, first_line
+from forte_ray.hardware import device_for, fastest_float
 from forte_ray.inputs.encoder_spec import EncoderSpec
+
+_WORTH_COMPILING = 32  # images in a batch
 
 
 class HuggingFaceEncoder(Encoder):
+    attentions = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # noqa: RUF012
+
     @classmethod
     def describe(cls, name: str, checkpoint: str) -> EncoderSpec:
         return describe_checkpoint(name, checkpoint)
 
     @classmethod
     def cost(cls, spec: EncoderSpec) -> float:
-        """A vision transformer's are counted from its shape. Any other is taken to use each weight 200 times."""
-        folder, _ = fetch(spec.checkpoint, spec.revision)
-        config = json.loads((folder / "config.json").read_bytes())
-        if "vision_config" in config or "hidden_size" in config:
-            config = {"hidden_size": 768, "num_hidden_layers": 12, "patch_size": 16} | config.get(
-                "vision_config", config
-            )  # a config leaves out what is as in ViT-B
-            width, patch = config["hidden_size"], config["patch_size"]
-            if spec.geometry and isinstance(patch, int):
-                tokens = math.prod(spec.geometry.crop) / patch**2
-                return config["num_hidden_layers"] * tokens * (24 * width**2 + 4 * tokens * width)
-        return weight_bytes(folder) / 4 * 200 * 2
+        return operations(spec)
+
+    @classmethod
+    def precisions(cls, spec: EncoderSpec) -> Sequence[str]:
+        return ["float32", "bfloat16", "float16", *["int8"] * is_tower(spec)]
 
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
         self.spec, self.device = spec, device_for(gpu)
-        self.dtype = fastest_precision(self.device) if precision == "auto" else getattr(torch, precision)
-        self._network = load_network(folder)[0].to(self.device, self.dtype)
-        trim(self._network, spec.pooling)
-        if self.device.type == "cpu" and self.dtype == fastest_precision(self.device) == torch.bfloat16:
-            tune_for_cpu(self._network)
+        self.precision = fastest_float(self.device) if precision == "auto" else precision
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        self._compiled: dict[int, Form] = {}  # by the size of batch
+        network = load_network(folder)[0].to(self.device).requires_grad_(False)
         if steps := spec.preprocessing:
             constants = torch.tensor([steps.scale, steps.offset], device=self.device)
             self._scale, self._offset = constants[:, :, None, None]
+            self.form = self._fastest(network, steps.geometry.crop)
         else:
-            self._processor = load_processor(folder)
+            self._network, self._processor = (
+                network.to(getattr(torch, self.precision)),
+                load_processor(folder),
+            )
+
+    @torch.no_grad()
+    def _fastest(self, network: Any, size: tuple[int, int]) -> Form:
+        spec, options = self.spec, resizing(network)
+
+        def checked_tower() -> Tower:
+            pixels = trial_pixels(size, self.device)
+            with self._kernels(exact=True):
+                self._expected = plain(network, spec.pooling, **options)(pixels)
+                tower = tower_of(network, size, self.precision)
+                require_close(tower, pixels, self._expected, self.precision)
+            return tower
+
+        if self.precision == "int8":  # the plain network is no stand-in: its embeddings are another kind
+            try:
+                return checked_tower()
+            except Exception as error:
+                raise InputError(
+                    f"{spec.name} can't run in int8 here: {first_line(error)}. Give --precision float32."
+                ) from error
+        if is_tower(spec):
+            with falling_back(f"The fast form of {spec.name}", "The plain network", self._tell):
+                return checked_tower()
+        return plain(
+            network.to(getattr(torch, self.precision)), spec.pooling, bool(spec.appearance), **options
+        )
+
+    def _tell(self, remark: str) -> None:
+        self.remarks = [*self.remarks, remark]
+
+    def prepare(self, batch_size: int) -> None:
+        if self.device.type == "cuda" and self.precision != "float32" and batch_size >= _WORTH_COMPILING:
+            self.compile(batch_size)
+
+    @torch.inference_mode()
+    def compile(self, batch_size: int) -> bool:
+        """Whether batches of just this size now run compiled."""
+        if isinstance(tower := getattr(self, "form", None), Tower) and self.spec.geometry:
+            with (
+                falling_back(f"The compiled form of {self.spec.name}", "The uncompiled one", self._tell),
+                self._kernels(),
+            ):
+                form, pixels = compiled(tower), trial_pixels(self.spec.geometry.crop, self.device)
+                require_close(form, pixels.repeat(batch_size, 1, 1, 1), self._expected, self.precision)
+                self._compiled[batch_size] = form
+        return batch_size in self._compiled
+
+    @contextmanager
+    def _kernels(self, exact: bool = False) -> Iterator[None]:
+        """On a GPU, float32 is not to become TF32, nor attention to be planned by cuDNN for each size of batch."""
+        with ExitStack() as stack:
+            if self.device.type == "cuda":
+                stack.enter_context(sdpa_kernel(self.attentions))
+                if exact or self.precision == "float32":
+                    for library in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):  # type: ignore[attr-defined]
+                        stack.callback(setattr, library, "fp32_precision", library.fp32_precision)
+                        library.fp32_precision = "ieee"
+            yield
 
     def threads(self, count: int | None = None) -> int:
         if self.device.type != "cpu":
@@ -67,25 +136,25 @@ class HuggingFaceEncoder(Encoder):
         outputs = torch.empty((len(images), sum(self.spec.columns.values())), device=self.device)
         width, parts = self.spec.width, self.spec.appearance
         step = batch_size if self.spec.preprocessing else 1
-        for start in range(0, len(images), step):
-            inputs = self._inputs(images[start : start + step])
-            own = outputs[start : start + step]
-            own[:, :width], layers = forward(self._network, inputs, self.spec.pooling, bool(parts))
-            if parts:
-                own[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
-            del layers  # or two batches' would be held at once
+        with self._kernels():
+            for start in range(0, len(images), step):
+                own = outputs[start : start + step]
+                own[:, :width], layers = self._pass(images[start : start + step])
+                if parts:
+                    own[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
+                del layers  # or two batches' would be held at once
         return outputs.cpu().numpy()
 
-    def _inputs(self, images: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
+    def _pass(self, images: Sequence[np.ndarray]) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
         if self.spec.preprocessing:
-            pixels = self._on_device(images).permute(0, 3, 1, 2)
-            inputs = {"pixel_values": (pixels * self._scale + self._offset).contiguous()}
-        else:
-            inputs = self._processor(images=Image.fromarray(images[0]), return_tensors="pt")
-        return {
-            name: value.to(self.device, self.dtype if value.is_floating_point() else None)
-            for name, value in inputs.items()
+            pixels = self._on_device(images).permute(0, 3, 1, 2) * self._scale + self._offset
+            return self._compiled.get(len(images), self.form)(pixels.contiguous())
+        inputs = {
+            name: value.to(self.device, self._network.dtype if value.is_floating_point() else None)
+            for name, value in self._processor(images=Image.fromarray(images[0]), return_tensors="pt").items()
         }
+        embeddings, layers = forward(self._network, inputs, self.spec.pooling, bool(self.spec.appearance))
+        return embeddings, chosen(layers)
 
     def _on_device(self, images: Sequence[np.ndarray]) -> torch.Tensor:
         shape = len(images), *images[0].shape

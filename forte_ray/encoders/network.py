@@ -52,6 +52,11 @@ def load_network(folder: Path) -> tuple[Any, list[str]]:
     return (network.encoder if captions else network).eval(), sorted(missing)
 
 
+def resizing(network: Any) -> dict[str, bool]:
+    """What SigLIP must be told to take images of another size than it was trained on. DINOv2 does so unasked."""
+    return {"interpolate_pos_encoding": True} if network.config.model_type == "siglip" else {}
+
+
 def forward(
     network: Any, inputs: Mapping[str, torch.Tensor], pooling: str, layers: bool = False
 ) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:

@@ -29,6 +29,16 @@ class Geometry:
         """An image with both edges this long is never enlarged."""
         return self.shortest_edge or max(self.size or self.crop)
 
+    def scaled_to(self, edge: int) -> "Geometry":
+        """The same part of an image, with a crop that is this many pixels high."""
+
+        def scaled(length: int) -> int:
+            return round(length * edge / self.crop[0])
+
+        size = self.size and (scaled(self.size[0]), scaled(self.size[1]))
+        shortest = self.shortest_edge and scaled(self.shortest_edge)
+        return Geometry(shortest, size, (edge, scaled(self.crop[1])), self.resample)
+
     def _layout(self, image: Image.Image) -> tuple[int, int, int, int]:
         """The resized height and width, and the crop's top and left."""
         height, width = self.size or (int(self.edge * edge / min(image.size)) for edge in image.size[::-1])

@@ -19,6 +19,7 @@ GPU_MAX_K = 2048
 
 _MAX_PAIRS = 1 << 20  # candidates held at once
 _FIRST_BALLS = 16
+_IMPRECISE = "FAISS's matrix products are less precise than float32. Turn TF32 off."
 
 
 @functools.cache
@@ -95,6 +96,8 @@ class Neighbours(_Flat):
         def recheck(which: np.ndarray) -> None:
             pairs = np.nonzero(which)
             distances[pairs] = self.points.distances(queries.vectors, pairs[0], candidates[pairs])
+            if (distances[pairs] < bounds[pairs]).any():
+                raise RuntimeError(_IMPRECISE)
 
         recheck(others & first)
         cutoff = np.maximum(np.sort(distances, axis=1)[:, k - 1], queries.radii)
@@ -134,6 +137,10 @@ class Balls(_Flat):
             others = self._points.rows[candidates] != queries.own_rows[chunk, None]
             query, place = np.nonzero(possible & others & settled[chunk, None])
             point = candidates[query, place]
-            inside = self._points.distances(vectors, query, point) < self._radii[point]
+            distances = self._points.distances(vectors, query, point)
+            ratios = np.square(distances / np.maximum(self._radii[point], MIN_DISTANCE))
+            if (-products[query, place] > ratios * (1 + 2**-20) + 2**-20).any():
+                raise RuntimeError(_IMPRECISE)
+            inside = distances < self._radii[point]
             counts[chunk] = np.bincount(query[inside], minlength=len(chunk))
         return counts

@@ -17,7 +17,19 @@ Method = TypeVar("Method")
 # Tiles pay once a search has this many queries and multiplications: torch takes seconds to import.
 _TILED_QUERIES, _TILED_WORK = 64, 1 << 32
 _SELECTION_WORK = 64  # what FAISS spends on a pair beside its product, in multiplications
+_INT8_WIDTHS = range(32, 1 << 15)  # fewer are rounded too coarsely, and more could overflow a sum
 _FAISS_GPU = threading.Lock()  # its GPU indexes aren't thread-safe
+
+
+def _tiles_for(gpu: bool, width: int) -> Callable[[Points, bool], Any]:
+    from forte_ray.index.tiles import Tiles
+    from forte_ray.int8_products import native_int8
+
+    if gpu or width not in _INT8_WIDTHS or not native_int8():
+        return Tiles
+    from forte_ray.index.int8_tiles import Int8Tiles
+
+    return Int8Tiles
 
 
 class VectorIndex:
@@ -52,9 +64,7 @@ class VectorIndex:
             return Hits.none(n, k)
         large = n >= _TILED_QUERIES and n * size * (width + _SELECTION_WORK) >= _TILED_WORK
         if large or (self._gpu and not self._faiss_gpu):  # on a GPU, a search of any size stays there
-            from forte_ray.index.tiles import Tiles
-
-            return self._method(Tiles, self._gpu).search(queries, k)
+            return self._method(_tiles_for(self._gpu, width), self._gpu).search(queries, k)
         with _FAISS_GPU if self._faiss_gpu else nullcontext():
             hits = self.flat.search(queries, k)
             if self.points.radii is None:

@@ -1,10 +1,12 @@
 """The record of how an embedding is made, as models and embedding files keep it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from forte_ray.columns import appearance_column, embedding_column
 from forte_ray.images.geometry import Geometry
+
+MIXED = "mixed"  # the precision of embeddings whose files differ in it
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class EncoderSpec:
     pooling: str  # image_features, class_token, pooler or mean
     preprocessing: Preprocessing | None  # None: the checkpoint's own processor takes the whole image
     appearance: AppearanceParts | None = None  # early-layer values, which follow the embedding's
+    precision: str | None = None  # None: not chosen yet, or not recorded
 
     @property
     def columns(self) -> dict[str, int]:
@@ -45,6 +48,10 @@ class EncoderSpec:
     def geometry(self) -> Geometry | None:
         return self.preprocessing.geometry if self.preprocessing else None
 
+    def at_size(self, edge: int) -> Self:
+        steps = self.preprocessing
+        return replace(self, preprocessing=steps and replace(steps, geometry=steps.geometry.scaled_to(edge)))
+
     def difference(self, other: Self) -> str | None:
         """What keeps the two from making the same embeddings. Where the files lie doesn't."""
         if self.revision != other.revision:
@@ -52,6 +59,11 @@ class EncoderSpec:
         if (self.preprocessing, self.pooling) != (other.preprocessing, other.pooling):
             return "preprocessing or pooling"
         return None
+
+    def rounds_as(self, other: Self) -> bool:
+        """Whether nothing is known that tells their rounding apart. One with no record is some floating point."""
+        both = {self.precision, other.precision}
+        return MIXED not in both and (len(both) == 1 or (None in both and "int8" not in both))
 
     def identity(self) -> str:
         return f"{self.name}@{self.revision}"

@@ -7,6 +7,7 @@ from typing import cast
 
 from forte_ray.columns import FOLDER, ID
 from forte_ray.errors import EmptySource, InputError, note, require_count
+from forte_ray.inputs.encoder_spec import MIXED
 from forte_ray.inputs.gathering import Gatherer, empty
 from forte_ray.inputs.listing import Listing, list_all
 from forte_ray.inputs.mri.patients import check_pattern, patient_secret
@@ -70,6 +71,11 @@ def open_source(
         if data[0].image_columns and (prefer_images or not set(wanted) <= set(data[0].encoders)):
             wanted = ()
     widths, specs = common_embeddings(data, wanted)
+    if mixed := [name for name, spec in specs.items() if spec.precision == MIXED]:
+        note(
+            f"The files' embeddings by {mixed[0]} were made in different precisions, so their appearance is not used. "
+            "Embed them all with one --precision."
+        )
 
     if wanted and patient_pattern:
         raise InputError("These embeddings have their patients already. Give --patient-pattern to `embed`.")
@@ -94,7 +100,7 @@ def open_source(
         secret="" if wanted else patient_secret(),
         widths=widths,
         specs=specs,
-        appearances=common_appearances(data, wanted),
+        appearances=common_appearances(data, [name for name in wanted if name not in mixed]),
         made_from=common_origin(data) if wanted else _origin(picks, plain, gathered),
         picked={file: rows for own in picks for file, rows in own.offsets.items()},
         tables=[file.location for file in gathered.unnamed_tables],

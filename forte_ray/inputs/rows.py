@@ -105,6 +105,7 @@ class Rows:
     schema: pa.Schema  # ID, ERROR, the carried columns, and IMAGE or the embedding columns
     of_slices: bool
     skipped: int  # DICOM objects that hold no image
+    drawn_from: int | None = None  # if they are a sample: how many rows, or scans, the source has
 
     @property
     def counted(self) -> bool:

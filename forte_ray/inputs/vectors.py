@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from forte_ray.columns import appearance_column, embedding_column
 from forte_ray.errors import InputError, listed, note
-from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec
+from forte_ray.inputs.encoder_spec import MIXED, AppearanceParts, EncoderSpec
 from forte_ray.inputs.origin import Origin
 from forte_ray.inputs.readers.footers import Footer
 
@@ -94,4 +95,7 @@ def _common_spec(footers: Sequence[Footer], encoder: str) -> EncoderSpec | None:
             "A model that is fitted on them all can't score images."
         )
         return None
-    return known[0][0] if known else None
+    recorded = next((spec for spec, _ in known if spec.precision), known[0][0] if known else None)
+    if recorded and not all(recorded.rounds_as(spec) for spec, _ in known):
+        return replace(recorded, precision=MIXED)
+    return recorded

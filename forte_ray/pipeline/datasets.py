@@ -10,12 +10,13 @@ import ray.data
 
 from forte_ray.cluster import internals
 from forte_ray.cluster.options import Options
-from forte_ray.cluster.plan import Node, Plan, make_plan
+from forte_ray.cluster.plan import Hardware, Node, Plan, make_plan
 from forte_ray.cluster.survey import whole_cluster
 from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, ROW, embedding_column
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import to_pixels
 from forte_ray.encoders.kinds import describe, require_checkpoints
+from forte_ray.encoders.precisions import check_following, settled
 from forte_ray.errors import InputError, listed, note
 from forte_ray.forms import typed
 from forte_ray.inputs.cells import images_in
@@ -56,7 +57,7 @@ def embed_dataset(
         The column of encoded bytes, uint8 arrays, or Hugging Face's struct of bytes and path.
     batch_size : int, optional
         Images in a forward pass. By default, 128 on a GPU and 4 on a CPU.
-    precision : {"auto", "float32", "bfloat16", "float16"}, default="auto"
+    precision : {"auto", "float32", "bfloat16", "float16", "int8"}, default="auto"
         Of the encoders.
     gpus_per_actor : float, optional
         The share of a GPU that each actor reserves. 0 keeps to CPUs.
@@ -75,12 +76,15 @@ def embed_dataset(
         latter shows when it runs.
     """
     options = Options(batch_size=batch_size, precision=precision, gpus_per_actor=gpus_per_actor)
-    specs = describe(parse_encoders(encoders))
+    hardware = _hardware(options)
+    specs = settled(describe(parse_encoders(encoders)), precision, hardware.precisions)
     added = [*(name for spec in specs for name in spec.columns), PIXEL_HASH, NEAR_HASH, ERROR]
     dataset = internals.with_own_context(dataset)
     dataset.context.set_config(_MADE_WITH, specs)
     prepare = functools.partial(_prepared, added=added, image_column=image_column, specs=specs, scorer=None)
-    return _through(dataset, prepare, specs, _plan(specs, options), options, _EMBEDDING_SHARE, added, None)
+    return _through(
+        dataset, prepare, specs, _plan(hardware, specs, options), options, _EMBEDDING_SHARE, added, None
+    )
 
 
 @typed
@@ -109,7 +113,7 @@ def score_dataset(
         The share of ordinary images that may be flagged.
     batch_size : int, optional
         Images in a forward pass. By default, 128 on a GPU and 4 on a CPU.
-    precision : {"auto", "float32", "bfloat16", "float16"}, default="auto"
+    precision : {"auto", "float32", "bfloat16", "float16", "int8"}, default="auto"
         Of the encoders.
     gpus_per_actor : float, optional
         The share of a GPU that each actor reserves. 0 keeps to CPUs.
@@ -135,13 +139,17 @@ def score_dataset(
     if made.keys() >= scorer.space.widths.keys():
         columns = [name for spec in made.values() for name in spec.columns]
         scorer.check_embeddings({name: spec.width for name, spec in made.items()}, made)
+        if why := scorer.other_rounding(made):
+            note(why)
+            scorer = scorer.content_only()
     elif (schema := _known_schema(dataset)) and not _has_embeddings(schema, scorer):
         require_checkpoints(specs)
+        check_following(specs, precision)
     elif schema:
         columns = schema.names
     if columns and (lack := scorer.without_appearance(columns)):
         note(lack)
-    plan = _plan(specs, options, scorer.index_bytes, scorer.shards)
+    plan = _plan(_hardware(options), specs, options, scorer.index_bytes, scorer.shards)
     own_copy = plan.index and replace(plan.index, replicas=1)
     if plan.index:  # each actor then starts a replica's actors, and they end with it
         plan = replace(plan, pools=[replace(plan.pools[0], actors=plan.index.replicas, grows=False)])
@@ -152,10 +160,15 @@ def score_dataset(
     )
 
 
-def _plan(specs: Sequence[EncoderSpec], options: Options, index_bytes: int = 0, shards: int = 1) -> Plan:
+def _hardware(options: Options) -> Hardware:
+    """Workers may join before the Dataset runs."""
     hardware = whole_cluster(options.gpus_per_actor != 0)
-    if not hardware.cpus:  # workers may join before the Dataset runs
-        hardware = replace(hardware, nodes=[*hardware.nodes, Node(2)])
+    return hardware if hardware.cpus else replace(hardware, nodes=[*hardware.nodes, Node(2)])
+
+
+def _plan(
+    hardware: Hardware, specs: Sequence[EncoderSpec], options: Options, index_bytes: int = 0, shards: int = 1
+) -> Plan:
     return make_plan(hardware, specs, replace(options, encoder_plan="shared"), index_bytes, shards)
 
 

@@ -48,12 +48,12 @@ class Encode:
             self._embedder()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        for table, about in chunks_in(block):
+        for table, about, remarks in chunks_in(block):
             if any(name.startswith(PIXELS_PREFIX) for name in table.column_names):
                 with self._turn:
                     embedder = self._embedder()
-                table = embedder.result()(table)
-            yield self._finish.result()(Chunk(table, about))
+                table, remarks = embedder.result()(table), (*remarks, *embedder.result().remarks)
+            yield self._finish.result()(Chunk(table, about, remarks))
 
 
 def _pass_on(gpu: bool) -> Finish:

@@ -105,7 +105,7 @@ def decode(chunks: ray.data.Dataset, specs: Sequence[EncoderSpec]) -> ray.data.D
     """Each image becomes its hash and small uint8 pixels."""
 
     def decode(block: pa.Table) -> Iterator[pa.Table]:
-        for table, about in chunks_in(block):
+        for table, about, _ in chunks_in(block):
             yield Chunk(decoded(table, specs), about).as_block()
 
     return chunks.map_batches(decode, batch_format="pyarrow", batch_size=None)

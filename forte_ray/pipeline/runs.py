@@ -2,28 +2,33 @@
 
 import functools
 import itertools
+import json
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from forte_ray.cluster.faults import retry
 from forte_ray.cluster.options import Options
-from forte_ray.cluster.plan import Hardware
+from forte_ray.cluster.plan import Hardware, Plan
 from forte_ray.cluster.session import Session
 from forte_ray.columns import ID
 from forte_ray.encoders.kinds import require_checkpoints
-from forte_ray.errors import note
+from forte_ray.encoders.precisions import check_following, check_speed, settled
+from forte_ray.errors import Note, Unreadable, note
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.files import Files
 from forte_ray.inputs.ledger import Ledger
 from forte_ray.inputs.readers.base import RowReader, WiderColumns
-from forte_ray.inputs.readers.footers import open_parquet
+from forte_ray.inputs.readers.footers import Footer, open_parquet
 from forte_ray.inputs.readers.image_files import ImageFiles
 from forte_ray.inputs.readers.parquet import ParquetRows
 from forte_ray.inputs.rows import Rows
+from forte_ray.inputs.sampling import Sample, drawn
 from forte_ray.inputs.scanning import Job, scan
 from forte_ray.inputs.source import Source
 from forte_ray.pipeline.jobs import run_jobs
@@ -54,13 +59,18 @@ class Run:
         source: Source,
         specs: Sequence[EncoderSpec],
         options: Options,
-        also_read: Sequence[Location] = (),
+        model: Location | None = None,
+        sample: Sample | None = None,
     ) -> None:
+        """``model`` is the manifest of the one that ``specs`` are from, if any."""
         self.folder, self.source, self.specs, self.options = folder, source, specs, options
         self.finished: set[int] = set()  # a mark for each piece of work
-        self._count = False
+        self._count, self._sample = False, sample
         configs = [LocalPath(s.checkpoint) / "config.json" for s in specs if os.path.isabs(s.checkpoint)]
-        shared = [*source.first_file(), folder.location / STARTED, *configs, *also_read]
+        shared = [*source.first_file(), folder.location / STARTED, *configs, *filter(None, [model])]
+        self._follows = model is not None
+        if model:
+            check_following(specs, options.precision)
         self.session = Session(options, shared, ExitStack(), self._compare_devices)
 
     def carry_out(self, work: Callable[[], None], marker: str = FINISHED) -> None:
@@ -110,6 +120,34 @@ class Run:
             for ids in each(_ids_in, some):
                 yield from ids.to_pylist()
 
+    def plan(self, index_bytes: int = 0, shards: int = 1) -> Plan:
+        """For its encoders, whose precision is settled by now."""
+        fastest = self.session.hardware.precisions
+        if not self._follows:
+            self.specs = self._as_before() or settled(self.specs, self.options.precision, fastest)
+            self._chosen.write(json.dumps([spec.precision for spec in self.specs]).encode())
+        if self.session.hardware.gpus or not self._follows:  # asking the CPU would load torch into the driver
+            check_speed(self.specs, fastest)
+        return self.session.plan(self.specs, index_bytes, shards)
+
+    @property
+    def _chosen(self) -> Location:
+        return self.folder.work / "plan/precisions.json"
+
+    def _as_before(self) -> list[EncoderSpec] | None:
+        """A run that goes on keeps its precision, whatever the hardware is now."""
+        with suppress(ValueError, Unreadable):
+            if self._chosen.file():
+                chosen = json.loads(self._chosen.read())
+                return [replace(spec, precision=own) for spec, own in zip(self.specs, chosen, strict=True)]
+            for folder in (self.folder.location, self.folder.work / "embedding"):
+                for part in parts_in(folder).values():
+                    made = Footer.read(part).specs
+                    return [
+                        replace(spec, precision=made.get(spec.name, spec).precision) for spec in self.specs
+                    ]
+        return None
+
     def _compare_devices(self, hardware: Hardware) -> None:
         mark = self.folder.work / "plan/gpus.json"
         if hardware.gpus:
@@ -119,7 +157,13 @@ class Run:
 
     @functools.cached_property
     def rows(self) -> Rows:
-        return scan(self.source, self._run_jobs, self._count)
+        rows = scan(self.source, self._run_jobs, self._count)
+        if not self._sample:
+            return rows
+        if not (rows.counted or rows.of_slices):
+            with warnings.catch_warnings(action="ignore", category=Note):  # all has just been said
+                rows = scan(self.source, self._run_jobs, count=True)
+        return drawn(rows, self._sample, self._run_jobs)
 
     def _run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Any]:
         results: list[Any] = [None] * len(jobs)

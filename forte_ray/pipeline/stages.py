@@ -18,6 +18,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 from forte_ray.cluster import internals
 from forte_ray.cluster.faults import TASK_RETRIES, Stalled
 from forte_ray.cluster.plan import Plan
+from forte_ray.errors import note
 from forte_ray.inputs.readers.base import key_of
 from forte_ray.inputs.rows import Rows
 from forte_ray.inputs.scanning import no_rows
@@ -113,7 +114,10 @@ class Stage:
         if session.in_process:
             finish = then(False)
             yield from (
-                found for work in left for one in work.chunks(chunk, chunk) for found in _told(finish(one))
+                found
+                for work in left
+                for one in work.chunks(chunk, chunk)
+                for found in _told(finish(one), set())
             )
             return
         weights, cpus = [work.partition.weight for work in left], session.hardware.cpus
@@ -132,7 +136,7 @@ class Stage:
             )
         else:
             dataset = apply(dataset, then)
-        watch, actors = session.watch(), set[Any]()
+        watch, actors, said = session.watch(), set[Any](), set[str]()
 
         def on_step(now: list[Any]) -> None:
             actors.update(now)
@@ -143,7 +147,7 @@ class Stage:
         try:
             for block in blocks:
                 watch.moved()
-                yield from _told(block)
+                yield from _told(block, said)
         except ExecutionTimeoutError as error:
             raise Stalled from error
         finally:
@@ -169,12 +173,20 @@ def _saving(step: Step | Search, output: Output, gpu: bool) -> Finish:
 
     def finish(chunk: Chunk) -> pa.Table:
         table = ready(chunk.table) if len(chunk.table) else chunk.table
-        return pa.table({"written": [pickle.dumps(output.save(table, chunk.about))]})
+        return pa.table(
+            {
+                "written": [pickle.dumps(output.save(table, chunk.about))],
+                "remarks": pa.array([chunk.remarks], pa.list_(pa.string())),
+            }
+        )
 
     return finish
 
 
-def _told(block: pa.Table) -> Iterator[Written]:
+def _told(block: pa.Table, said: set[str]) -> Iterator[Written]:
+    for remark in sorted({remark for own in block["remarks"].to_pylist() for remark in own} - said):
+        said.add(remark)
+        note(remark)
     return map(pickle.loads, block["written"].to_pylist())
 
 

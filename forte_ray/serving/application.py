@@ -75,7 +75,10 @@ def application(args: Mapping[str, Any]) -> serve.Application:
         deployment(Encoders, f"Encoders-{n}", **encoder).bind(path, settings, n)
         for n in range(settings.encoder_pools)
     ]
-    shards = [deployment(Shards, f"Shards-{n}", **searcher).bind(path, n, count) for n in range(count)]
+    shards = [
+        deployment(Shards, f"Shards-{n}", **searcher).bind(path, n, count, settings.gpus_per_shard)
+        for n in range(count)
+    ]
     gateway = deployment(
         serve.ingress()(Gateway),
         "Gateway",

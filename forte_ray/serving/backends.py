@@ -16,6 +16,7 @@ from ray import serve
 
 from forte_ray.cluster.internals import keep_to_loopback
 from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.precisions import check_following
 from forte_ray.errors import InputError
 from forte_ray.index.sharded import LocalIndex
 from forte_ray.inputs.encoder_spec import EncoderSpec
@@ -61,6 +62,15 @@ class _Backend(Generic[Part]):
         self._held.drop_idle()
 
 
+def holds_gpu(share: float, setting: str) -> bool:
+    if share and not ray.get_gpu_ids():
+        raise InputError(
+            f"{setting} is {share:g}, but this replica was given no GPU. An override of its ray_actor_options "
+            "replaces them all, so it must repeat num_gpus."
+        )
+    return bool(ray.get_gpu_ids())
+
+
 class Encoders(_Backend[Embedder | None]):
     async def __init__(self, path: Location, settings: Settings, pool: int) -> None:  # type: ignore[misc]
         self._settings, self._pool = settings, pool
@@ -75,11 +85,13 @@ class Encoders(_Backend[Embedder | None]):
         own = share_of_pool(specs, self._pool, settings.encoder_pools)
         if not specs[own]:
             return None
+        check_following(specs[own], settings.precision)
+        gpu = holds_gpu(settings.gpus_per_actor, "gpus_per_actor")
         key = json.dumps([spec.to_json() for spec in specs])
         embedder = self._embedders.get(key) or Embedder(
             specs[own],
             specs[own.stop :],
-            gpu=bool(ray.get_gpu_ids()),
+            gpu=gpu,
             precision=settings.precision,
             batch_size=settings.batch_size,
             threads=settings.threads,
@@ -101,8 +113,8 @@ class Encoders(_Backend[Embedder | None]):
 class Shards(_Backend[tuple[Scorer, LocalIndex]]):
     """Every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
 
-    async def __init__(self, path: Location, number: int, count: int) -> None:  # type: ignore[misc]
-        gpu = bool(ray.get_gpu_ids())
+    async def __init__(self, path: Location, number: int, count: int, gpus: float) -> None:  # type: ignore[misc]
+        gpu = holds_gpu(gpus, "gpus_per_shard")
         self._searchers = ThreadPoolExecutor(1 if gpu else 4)  # a GPU holds one search's tiles
 
         def load(reader: ModelReader) -> tuple[Scorer, LocalIndex]:

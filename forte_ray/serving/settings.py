@@ -32,7 +32,7 @@ class Settings(BaseModel):
     gpus_per_actor: float = Field(0, ge=0, le=1)
     gpus_per_shard: float = Field(0, ge=0, le=1)
     batch_size: PositiveInt | None = None
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
 
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> Self:

@@ -248,6 +248,30 @@ class Scorer:
                 f"The embeddings don't match the model: {cause}. Make them as the reference's were made."
             )
 
+    def _rounded_otherwise(self, specs: Mapping[str, EncoderSpec]) -> tuple[str, str] | None:
+        """The precisions of embeddings with these records, and the model's, if they differ."""
+        for name, own in self.specs.items():
+            if not own.rounds_as(theirs := specs.get(name, own)):
+                return theirs.precision or "floating point", own.precision or "floating point"
+        return None
+
+    def other_rounding(self, specs: Mapping[str, EncoderSpec]) -> str | None:
+        """What to tell the user, if the appearance or a classifier would notice how these embeddings were rounded."""
+        if not (both := self._rounded_otherwise(specs)):
+            return None
+        return (
+            f"These embeddings' precision is {both[0]}, and the model's {both[1]}. So they are judged by the distance "
+            "of their content alone, and damage and subtle drift will mostly go unseen. Give the images, or embed "
+            "and fit with one --precision."
+        )
+
+    def require_its_rounding(self, specs: Mapping[str, EncoderSpec]) -> None:
+        if specs and (both := self._rounded_otherwise(specs)):
+            raise InputError(
+                f"These embeddings' precision is {both[0]}, and the model's {both[1]}, so they can't join it. Give "
+                "the images."
+            )
+
     def save(self, location: Location, index: ShardedIndex, failures: list[dict[str, str]]) -> None:
         """Each shard writes its own files. The manifest comes last."""
         writer = ModelWriter(location)

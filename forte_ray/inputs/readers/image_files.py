@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -93,6 +93,11 @@ class ImageFiles(RowReader):
 
     def split(self, rows: int) -> Iterator[RowReader]:
         return (replace(self, files=self.files[start : start + rows]) for start in range(0, self.count, rows))
+
+    def only(self, offsets: np.ndarray) -> Self:
+        if isinstance(self.files, Files):
+            return replace(self, files=replace(self.files, table=self.files.table.take(offsets)))
+        return replace(self, files=[self.files[offset] for offset in offsets])
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return self.select(np.arange(self.count), schema)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -56,24 +57,36 @@ class ParquetRows(RowReader):
             yield replace(self, groups=groups)
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        """After a damaged page, the rest of its row group is lost."""
+        return self._read(schema, None)
+
+    def select(self, offsets: np.ndarray, schema: pa.Schema) -> Iterator[pa.Table]:
+        """Only the row groups that hold them are fetched, and only the files that they name."""
+        rows = offsets + min(group.start for group in self.groups.values())
+        cuts = {n: slice(*np.searchsorted(rows, [own.start, own.stop])) for n, own in self.groups.items()}
+        needed = {number: group for number, group in self.groups.items() if len(rows[cuts[number]])}
+        return replace(self, groups=needed)._read(schema, rows)
+
+    def _read(self, schema: pa.Schema, only: np.ndarray | None) -> Iterator[pa.Table]:
+        """After a damaged page, the rest of its row group is lost. ``only`` has ascending positions in the file."""
         images = [self.image_column] if self.image_column and IMAGE in schema.names else []
         wanted = [*images, *(_DOWNLOAD if images else []), *(self.aliases.get(n, n) for n in schema.names)]
         columns = [name for name in dict.fromkeys(wanted) if name in self.schema.names]
         size = IMAGES_AT_ONCE if images else _EMBEDDINGS_AT_ONCE
-        done = min(group.start for group in self.groups.values())
-        for stop, batch in self._batches(columns, size):
-            own, done = range(done, stop), stop
+        for start, stop, batch in self._batches(columns, size):
+            own = (
+                np.arange(start, stop) if only is None else only[slice(*np.searchsorted(only, [start, stop]))]
+            )
             if isinstance(batch, str):
-                for start in range(0, len(own), _EMBEDDINGS_AT_ONCE):
-                    lost = own[start : start + _EMBEDDINGS_AT_ONCE]
+                for first in range(0, len(own), _EMBEDDINGS_AT_ONCE):
+                    lost = own[first : first + _EMBEDDINGS_AT_ONCE]
                     yield conformed({ID: self._positions(lost), ERROR: pa.repeat(batch, len(lost))}, schema)
-            elif own:
-                yield self._table(batch, own, schema)
+            elif len(own):
+                yield self._table(batch if len(own) == len(batch) else batch.take(own - start), own, schema)
 
-    def _batches(self, columns: list[str], size: int) -> Iterator[tuple[int, pa.RecordBatch | str]]:
-        """Each batch, or the reason that there is none, with the position in the file after its last row."""
+    def _batches(self, columns: list[str], size: int) -> Iterator[tuple[int, int, pa.RecordBatch | str]]:
+        """Each batch, or the reason that there is none, after the range of its positions in the file."""
         groups = [(number, group) for number, group in self.groups.items() if group]
+        stop = 0
         while groups:
             try:
                 with open_parquet(self.file, self.footer_bytes) as parquet:
@@ -82,18 +95,19 @@ class ParquetRows(RowReader):
                         stop = group.start
                         for batch in parquet.iter_batches(size, [number], columns, use_threads=False):
                             stop += len(batch)
-                            yield stop, batch
+                            yield stop - len(batch), stop, batch
                         if stop != group.stop:
                             raise ValueError("a row group has fewer rows than its footer says")
                         del groups[0]
             except Unreadable as error:
-                yield groups.pop(0)[1].stop, str(error)
+                _, group = groups.pop(0)
+                yield max(stop, group.start), group.stop, str(error)
 
-    def _positions(self, rows: range) -> pa.Array:
+    def _positions(self, rows: np.ndarray) -> pa.Array:
         file = str(self.file.location)
-        return pa.array([f"{file}#{row}" for row in rows], pa.string())
+        return pa.array([f"{file}#{row}" for row in rows.tolist()], pa.string())
 
-    def _table(self, batch: pa.RecordBatch, rows: range, schema: pa.Schema) -> pa.Table:
+    def _table(self, batch: pa.RecordBatch, rows: np.ndarray, schema: pa.Schema) -> pa.Table:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         columns |= {name: columns[called] for name, called in self.aliases.items() if called in columns}
         nothing = pa.nulls(len(rows), pa.string())

@@ -27,3 +27,6 @@ class Picked(RowReader):
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return self.whole.select(self.offsets, schema)
+
+    def select(self, offsets: np.ndarray, schema: pa.Schema) -> Iterator[pa.Table]:
+        return self.whole.select(self.offsets[offsets], schema)

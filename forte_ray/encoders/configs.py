@@ -1,0 +1,41 @@
+"""What a checkpoint's configuration says, which needs neither torch nor the weights."""
+
+import json
+import math
+from typing import Any
+
+from forte_ray.encoders.files import fetch, weight_bytes
+from forte_ray.inputs.encoder_spec import EncoderSpec
+
+# The plain vision transformers, each with the pooling that a tower gives it.
+_TOWERS = {
+    "dinov2": "class_token",
+    "vit": "class_token",
+    "vit_msn": "class_token",
+    "clip": "image_features",
+    "siglip": "image_features",
+    "siglip_vision_model": "pooler",
+}
+
+
+def _config(spec: EncoderSpec) -> dict[str, Any]:
+    return json.loads((fetch(spec.checkpoint, spec.revision)[0] / "config.json").read_bytes())
+
+
+def is_tower(spec: EncoderSpec) -> bool:
+    config = _config(spec)
+    plain = _TOWERS.get(config.get("model_type", "")) == spec.pooling and not config.get("use_swiglu_ffn")
+    return plain and spec.geometry is not None
+
+
+def operations(spec: EncoderSpec) -> float:
+    """A vision transformer's are counted from its shape. Any other is taken to use each weight 200 times."""
+    config = _config(spec)
+    if "vision_config" in config or "hidden_size" in config:
+        left_out = {"hidden_size": 768, "num_hidden_layers": 12, "patch_size": 16}  # what is as in ViT-B
+        config = left_out | config.get("vision_config", config)
+        width, patch = config["hidden_size"], config["patch_size"]
+        if spec.geometry and isinstance(patch, int):
+            tokens = math.prod(spec.geometry.crop) / patch**2
+            return config["num_hidden_layers"] * tokens * (24 * width**2 + 4 * tokens * width)
+    return weight_bytes(fetch(spec.checkpoint, spec.revision)[0]) / 4 * 200 * 2

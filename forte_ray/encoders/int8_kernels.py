@@ -1,0 +1,90 @@
+"""What lies between a block's int8 products, each in one pass over memory.
+
+A product's inputs are rounded to 256 levels between each token's own least and largest value, so that no token or
+image changes another. ``ranges`` has each token's step and least value. ``columns`` has each output's sum of
+weights, and its bias. With them a product's ``sums`` give ``step * sum + least * weights + bias``.
+"""
+
+import numpy as np
+from numba import float32
+
+from forte_ray.kernels import kernel
+
+Array = np.ndarray
+
+
+@kernel
+def _round(row: Array, levels: Array, own_range: Array) -> None:
+    # By their bits, the largest float is the largest signed number, and the most negative the largest unsigned one.
+    # Those are found eight times as fast.
+    signed, unsigned, top, bottom = row.view(np.int32), row.view(np.uint32), np.int32(0), np.uint32(0)
+    for i in range(len(row)):
+        top, bottom = max(top, signed[i]), max(bottom, unsigned[i])
+    most, least = np.int32(top).view(np.float32), min(np.uint32(bottom).view(np.float32), float32(0))
+    step = max(most - least, float32(1e-20)) / float32(255)
+    per_step = float32(1) / step
+    for i in range(len(row)):
+        levels[i] = np.uint8(np.int32((row[i] - least) * per_step + float32(0.5)))
+    own_range[0], own_range[1] = step, least
+
+
+@kernel
+def round_scaled(tokens: Array, gains: Array, levels: Array, ranges: Array) -> None:
+    row = np.empty_like(gains)
+    for t in range(len(tokens)):
+        for i in range(len(row)):
+            row[i] = tokens[t, i] * gains[i]
+        _round(row, levels[t], ranges[t])
+
+
+@kernel
+def round_normalised(tokens: Array, epsilon: float, gains: Array, levels: Array, ranges: Array) -> None:
+    row, width = np.empty_like(gains), float32(len(gains))
+    for t in range(len(tokens)):
+        total = squares = float32(0)
+        for i in range(len(row)):
+            total += tokens[t, i]
+        mean = total / width
+        for i in range(len(row)):
+            centred = tokens[t, i] - mean
+            squares += centred * centred
+            row[i] = centred * gains[i]
+        _round(row, levels[t], ranges[t])
+        for i in range(2):
+            ranges[t, i] /= np.sqrt(squares / width + epsilon)
+
+
+@kernel
+def round_activated(
+    sums: Array, before: Array, columns: Array, gate: Array, gains: Array, levels: Array, ranges: Array
+) -> None:
+    """The activation is ``x * sigmoid(x * (a + b * x² + c * x⁴))``, and ``gate`` has the three numbers."""
+    row, one = np.empty_like(gains), float32(1)
+    a, b, c = float32(gate[0] / -64), float32(gate[1] / -64), float32(gate[2] / -64)
+    for t in range(len(sums)):
+        step, least = before[t, 0], before[t, 1]
+        for i in range(len(row)):
+            x = step * sums[t, i] + least * columns[0, i] + columns[1, i]
+            square = min(x * x, float32(36))
+            z = max(min(x * (a + square * (b + square * c)), float32(0.3)), float32(-0.3))
+            power = one + z * (one + z * (float32(1 / 2) + z * float32(1 / 6)))  # exp has no vector form here
+            for _ in range(6):
+                power *= power
+            row[i] = x * gains[i] / (one + power)
+        _round(row, levels[t], ranges[t])
+
+
+@kernel
+def restore(sums: Array, ranges: Array, columns: Array) -> None:
+    for t in range(len(sums)):
+        step, least = ranges[t, 0], ranges[t, 1]
+        for i in range(sums.shape[1]):
+            sums[t, i] = step * sums[t, i] + least * columns[0, i] + columns[1, i]
+
+
+@kernel
+def restore_onto(sums: Array, ranges: Array, columns: Array, tokens: Array) -> None:
+    for t in range(len(sums)):
+        step, least = ranges[t, 0], ranges[t, 1]
+        for i in range(sums.shape[1]):
+            sums[t, i] = tokens[t, i] + (step * sums[t, i] + least * columns[0, i] + columns[1, i])
