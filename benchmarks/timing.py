@@ -2,8 +2,6 @@
 
 import functools
 import multiprocessing
-import platform
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -37,9 +35,7 @@ def alone(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 def hardware() -> str:
     import torch
 
-    from forte_ray.hardware import device_for, fastest_precision, has_gpu
+    from forte_ray.hardware import cpu_name, fast_precisions, has_gpu
 
-    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cpu = f"{psutil.cpu_count()} cores of {named[1] if named else platform.machine()}"
-    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    return f"{cpu}{gpu}; fastest in {fastest_precision(device_for(has_gpu()))}"
+    gpu = f", {torch.cuda.get_device_name()}" if has_gpu() else ""
+    return f"{psutil.cpu_count()} cores of {cpu_name()}{gpu}; fast in {', '.join(fast_precisions(has_gpu()))}"

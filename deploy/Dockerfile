@@ -15,6 +15,7 @@ COPY forte_ray forte_ray
 COPY jobs jobs
 
 # The address of an index with another build of torch. One for CPUs alone makes the image far smaller.
+# The default is for CUDA 13: older drivers and V100s need the build for CUDA 12.6.
 ARG TORCH_INDEX
 RUN pip install --no-cache-dir --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch \
     && pip install --no-cache-dir --constraint constraints.txt '.[heif]'
@@ -28,6 +29,10 @@ WORKDIR /home/forte
 CMD ["forte-ray", "--help"]
 
 FROM base AS gpu
+# torch.compile builds its GPU kernels' launchers with a C compiler.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 # The two builds of FAISS write to the same folder. Both they and torch bring their own CUDA libraries.
 RUN pip uninstall -y faiss-cpu && pip install --no-cache-dir --constraint /opt/forte-ray/constraints.txt faiss-gpu==1.15.1
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -32,6 +32,7 @@ spec:
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
+        num-gpus: "0"
       template:
         spec:
           securityContext:
@@ -39,6 +40,8 @@ spec:
           containers:
             - name: head
               image: forte-ray:gpu
+              env:
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void} # or it would see other pods' GPUs
               envFrom:
                 - secretRef:
                     name: forte-ray-storage

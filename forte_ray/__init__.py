@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from forte_ray.commands.audit import audit
     from forte_ray.commands.compare import Comparison, compare
     from forte_ray.commands.demo import DemoSummary, demo
+    from forte_ray.commands.doctor import DoctorSummary, doctor
     from forte_ray.commands.embed import embed
     from forte_ray.commands.evaluate import Evaluation, evaluate
     from forte_ray.commands.export import export
@@ -44,6 +45,7 @@ __all__ = [
     "AuditSummary",
     "Comparison",
     "DemoSummary",
+    "DoctorSummary",
     "EmbedSummary",
     "Encoder",
     "EncoderSpec",
@@ -62,6 +64,7 @@ __all__ = [
     "audit",
     "compare",
     "demo",
+    "doctor",
     "embed",
     "embed_dataset",
     "evaluate",
@@ -85,6 +88,8 @@ _HOMES = {
     "novel_fraction_bound": "drift.bounds",
     "audit": "commands.audit",
     "demo": "commands.demo",
+    "doctor": "commands.doctor",
+    "DoctorSummary": "commands.doctor",
     "embed": "commands.embed",
     "compare": "commands.compare",
     "evaluate": "commands.evaluate",

@@ -1,9 +1,12 @@
 """What this machine's devices can do. torch takes seconds to import, so that waits until a device is used."""
 
 import os
+import platform
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forte_ray.errors import InputError, MachineFault, first_line
@@ -49,8 +52,18 @@ def loading(what: str) -> Iterator[None]:
         ) from None
 
 
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return named[1] if named else platform.machine()
+
+
+def has_gpu_driver() -> bool:
+    return any(map(os.path.exists, _GPU_DRIVERS))
+
+
 def has_gpu() -> bool:
-    if not any(map(os.path.exists, _GPU_DRIVERS)):
+    if not has_gpu_driver():
         return False
     import torch
 

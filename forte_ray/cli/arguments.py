@@ -93,6 +93,8 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument("--seed", type=int, help="for the random parts of the measures (default: 0)")
     _add_set_options(compare, "forte-ray-comparison")
 
+    command("doctor", "Check that each machine gives right results, and how fast.")
+
     demo = command("demo", "Fit, score and audit on handwritten digits.")
     demo.add_argument("--out", metavar="DIR", help="(default: forte-ray-demo)")
     return parser

@@ -65,6 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(_plain(summary), flush=True)
         except BrokenPipeError:  # `head` has seen enough, and the flush at exit would fail too
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if command == "doctor":
+        return int(not summary.passed)
     if gate:
         return _GATE.get(summary.status, 0)
     return 3 if fail_on_drift and summary.drift else 0

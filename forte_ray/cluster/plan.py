@@ -17,7 +17,7 @@ from forte_ray.inputs.encoder_spec import EncoderSpec
 
 SHARD_BYTES = 512 << 20  # of vectors in one shard, unless the user sets the count
 _MAX_THREADS = 4  # beyond this, more actors beat more threads
-_DECODERS_PER_GPU = 12  # cores: see docs/sizing.md
+DECODERS_PER_GPU = 12  # cores: see docs/sizing.md
 _INDEX_SHARE = 0.5  # of the memory of a GPU or a machine
 _SLOTS_PER_POOL = 4  # with fewer, pools can't be sized closely to their costs
 
@@ -154,7 +154,7 @@ def make_plan(
             elif gpus == 1:
                 note("The index doesn't fit on the GPU beside the encoders, so it is searched on CPUs.")
         # An actor mostly waits for its GPU, so decoders come first.
-        roomy = all(node.cpus >= (per_gpu + _DECODERS_PER_GPU) * node.gpus for node in nodes)
+        roomy = all(node.cpus >= (per_gpu + DECODERS_PER_GPU) * node.gpus for node in nodes)
         slots, batch_size = per_gpu * gpus, options.batch_size or default_batch_size(gpu=True)
         # A pool that grew could take the GPU of an index actor, or another pool's, that is starting again.
         grows = not (index and index.gpus) and (hardware.autoscaling or not pooled)
@@ -174,7 +174,7 @@ def make_plan(
     shared = replace(actor, encoders=tuple(spec.name for spec in specs), actors=slots)
     pools = _by_cost(costs_of(specs), slots, actor) if pooled and len(specs) > 1 else [shared]
     decoders = hardware.cpus - sum(pool.cpus * pool.actors for pool in pools)
-    return Plan(pools, index, decoders, decoders_wanted=_DECODERS_PER_GPU * gpus)
+    return Plan(pools, index, decoders, decoders_wanted=DECODERS_PER_GPU * gpus)
 
 
 def _round_down(share: float) -> float:

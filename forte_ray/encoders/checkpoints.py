@@ -1,6 +1,7 @@
 """Work out, by trying it, how a checkpoint turns an image into an embedding."""
 
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from forte_ray.errors import InputError, first_line
 from forte_ray.images.geometry import Geometry
 from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
 
+_OPTIONAL = ("timm", "torchvision")
 _PROBE_SHAPES = [(301, 457), (97, 64)]
 
 
@@ -25,6 +27,11 @@ def describe_checkpoint(name: str, checkpoint: str) -> EncoderSpec:
     try:
         return EncoderSpec(name, checkpoint, revision, *_try_out(folder))
     except Exception as error:  # each architecture fails in its own way
+        if lacking := [name for name in _OPTIONAL if name in str(error).lower() and not find_spec(name)]:
+            raise InputError(
+                f"The checkpoint {checkpoint} needs {' and '.join(lacking)}. Run `pip install 'forte-ray[vision]'` "
+                "on every machine."
+            ) from error
         cause = first_line(error).partition(". ")[0]
         raise InputError(
             f"Can't use the checkpoint {checkpoint}: {cause}. "
