@@ -17,6 +17,7 @@ from samples import embeddings
 import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.cli.arguments import build_parser
+from forte_ray.serving.backends import holds_gpu
 
 PROJECT = Path(__file__).parents[1]
 
@@ -68,7 +69,17 @@ def test_clusters_have_a_token_gpus_and_this_ray(cluster):
     assert cluster["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["resources"]["limits"][
         "nvidia.com/gpu"
     ]
-    assert "'value':" not in str(cluster)  # secrets come by reference
+    head = cluster["headGroupSpec"]
+    (hidden,) = head["template"]["spec"]["containers"][0]["env"]
+    assert (head["rayStartParams"]["num-gpus"], *hidden.values()) == ("0", "NVIDIA_VISIBLE_DEVICES", "void")
+    assert str(cluster).count("'value':") == 1  # secrets come by reference
+
+
+def test_a_replica_whose_gpu_was_overridden_away_refuses_to_start(monkeypatch):
+    monkeypatch.setattr("ray.get_gpu_ids", list)
+    assert not holds_gpu(0, "gpus_per_actor")
+    with pytest.raises(InputError, match=r"gpus_per_actor is 0\.5.*must repeat num_gpus"):
+        holds_gpu(0.5, "gpus_per_actor")
 
 
 @pytest.mark.parametrize("config", [manifest("serve"), yaml.safe_load(SERVICE["spec"]["serveConfigV2"])])

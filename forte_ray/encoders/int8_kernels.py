@@ -1,8 +1,8 @@
 """What lies between a block's int8 products, each in one pass over memory.
 
-A product's inputs are rounded to 256 levels between each token's own least and largest value, so that no token or
-image changes another. ``ranges`` has each token's step and least value. ``columns`` has each output's sum of
-weights, and its bias. With them a product's ``sums`` give ``step * sum + least * weights + bias``.
+A product's inputs are mixed, and rounded to 256 levels between each token's own least and largest value, so that no
+token or image changes another. ``ranges`` has each token's step and least value. ``columns`` has each output's sum
+of weights, and its bias. With them a product's ``sums`` give ``step * sum + least * weights + bias``.
 """
 
 import numpy as np
@@ -14,7 +14,21 @@ Array = np.ndarray
 
 
 @kernel
-def _round(row: Array, levels: Array, own_range: Array) -> None:
+def _mix(row: Array, out: Array) -> None:
+    """One of the three rounds of ``int8_weights.mixed``."""
+    quarter = len(row) // 4
+    second, third, fourth = row[quarter:], row[2 * quarter :], row[3 * quarter :]
+    for i in range(quarter):
+        a, b, c, d = row[i] + second[i], row[i] - second[i], third[i] + fourth[i], third[i] - fourth[i]
+        out[4 * i], out[4 * i + 1], out[4 * i + 2], out[4 * i + 3] = a + c, a - c, b + d, b - d
+
+
+@kernel
+def _round(values: Array, row: Array, levels: Array, own_range: Array) -> None:
+    """``values`` is overwritten, and ``row`` is room to work in."""
+    _mix(values, row)
+    _mix(row, values)
+    _mix(values, row)
     # By their bits, the largest float is the largest signed number, and the most negative the largest unsigned one.
     # Those are found eight times as fast.
     signed, unsigned, top, bottom = row.view(np.int32), row.view(np.uint32), np.int32(0), np.uint32(0)
@@ -30,16 +44,16 @@ def _round(row: Array, levels: Array, own_range: Array) -> None:
 
 @kernel
 def round_scaled(tokens: Array, gains: Array, levels: Array, ranges: Array) -> None:
-    row = np.empty_like(gains)
+    row, room = np.empty_like(gains), np.empty_like(gains)
     for t in range(len(tokens)):
         for i in range(len(row)):
             row[i] = tokens[t, i] * gains[i]
-        _round(row, levels[t], ranges[t])
+        _round(row, room, levels[t], ranges[t])
 
 
 @kernel
 def round_normalised(tokens: Array, epsilon: float, gains: Array, levels: Array, ranges: Array) -> None:
-    row, width = np.empty_like(gains), float32(len(gains))
+    row, room, width = np.empty_like(gains), np.empty_like(gains), float32(len(gains))
     for t in range(len(tokens)):
         total = squares = float32(0)
         for i in range(len(row)):
@@ -49,7 +63,7 @@ def round_normalised(tokens: Array, epsilon: float, gains: Array, levels: Array,
             centred = tokens[t, i] - mean
             squares += centred * centred
             row[i] = centred * gains[i]
-        _round(row, levels[t], ranges[t])
+        _round(row, room, levels[t], ranges[t])
         for i in range(2):
             ranges[t, i] /= np.sqrt(squares / width + epsilon)
 
@@ -59,7 +73,7 @@ def round_activated(
     sums: Array, before: Array, columns: Array, gate: Array, gains: Array, levels: Array, ranges: Array
 ) -> None:
     """The activation is ``x * sigmoid(x * (a + b * x² + c * x⁴))``, and ``gate`` has the three numbers."""
-    row, one = np.empty_like(gains), float32(1)
+    row, room, one = np.empty_like(gains), np.empty_like(gains), float32(1)
     a, b, c = float32(gate[0] / -64), float32(gate[1] / -64), float32(gate[2] / -64)
     for t in range(len(sums)):
         step, least = before[t, 0], before[t, 1]
@@ -71,7 +85,7 @@ def round_activated(
             for _ in range(6):
                 power *= power
             row[i] = x * gains[i] / (one + power)
-        _round(row, levels[t], ranges[t])
+        _round(row, room, levels[t], ranges[t])
 
 
 @kernel

@@ -10,8 +10,20 @@ from forte_ray.encoders.tower import Affine, Weights, by_heads
 from forte_ray.int8_products import to_steps
 
 
+def mixed(rows: Tensor) -> Tensor:
+    """A rotation, times 8, that spreads each value over 64 places. A few large ones then don't coarsen the rest."""
+    for _ in range(3):
+        a, b, c, d = rows.chunk(4, dim=1)
+        a, b, c, d = a + b, a - b, c + d, c - d
+        rows = torch.stack([a + c, a - c, b + d, b - d], dim=2).flatten(1)
+    return rows
+
+
 class Rounded(NamedTuple):
-    """Inputs times ``gains`` are rounded, and then multiplied by ``counts * steps``. It takes in a norm's map."""
+    """Inputs times ``gains`` are mixed, rounded, and multiplied by ``counts * steps``. It takes in a norm's map.
+
+    Stored models depend on just this rounding. Any other must be a precision with a new name.
+    """
 
     gains: Tensor
     counts: Tensor
@@ -24,7 +36,10 @@ class Rounded(NamedTuple):
         weight, bias = affine
         # Half of an input's importance moves from its weights to its values, so that both are rounded about as finely.
         gains = weight.square().mean(dim=0).clamp(min=1e-12) ** 0.25
-        counts, steps = to_steps(weight / gains)
+        # Scattered signs keep the inputs' mean from gathering in a few places.
+        gains *= 1 - 2 * (torch.arange(len(gains), device=gains.device) ** 2 % 65521 * 40503 >> 15 & 1)
+        parts = [to_steps(mixed(rows / (64 * gains))) for rows in weight.split(128)]  # that stay in the cache
+        counts, steps = (torch.cat(own) for own in zip(*parts, strict=True))
         if norm:
             gains, bias = gains * norm.weight, bias + weight @ norm.bias
         return cls(gains, counts, steps, counts.sum(dim=1, dtype=torch.int32) * steps, bias)
@@ -49,15 +64,15 @@ class PortableInt8Block:
 
     def __call__(self, tokens: Tensor, only_first: bool) -> Tensor:
         (qkv, out, up, down), width = self._maps, tokens.shape[2:]
-        mixed = _product(functional.layer_norm(tokens, width, eps=self._epsilon), qkv)
-        attended = functional.scaled_dot_product_attention(*by_heads(mixed, self._heads, only_first))
+        qkvs = _product(functional.layer_norm(tokens, width, eps=self._epsilon), qkv)
+        attended = functional.scaled_dot_product_attention(*by_heads(qkvs, self._heads, only_first))
         tokens = tokens[:, : attended.shape[2]] + _product(attended.transpose(1, 2).flatten(2), out)
         hidden = self._activation(_product(functional.layer_norm(tokens, width, eps=self._epsilon), up))
         return tokens + _product(hidden, down)
 
 
 def _product(tokens: Tensor, by: Rounded) -> Tensor:
-    rows = tokens.flatten(0, 1) * by.gains
+    rows = mixed(tokens.flatten(0, 1) * by.gains)
     least, most = rows.amin(dim=1, keepdim=True).clamp(max=0), rows.amax(dim=1, keepdim=True).clamp(min=0)
     step = (most - least).clamp(min=1e-20) / 255
     levels = ((rows - least) / step).round().to(by.counts.dtype)

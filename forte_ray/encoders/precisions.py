@@ -7,9 +7,6 @@ from forte_ray.encoders.kinds import kind_of
 from forte_ray.errors import InputError, note
 from forte_ray.inputs.encoder_spec import MIXED, EncoderSpec
 
-# `auto` takes int8 only for those whose accuracy in it has been measured: see docs/speed.md.
-_SOUND_IN_INT8 = ("facebook/dinov2-small", "facebook/dinov2-base", "google/siglip-base-patch16-224")
-
 
 def settled(
     specs: Sequence[EncoderSpec], asked: str, fastest: Callable[[], Sequence[str]]
@@ -20,9 +17,7 @@ def settled(
         if not (own := kind_of(spec.checkpoint).precisions(spec)):
             return None
         if asked == "auto":
-            return next(
-                p for p in fastest() if p in own and (p != "int8" or spec.checkpoint in _SOUND_IN_INT8)
-            )
+            return next(p for p in fastest() if p in own and (p != "int8" or spec.measured_in_int8))
         if asked not in own:
             raise InputError(
                 f"{spec.name} has no {asked} form. Give --precision {' or '.join(['auto', *own])}."

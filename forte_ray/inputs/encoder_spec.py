@@ -7,6 +7,7 @@ from forte_ray.columns import appearance_column, embedding_column
 from forte_ray.images.geometry import Geometry
 
 MIXED = "mixed"  # the precision of embeddings whose files differ in it
+_MEASURED_IN_INT8 = ("facebook/dinov2-small", "facebook/dinov2-base", "google/siglip-base-patch16-224")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class EncoderSpec:
     def geometry(self) -> Geometry | None:
         return self.preprocessing.geometry if self.preprocessing else None
 
+    @property
+    def measured_in_int8(self) -> bool:
+        """Whether docs/speed.md shows that int8 keeps its accuracy, and hardly moves the distance of content."""
+        return self.checkpoint in _MEASURED_IN_INT8
+
     def at_size(self, edge: int) -> Self:
         steps = self.preprocessing
         return replace(self, preprocessing=steps and replace(steps, geometry=steps.geometry.scaled_to(edge)))
@@ -58,6 +64,12 @@ class EncoderSpec:
             return f"checkpoint ({self.checkpoint}@{self.revision}, not {other.checkpoint}@{other.revision})"
         if (self.preprocessing, self.pooling) != (other.preprocessing, other.pooling):
             return "preprocessing or pooling"
+        if [self.precision, other.precision].count("int8") == 1 and not (
+            self.measured_in_int8 or other.measured_in_int8
+        ):
+            return (
+                f"precision ({self.precision or 'floating point'}, not {other.precision or 'floating point'})"
+            )
         return None
 
     def rounds_as(self, other: Self) -> bool:

@@ -19,8 +19,7 @@ from samples import picture
 from sklearn.datasets import load_sample_image
 from tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
 
-from forte_ray import InputError
-from forte_ray.encoders import hugging_face, shortcuts
+from forte_ray import InputError, hardware
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
 from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.files import fetch
@@ -104,6 +103,7 @@ def test_a_real_encoder_matches_the_plain_call(name, photos, request):
     expected, specs = plain_call(*plain, folder, photos), describe(parse_encoders(name))
     assert specs[0].preprocessing
     assert relative_error(embed(specs, photos, precision="auto"), expected) < 0.06
+    assert relative_error(embed(specs, photos, precision="int8"), expected) < 0.15
     request.getfixturevalue("pillows_resizing")
     assert relative_error(embed(specs, photos), expected) < 1e-4
 
@@ -121,10 +121,10 @@ def test_on_a_gpu(name, precision, checkpoints, photos):
 def test_half_precision_only_where_it_is_fast(monkeypatch):
     for features, expected in [({"avx2": True}, torch.float32), ({"amx_bf16": True}, torch.bfloat16)]:
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda features=features: features)
-        assert hugging_face.fastest_precision(torch.device("cpu")) == expected
+        assert hardware.fastest_precision(torch.device("cpu")) == expected
     for major, expected in [(6, torch.float32), (7, torch.float16), (9, torch.bfloat16)]:
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, major=major: (major, 0))
-        assert hugging_face.fastest_precision(torch.device("cuda")) == expected
+        assert hardware.fastest_precision(torch.device("cuda")) == expected
 
 
 def test_each_image_is_decoded_once_and_equal_geometries_share_pixels(checkpoints, monkeypatch):
@@ -171,37 +171,6 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same(photos):
         np.abs(found.astype(int) - geometry.by_pillow(ImageOps.exif_transpose(Image.open(file)))).mean() < 3
     )
     assert shaping.shaped(file.getvalue(), [geometry, None])[1][1].shape == (3001, 2203, 3)
-
-
-@pytest.mark.parametrize("name", ["dinov2", "clip", "vit_msn", "vit_classifier"])
-def test_only_the_class_token_goes_through_the_last_block(name, checkpoints, photos):
-    (spec,) = describe(parse_encoders(checkpoints(name)))
-    encoder, tokens = hugging_face.HuggingFaceEncoder(spec, False, "float32"), []
-    for path, module in encoder._network.named_modules():
-        if path.endswith(".mlp"):
-            module.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
-    encoder([spec.geometry.apply(photos[0])], 1)
-    assert tokens == [17, 1]
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_tuning_for_a_cpu_changes_only_the_rounding(name, checkpoints, photos):
-    (spec,) = describe(parse_encoders(checkpoints(name)))
-    images = [spec.geometry.apply(photo) if spec.geometry else np.asarray(photo) for photo in photos]
-    encoder = hugging_face.HuggingFaceEncoder(spec, False, "float32")
-    expected = encoder(images, 2)
-    shortcuts.tune_for_cpu(encoder._network)
-    assert relative_error(encoder(images, 2), expected) < 1e-5
-
-
-@pytest.mark.parametrize("tokens", [50, 400])
-def test_attention_in_half_precision_is_not_thrown_by_keys_far_from_zero(tokens):
-    query, key, value = torch.randn(3, 2, 4, tokens, 16, generator=torch.Generator().manual_seed(0))
-    inputs = [part.bfloat16() for part in (query, key + 30, value)]
-    expected = torch.nn.functional.scaled_dot_product_attention(*(part.double() for part in inputs))
-    found, _ = shortcuts.attention(None, *inputs, None, scaling=0.25, is_causal=False)
-    assert (found.transpose(1, 2) - expected).norm() < 0.01 * expected.norm()
 
 
 def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, request):

@@ -1,0 +1,155 @@
+"""A model records its precision, and scoring follows it. Also the doctor."""
+
+import json
+import shutil
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from samples import write_pictures
+
+import forte_ray
+from forte_ray import EncoderSpec, InputError, Model, Note, checkup
+from forte_ray.cli import main
+from forte_ray.commands import doctor
+from forte_ray.encoders import compute, fast_forms
+from forte_ray.encoders.catalogue import CHECKPOINTS
+from forte_ray.encoders.hugging_face import HuggingFaceEncoder
+from forte_ray.encoders.kinds import describe
+from forte_ray.encoders.precisions import check_following, settled
+from forte_ray.inputs.opening import open_source
+from forte_ray.pipeline import chunks, stages
+
+pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory, checkpoints, cluster):
+    work, encoders = tmp_path_factory.mktemp("work"), f"net={checkpoints('dinov2')}"
+    write_pictures(work / "new", range(500, 580))
+    trusted = sorted(write_pictures(work / "trusted", range(240)).iterdir())
+    Model.fit(trusted, encoders=encoders, precision="int8").save(work / "model")
+    for precision in ("int8", "float32"):
+        forte_ray.embed(work / "new", work / precision, encoders=encoders, precision=precision)
+    return work
+
+
+def test_scoring_follows_the_model_whatever_is_asked(work, tmp_path):
+    assert json.loads((work / "model/manifest.json").read_text())["encoders"][0]["precision"] == "int8"
+    expected = Model.load(work / "model").score(pq.read_table(work / "int8"))["score"]
+    with pytest.warns(Note, match="fitted in int8.*--precision float32 is not used"):
+        forte_ray.score(work / "new", work / "model", tmp_path / "out", precision="float32")
+    np.testing.assert_allclose(pq.read_table(tmp_path / "out")["score"], expected, rtol=1e-4)
+
+
+def test_hardware_without_int8_imitates_it_and_says_so(work, monkeypatch):
+    images = sorted((work / "new").iterdir())
+    native = Model.load(work / "model").score(images)["score"]
+    monkeypatch.setattr(fast_forms, "native_int8", lambda: False)
+    monkeypatch.setattr(compute, "fast_precisions", lambda gpu: ["float32"])
+    with pytest.warns(Note, match="not made for int8, so it imitates it"):
+        imitated = Model.load(work / "model").score(images)["score"]
+    assert np.corrcoef(native, imitated)[0, 1] > 0.99
+
+
+@pytest.fixture
+def measured(checkpoints, monkeypatch):
+    monkeypatch.setattr("forte_ray.inputs.encoder_spec._MEASURED_IN_INT8", [checkpoints("dinov2")])
+
+
+def test_int8_and_floating_point_are_not_mixed_where_the_effect_is_unknown(work, tmp_path):
+    with pytest.raises(InputError, match=r"another precision \(float32, not int8\)"):
+        forte_ray.audit(work / "float32", work / "model", tmp_path / "out")
+
+
+def test_embeddings_of_another_precision_are_judged_by_the_distance_of_content(work, measured, tmp_path):
+    model = Model.load(work / "model")
+    alike = model.audit(pq.read_table(work / "int8"))
+    assert (alike.views, alike.bounds["learned"]) == (["content", "appearance"], 0)
+    with pytest.warns(Note, match="precision is float32, and the model's int8"):
+        on_ray = forte_ray.audit(work / "float32", work / "model", tmp_path / "out", thumbnails=False)
+    for audit in (on_ray, model.audit(pq.read_table(work / "float32"))):
+        assert (audit.views, audit.bounds["learned"]) == (["content"], None)
+    with pytest.raises(InputError, match="can't join it"):
+        forte_ray.fit(work / "float32", tmp_path / "more", from_model=work / "model")
+
+
+def test_files_that_differ_in_precision_lose_their_appearance(work, measured):
+    with pytest.warns(Note, match="made in different precisions"):
+        source = open_source([work / "int8", work / "float32"])
+    assert (source.specs["net"].precision, source.appearances) == ("mixed", {})
+
+
+def test_a_run_that_goes_on_keeps_its_precision(work, checkpoints, tmp_path, monkeypatch):
+    images, encoders = shutil.copytree(work / "new", tmp_path / "new"), f"net={checkpoints('dinov2')}"
+
+    def on_hardware(*precisions):
+        monkeypatch.setattr("forte_ray.cluster.plan.fast_precisions", lambda gpu: precisions)
+        forte_ray.embed(images, tmp_path / "out", encoders=encoders)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(stages.Stage, "write", mock.Mock(side_effect=KeyboardInterrupt))
+        on_hardware("bfloat16", "float32")
+    on_hardware("float32")
+    assert open_source(tmp_path / "out").specs["net"].precision == "bfloat16"
+
+
+def test_auto_takes_int8_only_where_its_accuracy_is_known(checkpoints, monkeypatch):
+    tiny, other, plugin = describe({"a": checkpoints("dinov2"), "b": checkpoints("resnet"), "c": "numpy:c"})
+    with pytest.raises(InputError, match="b has no int8 form"):
+        settled([other], "int8", list)
+    with pytest.raises(InputError, match="fitted in floating point"):
+        check_following([tiny], "int8")
+    monkeypatch.setattr(HuggingFaceEncoder, "precisions", lambda spec: ["float32", "bfloat16", "int8"])
+    specs = [replace(tiny, checkpoint=CHECKPOINTS["siglip"]), tiny, plugin]
+    found = settled(specs, "auto", lambda: ["int8", "bfloat16", "float32"])
+    assert [spec.precision for spec in found] == ["int8", "bfloat16", None]
+
+
+def test_what_has_no_record_passes_for_any_floating_point():
+    old, *others = (
+        EncoderSpec("a", "", "", 1, "", None, None, p) for p in (None, "bfloat16", "int8", "mixed")
+    )
+    assert [old.rounds_as(other) for other in (old, *others)] == [True, True, False, False]
+
+
+def test_a_workers_remark_reaches_the_user_once(work, tmp_path, monkeypatch):
+    def remarking(dataset, *arguments):
+        def add(block):
+            (chunk,) = chunks.chunks_in(block)
+            return chunk._replace(remarks=("It fell back.",)).as_block()
+
+        return encode(dataset.map_batches(add, batch_format="pyarrow", batch_size=1), *arguments)
+
+    encode = stages.encode
+    monkeypatch.setattr(stages, "encode", remarking)
+    with pytest.warns(Note) as notes:
+        forte_ray.embed(work / "trusted", tmp_path / "out", encoders="numpy:a")
+    assert [str(note.message) for note in notes].count("It fell back.") == 1
+
+
+def test_the_doctor_tries_each_machine(capfd):
+    assert main(["doctor"]) == 0
+    said = capfd.readouterr().out
+    assert all(f"{name:9}ok" in said for name in ("Product", "Encoder", "Search"))
+    assert "(127.0.0.1)" in said and "All 1 machine(s) passed." in said
+
+
+def test_the_doctor_fails_a_machine_whose_results_are_wrong(monkeypatch, capfd):
+    def with_a_wrong_search(gpu):
+        with mock.patch("forte_ray.index.hits.Points.distances", lambda *given: np.ones(len(given[2]))):
+            return checkup.Checkup("", checks=[checkup._tried(checkup._search, gpu, [])])
+
+    monkeypatch.setattr(doctor, "check_machine", with_a_wrong_search)
+    assert main(["doctor"]) == 1
+    assert "Search   FAILED" in capfd.readouterr().out
+
+
+def test_the_doctors_advice():
+    machines = [
+        checkup.Checkup("", versions={"torch": own, "ray": "2"}) for own in ("2.13+cpu", "2.13", "2.14")
+    ]
+    versions, cpus = doctor._advice(machines, {"CPU": 8, "GPU": 2})
+    assert "torch 2.13 and 2.14" in versions and "about 24 CPUs, and there are 8" in cpus
