@@ -31,7 +31,8 @@ POOL, VERSIONS, AUDITS = 640, 8, 100  # a quarter of the pool's pictures come in
 
 
 class Study:
-    def __init__(self, cache: Path, preset: str) -> None:
+    def __init__(self, cache: Path, preset: str, precision: str = "float32") -> None:
+        self.precision = precision
         self.folder, self.specs = cache / preset, describe(parse_encoders(preset))
         self.parts = next(spec.appearance for spec in self.specs if spec.appearance)
         self.damage = runpy.run_path(str(DATA.parent / "damage.py"))
@@ -39,7 +40,9 @@ class Study:
 
     def rows(self, name: str, make: Callable[[], Iterable[bytes]]) -> pa.Table:
         if not (file := self.folder / f"{name}.parquet").exists():
-            pq.write_table(_embed(image_rows(list(make())), Embedder(self.specs)), file)
+            pq.write_table(
+                _embed(image_rows(list(make())), Embedder(self.specs, precision=self.precision)), file
+            )
         return pq.read_table(file)
 
     def photographs(self, name: str) -> pa.Table:

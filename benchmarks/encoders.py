@@ -16,10 +16,12 @@ import transformers as hf
 from PIL import Image
 from sklearn.datasets import load_sample_images
 from timing import hardware, seconds
+from torch.nn.attention import SDPBackend
 
 from forte_ray.encoders.embedding import Embedder, default_batch_size, to_pixels
+from forte_ray.encoders.hugging_face import HuggingFaceEncoder
 from forte_ray.encoders.kinds import describe
-from forte_ray.hardware import device_for, fastest_precision, has_gpu
+from forte_ray.hardware import device_for, fast_precisions, fastest_precision, has_gpu
 from forte_ray.inputs.encoder_spec import EncoderSpec
 from forte_ray.inputs.memory import image_rows
 
@@ -118,21 +120,52 @@ def decoding(specs: list[EncoderSpec]) -> None:
 
 def forward(specs: list[EncoderSpec]) -> None:
     folders, batch = [spec.checkpoint for spec in specs], default_batch_size(ON_GPU)
-    files = jpegs(500, 375, 2048 if ON_GPU else 32)
+    files = jpegs(500, 375, 1024 if ON_GPU else 32)
     loop, table = plain_loop(folders), pa.concat_tables(pixels_of(files, specs))
     loop(files[:2])
-    plain, embedder = len(files) / seconds(lambda: loop(files)), Embedder(specs, batch_size=batch)
+    precision = fast_precisions(ON_GPU)[0]
+    plain, embedder = len(files) / seconds(lambda: loop(files)), Embedder(specs, precision=precision)
     ours, bare = len(files) / seconds(lambda: embedder(table), 2), bare_rate(folders, len(files), batch)
     print(f"The plain loop: {plain:.2f} images/s. Bare forward passes, {batch} at a time: {bare:.2f}.")
-    print(f"Ours, from decoded pixels: {ours:.2f} images/s, {ours / plain:.2f} times the plain loop.")
+    print(
+        f"Ours, from decoded pixels, in {precision}: {ours:.2f} images/s, {ours / plain:.2f} times the plain loop."
+    )
     peak = matrix_rate()
-    print(f"That is {ours * FLOP_PER_IMAGE / peak:.0%} of the matrix rate, {peak / 1e9:,.0f} GFLOP/s.")
+    print(
+        f"That is {ours * FLOP_PER_IMAGE / peak:.0%} of the matrix rate in floating point, {peak / 1e9:,.0f} GFLOP/s."
+    )
+
+
+def forms(specs: list[EncoderSpec]) -> None:
+    """DINOv2-base with each of torch's choices, in full batches and in batches whose size keeps changing."""
+    batch = default_batch_size(ON_GPU)
+    images = list(np.zeros((8 * batch if ON_GPU else batch, 224, 224, 3), np.uint8))
+    for precision in ("auto", "int8"):
+        encoder = HuggingFaceEncoder(specs[0], ON_GPU, precision)
+        ours = encoder.attentions
+        choices = {
+            "uncompiled": ours,
+            "uncompiled, with cuDNN's attention": [SDPBackend.CUDNN_ATTENTION, *ours],
+        }
+        for name, encoder.attentions in choices.items():
+            full = len(images) / seconds(lambda e=encoder: e(images, batch), 2)
+            sizes = range(1, batch, max(1, batch // 12))
+            ragged = sum(sizes) / seconds(lambda e=encoder, own=sizes: [e(images[:n], batch) for n in own])
+            print(f"{encoder.precision}, {name}: {full:,.1f} images/s, and {ragged:,.1f} in changing sizes.")
+        encoder.attentions = ours
+        if ON_GPU:
+            took = seconds(lambda e=encoder: e.compile(batch))
+            full = len(images) / seconds(lambda e=encoder: e(images, batch), 2)
+            print(f"{encoder.precision}, compiled in {took:.0f} s: {full:,.1f} images/s.", *encoder.remarks)
 
 
 if __name__ == "__main__":
     print(hardware())
     hf.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
-        checkpoints, parts = random_checkpoints(Path(folder)), {"decoding": decoding, "forward": forward}
+        checkpoints, parts = (
+            random_checkpoints(Path(folder)),
+            {"decoding": decoding, "forward": forward, "forms": forms},
+        )
         for name in sys.argv[1:] or parts:
             parts[name](checkpoints)

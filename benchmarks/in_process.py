@@ -76,6 +76,7 @@ def audit(
     views: Mapping[str, np.ndarray] | pa.Table,
     columns: Mapping[str, Sequence[Any]] | None = None,
     parts: int = 1,
+    learn: bool = True,
     **options: Any,
 ) -> Audited:
     table = numbered(views) if isinstance(views, pa.Table) else embedding_rows(views)[0]
@@ -85,6 +86,6 @@ def audit(
             name, [values]
         )
     batch = BatchInMemory(table, parts)
-    findings = examine(batch, model._scorer, model._index, settings, written.append)
+    findings = examine(batch, model._scorer, model._index, settings, written.append, learn=learn)
     verdict = Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **ABOUT)
     return Audited(verdict, pa.concat_tables(written).drop_columns(ROW), findings, batch)

@@ -60,7 +60,8 @@ def gpu() -> None:
         found.append(points.search(q[:ROWS], K).values)
         rate = ROWS / seconds(lambda p=points: p.search(q[:ROWS], K))
         print(f"On the {'GPU' if on_gpu else 'CPU'}: {rate:,.0f} queries/s")
-    print("Their answers are", "equal" if np.array_equal(*found) else "NOT equal")
+    if not np.array_equal(*found):
+        sys.exit("Their answers are NOT equal.")
 
 
 def approximate() -> None:

@@ -6,18 +6,20 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from encoders import bare_rate, plain_loop
+from detection import table
+from encoders import plain_loop
+from engines import openvino_loop
 from tasks import load_task
 from timing import hardware, seconds
 
 from forte_ray import Model
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.images.decoding import decode
 from forte_ray.images.near_hash import near_hash
 
@@ -44,16 +46,23 @@ def photographs(work: Path) -> None:
         (work / f"photos/{number}.jpg").write_bytes(file)
     Model.fit(flowers[::4]).save(work / "model")
     folders = list(parse_encoders("default").values())
-    loop = plain_loop(folders)
-    loop(files[:2])
-    before = seconds(lambda: loop(files[:32]))
+    loops = {"The plain loop": plain_loop(folders)}
+    if find_spec("openvino") and find_spec("nncf"):
+        loops["The same on OpenVINO, in int8"] = openvino_loop(folders)
+    for loop in loops.values():
+        loop(files[:2])
+    before = [seconds(functools.partial(loop, files[:32])) for loop in loops.values()]
     whole = PHOTOS / command("score", work / "photos", "--model", work / "model", "--out", work / "scores")
-    plain, steady = 64 / (before + seconds(lambda: loop(files[32:64]))), steady_rate(work / "scores")
-    bare = bare_rate(folders, 16, default_batch_size(gpu=False))
-    print(
-        f"The job: {whole:.2f} images/s, {whole / plain:.2f} times the plain loop's {plain:.2f}, which has no start-up."
+    rates = {
+        f"{name}, without its start-up": 64 / (took + seconds(functools.partial(loop, files[32:64])))
+        for (name, loop), took in zip(loops.items(), before, strict=True)
+    }
+    rates |= {"The whole job, with its start-up": whole, "The job once started": steady_rate(work / "scores")}
+    plain = next(iter(rates.values()))
+    table(
+        ["", "Images/s", "Times the loop"],
+        {name: [f"{r:.2f}", f"{r / plain:.2f}"] for name, r in rates.items()},
     )
-    print(f"Once started: {steady:.2f} images/s, {steady / bare:.0%} of the bare forward passes' {bare:.2f}.")
 
 
 def appearance(work: Path) -> None:

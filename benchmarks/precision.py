@@ -1,63 +1,69 @@
-"""Does a model that was fitted on bfloat16 embeddings see drift in float32 ones, or rank them worse?
+"""What int8 loses, and what happens when precisions or CPUs are mixed: `precision.py CACHE [PRESET ...]`.
 
-The `cifar` embeddings were made in bfloat16, from images resized whole. This embeds some of them again, in both
-precisions. It is slow on a CPU without bfloat16 instructions.
+Embeddings are kept in the folder CACHE. Other CPUs and bfloat16 are tried with `fast` alone.
 """
 
 import os
-from dataclasses import replace
+import sys
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from in_process import audit
-from tasks import Views, auroc, load_task, rows_of
+from crawls import Study, show
+from detection import table
+from in_process import audit, fitted
+from timing import AVX2, alone
 
-from forte_ray import Model
-from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.embedding import Embedder, to_pixels
-from forte_ray.encoders.kinds import describe
-from forte_ray.inputs.memory import image_rows
+from forte_ray import Note
+from forte_ray.encoders import fast_forms
 
-DATA = Path(os.environ["FORTE_RAY_DATA"])
-ROWS = {"cifar10-fresh": 400, "cifar100": 150}
+AUDITS, TRUSTED = 40, 800
+# What the model is fitted in, what the batch is embedded in, and whether appearance and the classifier are used.
+MIXES = [
+    ("int8", "int8", True),
+    ("float32", "int8", True),
+    ("float32", "int8", False),
+    ("int8", "float32", False),
+]
+FURTHER = [
+    ("int8", "int8 on AVX2", True),
+    ("int8", "int8 imitated", True),
+    ("float32", "bfloat16", True),
+    ("bfloat16", "float32", True),
+]
 
 
-def embedded(embedder: Embedder, name: str) -> Views:
-    images = pq.read_table(DATA / f"images/{name}.parquet")["img"][: ROWS[name]].to_pylist()
-    batches = image_rows([image["bytes"] for image in images])
-    table = pa.concat_tables(embedder(to_pixels(*batch, embedder.specs)) for batch in batches)
-    return {spec.name: np.stack(table[f"embedding_{spec.name}"].to_numpy()) for spec in embedder.specs}
+def ordinary(cache: Path, preset: str, form: str) -> pa.Table:
+    study = Study(cache / form, preset, form.split()[0])
+    with mock.patch.object(fast_forms, "native_int8", lambda: "imitated" not in form):
+        return pa.concat_tables(map(study.photographs, ("reference", "fresh")))
 
 
-def main() -> None:
-    specs = describe(parse_encoders("default"))
-    whole = specs[1].geometry  # SigLIP's
-    specs = [replace(spec, preprocessing=replace(spec.preprocessing, geometry=whole)) for spec in specs]
-    trusted, *stored = load_task(DATA, "cifar")
-    sets = {
-        "Stored": [rows_of(views, slice(rows)) for views, rows in zip(stored, ROWS.values(), strict=True)]
-    }
-    for precision in ("float32", "bfloat16"):
-        embedder = Embedder(specs, precision=precision)
-        sets[precision] = [embedded(embedder, name) for name in ROWS]
-    for name in trusted:
-        half, full = sets["bfloat16"][0][name], sets["float32"][0][name]
-        moved = np.linalg.norm(half - full, axis=1) / np.linalg.norm(full, axis=1)
-        print(f"{name}: precision moves an embedding by a median of {np.median(moved):.1%} of its length")
-    models = [Model.fit(trusted, seed=seed) for seed in range(10)]
-    print("| Scored in | AUROC | Ordinary rows flagged | Audits of them that find drift |\n|---|---|---|---|")
-    for precision, (ordinary, novel) in sets.items():
-        audits = [audit(model, ordinary) for model in models]
-        areas = [
-            auroc(found.scores["score"].to_numpy(), model.score(novel)["score"].to_numpy())
-            for model, found in zip(models, audits, strict=True)
+def mixing(cache: Path, preset: str) -> dict[str, list[str]]:
+    """The 1,300 ordinary photographs are dealt afresh for each audit."""
+    mixes, lines, parts = MIXES + FURTHER * (preset == "fast"), {}, Study(cache / "int8", preset).parts
+    if preset == "fast":
+        with mock.patch.dict(os.environ, AVX2):
+            alone(ordinary, cache, preset, "int8 on AVX2")
+    for fitted_in, scored_in, whole in mixes:
+        trusted, batch, verdicts = ordinary(cache, preset, fitted_in), ordinary(cache, preset, scored_in), []
+        for seed in range(AUDITS):
+            own, others = np.split(np.random.default_rng(seed).permutation(len(trusted)), [TRUSTED])
+            model = fitted(trusted.take(own), parts, seed, appearance=whole)
+            verdicts.append(audit(model, batch.take(others), learn=whole).verdict)
+        lines[f"`{preset}` | {fitted_in} | {scored_in} | {'all' if whole else 'distance of content'}"] = [
+            f"{sum(verdict.drift for verdict in verdicts)} of {AUDITS}",
+            f"{np.mean([verdict.flagged / verdict.scored for verdict in verdicts]):.1%}",
         ]
-        flagged = np.mean([found.verdict.flagged / found.verdict.scored for found in audits])
-        drifts = sum(found.verdict.drift for found in audits)
-        print(f"| {precision} | {np.mean(areas):.2f} | {flagged:.1%} | {drifts} of {len(audits)} |")
+    return lines
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", Note)
+    cache, presets = Path(sys.argv[1]), sys.argv[2:] or ("fast", "default")
+    forms = [(preset, form) for preset in presets for form in ("float32", "int8")]
+    show({f"`{preset}`, {form}": Study(cache / form, preset, form).detection(True) for preset, form in forms})
+    lines = {name: cells for preset in presets for name, cells in mixing(cache, preset).items()}
+    table(["Encoders | Fitted in | Scored in | Evidence", "Alarms", "Flagged"], lines)

@@ -9,6 +9,15 @@ from typing import Any
 
 import psutil
 
+# In a new process's environment, these hold every library to AVX2.
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+}
+
 
 def seconds(work: Callable[[], object], tries: int = 1) -> float:
     """The best of some tries."""

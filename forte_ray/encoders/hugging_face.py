@@ -115,7 +115,7 @@ class HuggingFaceEncoder(Encoder):
         """On a GPU, float32 is not to become TF32, nor attention to be planned by cuDNN for each size of batch."""
         with ExitStack() as stack:
             if self.device.type == "cuda":
-                stack.enter_context(sdpa_kernel(self.attentions))
+                stack.enter_context(sdpa_kernel(self.attentions, set_priority=True))
                 if exact or self.precision == "float32":
                     for library in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):  # type: ignore[attr-defined]
                         stack.callback(setattr, library, "fp32_precision", library.fp32_precision)
