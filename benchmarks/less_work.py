@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,8 @@ def images() -> list:
     return [opened(saved(image)) for image in clean + damaged]
 
 
-def embedded(cache: Path, name: str, edge: int, merge: int) -> tuple[dict, object, float]:
-    """Its columns, the form of its appearance, and its seconds for an image on one core."""
+def embedded(cache: Path, name: str, edge: int, merge: int) -> tuple[dict, object, Callable]:
+    """Its columns, the form of its appearance, and a pass to time."""
     (spec,) = describe(parse_encoders(name), appearance=name != "siglip")
     encoder = HuggingFaceEncoder(spec := spec.at_size(edge), False, "int8")
     if merge:
@@ -68,7 +69,7 @@ def embedded(cache: Path, name: str, edge: int, merge: int) -> tuple[dict, objec
         np.save(file, encoder([spec.geometry.apply(image) for image in images()], 4))
     some = [spec.geometry.apply(image) for image in images()[:4]]
     columns = dict(zip(spec.columns, map(list_array, np.hsplit(np.load(file), [spec.width])), strict=False))
-    return columns, spec.appearance, seconds(lambda: encoder(some, 4), 4) / 4
+    return columns, spec.appearance, lambda: encoder(some, 4)
 
 
 def accuracy(rows: pa.Table, parts: object) -> list[float]:
@@ -92,14 +93,17 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", Note)
     torch.set_num_threads(1)
     (cache := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
-    once, lines, first = functools.cache(functools.partial(embedded, cache)), {}, 0.0
+    once, lines = functools.cache(functools.partial(embedded, cache)), {}
+    passes = {one: once(*one)[2] for choice in CHOICES for one in choice}
+    rounds = [[seconds(run) for run in passes.values()] for _ in range(8)]
+    times = dict(zip(passes, np.median(rounds, axis=0), strict=True))
     for choice in CHOICES:
-        columns, parts, times = zip(*(once(*one) for one in choice), strict=True)
-        first = first or sum(times)
+        columns, parts, _ = zip(*(once(*one) for one in choice), strict=True)
+        speed = sum(map(times.get, CHOICES[0])) / sum(map(times.get, choice))
         found = accuracy(pa.table({name: own[name] for own in columns for name in own}), parts[0])
         title = ", ".join(
             f"`{n}` at {edge}" + f", merged after {merge}" * bool(merge) for n, edge, merge in choice
         )
-        lines[title] = [f"{figure:.1f}" for figure in (first / sum(times), *found)]
+        lines[title] = [f"{figure:.1f}" for figure in (speed, *found)]
     print(hardware())
     table(["Encoders", "Speed", "AUROC", "Damage flagged"], lines)

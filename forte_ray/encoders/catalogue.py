@@ -11,16 +11,19 @@ CHECKPOINTS = {
     "vit_msn": "facebook/vit-msn-base",
     "dinov2_base": "facebook/dinov2-base",
     "dinov2_small": "facebook/dinov2-small",
+    "dinov2_small_168": "facebook/dinov2-small",
     "siglip": "google/siglip-base-patch16-224",
 }
 PRESETS = {
     "default": ["dinov2_base", "siglip"],
     "paper": ["clip", "vit_msn", "dinov2_base"],
     "fast": ["dinov2_small"],
+    "fastest": ["dinov2_small_168"],
 }
+EDGES = {"dinov2_small_168": 168}  # of the images, where that is not the checkpoint's own
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
-_NAMES = {checkpoint: name for name, checkpoint in CHECKPOINTS.items()}
+_NAMES = {checkpoint: name for name, checkpoint in CHECKPOINTS.items() if name not in EDGES}
 
 
 def parse_encoders(encoders: str | Sequence[str]) -> dict[str, str]:
@@ -33,6 +36,10 @@ def parse_encoders(encoders: str | Sequence[str]) -> dict[str, str]:
     for item in (member for word in map(str.strip, items) if word for member in PRESETS.get(word, [word])):
         named = re.fullmatch(r"(\w+)=(.+)", item)
         name, checkpoint = named.groups() if named else (_name(item), item)
+        if checkpoint in EDGES and name != checkpoint:
+            raise InputError(
+                f"{checkpoint} can't be given another name, since its own sets the size of its images."
+            )
         checkpoint = CHECKPOINTS.get(checkpoint, checkpoint)
         if chosen.setdefault(name, checkpoint) != checkpoint:
             raise InputError(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 
 from forte_ray.encoders.base import Encoder
+from forte_ray.encoders.catalogue import EDGES
 from forte_ray.encoders.files import fetch, resolve
 from forte_ray.inputs.encoder_spec import EncoderSpec
 
@@ -35,6 +36,7 @@ def describe(encoders: Mapping[str, str], appearance: bool = True) -> list[Encod
         if not _listed(checkpoint):
             resolve(checkpoint)
     specs = [kind_of(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
+    specs = [spec.at_size(EDGES[spec.name]) if spec.name in EDGES else spec for spec in specs]
     able = [spec for spec in specs if spec.appearance and appearance]
     chosen = max(able, key=lambda spec: spec.checkpoint.startswith("facebook/dinov2"), default=None)
     return [spec if spec is chosen else replace(spec, appearance=None) for spec in specs]

@@ -93,6 +93,20 @@ def test_an_architecture_gives_each_image_its_own_appearance(name, checkpoints, 
     assert len(np.unique(alone, axis=0)) == len(photos)
 
 
+def test_the_fastest_preset_sees_the_same_part_of_an_image_smaller(photos, pillows_resizing):
+    try:
+        folder, _ = fetch(CHECKPOINTS["dinov2_small"])
+    except InputError:
+        pytest.skip("dinov2_small is not in the model cache: run `make checkpoints`")
+    sizes = {"size": {"shortest_edge": 192}, "crop_size": {"height": 168, "width": 168}}
+    inputs = hf.AutoImageProcessor.from_pretrained(folder, backend="pil", **sizes)(
+        photos, return_tensors="pt"
+    )
+    expected = class_token(hf.Dinov2Model.from_pretrained(folder), inputs).detach().numpy()
+    assert relative_error(embed(describe(parse_encoders("fastest")), photos), expected) < 1e-4
+    assert list(parse_encoders("facebook/dinov2-small")) == ["dinov2_small"]
+
+
 @pytest.mark.parametrize("name", REAL_ENCODERS)
 def test_a_real_encoder_matches_the_plain_call(name, photos, request):
     try:
