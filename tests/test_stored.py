@@ -43,6 +43,13 @@ def test_embeddings_keep_their_record(stored):
     assert footer.rows == 3 and footer.made_from and spec.geometry
 
 
+def test_embeddings_keep_their_precision():
+    stored = Path(__file__).with_name("stored")
+    for folder, precision in (("1/embeddings", None), ("2/embeddings-int8", "int8")):
+        (part,) = (stored / folder).glob("*.parquet")
+        assert Footer.read(locate(part).file()).specs["dinov2_small"].precision == precision
+
+
 def test_a_history_goes_on(stored):
     first = json.loads((stored / "history/audits/000001.json").read_text())["audit"]
     history = History(locate(stored / "history"), first["model_fingerprint"], Settings())
