@@ -2,9 +2,10 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
-from forte_ray.encoders.files import fetch, weight_bytes
+from forte_ray.encoders.files import weight_bytes
 from forte_ray.inputs.encoder_spec import EncoderSpec
 
 # The plain vision transformers, each with the pooling that a tower gives it.
@@ -18,19 +19,19 @@ _TOWERS = {
 }
 
 
-def _config(spec: EncoderSpec) -> dict[str, Any]:
-    return json.loads((fetch(spec.checkpoint, spec.revision)[0] / "config.json").read_bytes())
+def _config(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "config.json").read_bytes())
 
 
-def is_tower(spec: EncoderSpec) -> bool:
-    config = _config(spec)
+def is_tower(spec: EncoderSpec, folder: Path) -> bool:
+    config = _config(folder)
     plain = _TOWERS.get(config.get("model_type", "")) == spec.pooling and not config.get("use_swiglu_ffn")
     return plain and spec.geometry is not None
 
 
-def operations(spec: EncoderSpec) -> float:
+def operations(spec: EncoderSpec, folder: Path) -> float:
     """A vision transformer's are counted from its shape. Any other is taken to use each weight 200 times."""
-    config = _config(spec)
+    config = _config(folder)
     if "vision_config" in config or "hidden_size" in config:
         left_out = {"hidden_size": 768, "num_hidden_layers": 12, "patch_size": 16}  # what is as in ViT-B
         config = left_out | config.get("vision_config", config)
@@ -38,4 +39,4 @@ def operations(spec: EncoderSpec) -> float:
         if spec.geometry and isinstance(patch, int):
             tokens = math.prod(spec.geometry.crop) / patch**2
             return config["num_hidden_layers"] * tokens * (24 * width**2 + 4 * tokens * width)
-    return weight_bytes(fetch(spec.checkpoint, spec.revision)[0]) / 4 * 200 * 2
+    return weight_bytes(folder) / 4 * 200 * 2

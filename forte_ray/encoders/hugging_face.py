@@ -41,11 +41,12 @@ class HuggingFaceEncoder(Encoder):
 
     @classmethod
     def cost(cls, spec: EncoderSpec) -> float:
-        return operations(spec)
+        return operations(spec, fetch(spec.checkpoint, spec.revision)[0])
 
     @classmethod
     def precisions(cls, spec: EncoderSpec) -> Sequence[str]:
-        return ["float32", "bfloat16", "float16", *["int8"] * is_tower(spec)]
+        folder, _ = fetch(spec.checkpoint, spec.revision)
+        return ["float32", "bfloat16", "float16", *["int8"] * is_tower(spec, folder)]
 
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
@@ -57,7 +58,7 @@ class HuggingFaceEncoder(Encoder):
         if steps := spec.preprocessing:
             constants = torch.tensor([steps.scale, steps.offset], device=self.device)
             self._scale, self._offset = constants[:, :, None, None]
-            self.form = self._fastest(network, steps.geometry.crop)
+            self.form = self._fastest(network, steps.geometry.crop, is_tower(spec, folder))
         else:
             self._network, self._processor = (
                 network.to(getattr(torch, self.precision)),
@@ -65,7 +66,7 @@ class HuggingFaceEncoder(Encoder):
             )
 
     @torch.no_grad()
-    def _fastest(self, network: Any, size: tuple[int, int]) -> Form:
+    def _fastest(self, network: Any, size: tuple[int, int], as_tower: bool) -> Form:
         spec, options = self.spec, resizing(network)
 
         def checked_tower() -> Tower:
@@ -83,7 +84,7 @@ class HuggingFaceEncoder(Encoder):
                 raise InputError(
                     f"{spec.name} can't run in int8 here: {first_line(error)}. Give --precision float32."
                 ) from error
-        if is_tower(spec):
+        if as_tower:
             with falling_back(f"The fast form of {spec.name}", "The plain network", self._tell):
                 return checked_tower()
         return plain(

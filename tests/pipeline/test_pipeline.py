@@ -226,6 +226,9 @@ def test_an_evaluation_embeds_images_once(tmp_path, monkeypatch):
 
 def test_a_checkpoint_that_only_the_driver_can_get(checkpoints, tmp_path, monkeypatch):
     monkeypatch.setattr("forte_ray.pipeline.runs.require_checkpoints", lambda specs: None)
+    monkeypatch.setattr(
+        "forte_ray.encoders.hugging_face.HuggingFaceEncoder.precisions", lambda spec: ["float32"]
+    )
     (spec,) = describe({"net": checkpoints("resnet")})
     monkeypatch.setattr(embed_module, "describe", lambda _: [replace(spec, checkpoint="nobody/nothing")])
     with pytest.raises(InputError, match=r"^On .*: Can't get the checkpoint nobody/nothing"):
