@@ -14,7 +14,14 @@ import numpy as np
 
 from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.errors import first_line
-from forte_ray.hardware import cpu_name, device_for, fast_precisions, fastest_precision, has_gpu_driver
+from forte_ray.hardware import (
+    cpu_name,
+    device_for,
+    fast_precisions,
+    fastest_float,
+    fastest_precision,
+    has_gpu_driver,
+)
 
 _PACKAGES = ("forte-ray", "ray", "torch", "transformers", "numpy", "numba")
 _WIDTH, _NEIGHBOURS, _COMPARED = 384, 5, 4
@@ -61,13 +68,9 @@ def check_machine(gpu: bool) -> Checkup:
         advice.append(
             "This CPU has no int8 products. An x86 one with AVX-512 VNNI is about three times as fast."
         )
-    device = (
-        torch.cuda.get_device_name()
-        if gpu and checks[0].passed
-        else "a GPU"
-        if gpu
-        else f"a core of {cpu_name()}"
-    )
+    device = "a GPU" if gpu else f"a core of {cpu_name()}"
+    if gpu and checks[0].passed:
+        device = torch.cuda.get_device_name()
     return Checkup(socket.gethostname(), device, versions, checks, advice)
 
 
@@ -102,7 +105,7 @@ def _product(gpu: bool, advice: list[str]) -> tuple[bool, str]:
     rate = times * 2 * size**3 / seconds / 1e9
     return (
         error < 0.02,
-        f"{rate:,.0f} GFLOP/s in {str(dtype).removeprefix('torch.')}, {error:.2%} from float64",
+        f"{rate:,.0f} GFLOP/s in {fastest_float(device)}, {error:.2%} from float64",
     )
 
 

@@ -24,9 +24,9 @@ Form = Callable[[Tensor], tuple[Tensor, Sequence[Tensor]]]
 ROUNDING = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.15, "int8": 0.5}
 
 
-def trial_pixels(size: tuple[int, int], device: torch.device, count: int = 1) -> Tensor:
+def trial_pixels(size: tuple[int, int], device: torch.device) -> Tensor:
     """Smooth blotches, which a network takes more as it does a photograph than it takes noise."""
-    coarse = torch.randn(count, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    coarse = torch.randn(1, 3, 6, 6, generator=torch.Generator().manual_seed(0))
     return torch.nn.functional.interpolate(coarse, size, mode="bicubic").to(device)
 
 

@@ -48,7 +48,7 @@ def check_following(specs: Sequence[EncoderSpec], asked: str) -> None:
 
 
 def check_speed(specs: Sequence[EncoderSpec], fastest: Callable[[], Sequence[str]]) -> None:
-    recorded = {spec.precision or MIXED for spec in specs} - {MIXED, "float32"}
+    recorded = {spec.precision for spec in specs if spec.precision} - {MIXED, "float32"}
     if recorded and (slow := recorded - {*fastest()}):
         note(
             f"This hardware is not made for {' or '.join(sorted(slow))}, so it imitates it. The error rates hold. "

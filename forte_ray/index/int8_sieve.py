@@ -10,7 +10,7 @@ from forte_ray.kernels import kernel
 
 
 class Side(NamedTuple):
-    """A tile of queries, or of points. The last three change as tiles go by."""
+    """A tile of queries, or of points. The last two change as tiles go by."""
 
     vectors: np.ndarray
     rows: np.ndarray  # a query leaves out the point with its own

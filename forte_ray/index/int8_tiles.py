@@ -97,8 +97,9 @@ class Int8Tiles:
                 for gap in range(1, len(sieves)):
                     list(pool.map(_Sieve.take, sieves, self._tiles[gap:], sieves[gap:], self._tiles))
             found = pool.map(_Sieve.decide, sieves) if mirrored else pool.map(through_all, blocks)
+            places = np.arange(len(queries.vectors))
             for block, own in zip(blocks, found, strict=True):
-                hits.put(np.arange(len(queries.vectors))[block], own)
+                hits.put(places[block], own)
         return hits
 
 
