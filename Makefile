@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint install checkpoints constraints
+.PHONY: demo test test-all lint install checkpoints constraints reference
 
 demo: install
 	$(BIN)/forte-ray demo
 
+# The Ray-free tests, and a few on one shared cluster.
 test: install checkpoints
 	$(BIN)/python -m compileall -q forte_ray
-	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-all: test
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,6 +31,9 @@ install: .venv/installed
 # The tests never leave this machine, so real encoders are fetched first. Those that can't be had are skipped.
 checkpoints: install
 	$(BIN)/python tests/fetch_checkpoints.py
+
+reference: install
+	$(BIN)/python -m forte_ray.cli.reference > docs/options.md
 
 constraints:
 	head -n 1 constraints.txt > .venv/constraints.txt

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from crawls import DATA, EACH, SEEDS, Study, show, spread
-from in_process import audit, fitted, inspected, scored
-from tasks import auroc
+from helpers.in_process import audit, fitted, inspected, scored
+from helpers.tasks import auroc
 
 from forte_ray import Model, Note
 

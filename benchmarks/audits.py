@@ -7,12 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import simulated
-from in_process import Audited, audit
-from tasks import GENERATED_FOR_TUNING, MRI_PROTOCOLS, TASKS, drawn, joined, load_mri, load_task, rows_of
+from helpers import simulated
+from helpers.in_process import Audited, audit
+from helpers.tasks import (
+    GENERATED_FOR_TUNING,
+    MRI_PROTOCOLS,
+    TASKS,
+    drawn,
+    joined,
+    load_mri,
+    load_task,
+    rows_of,
+)
 
 from forte_ray import Model, Note
-from forte_ray.drift.bounds import ranks, uniform_slack_bound
+from forte_ray.auditing.bounds import ranks, uniform_slack_bound
 
 FRACTIONS = (0, 0.01, 0.05, 0.2, 1)
 

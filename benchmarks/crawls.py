@@ -14,16 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from detection import table
-from in_process import audit, fitted, scored
-from own_damage import opened, saved
-from tasks import auroc, pictures
+from helpers.in_process import audit, fitted, scored
+from helpers.own_damage import opened, saved
+from helpers.tasks import auroc, pictures
 
 from forte_ray import Note, novel_fraction_bound
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.kinds import describe
-from forte_ray.inputs.memory import image_rows
 from forte_ray.model import _embed
+from forte_ray.sources.memory import image_rows
 
 DATA, SEEDS = Path(os.environ["FORTE_RAY_DATA"]), range(10)
 EACH = 50  # rows with each kind of damage

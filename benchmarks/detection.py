@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from tasks import (
+from helpers.tasks import (
     GENERATED_FOR_TUNING,
     MRI_PROTOCOLS,
     Views,
@@ -20,11 +19,12 @@ from tasks import (
     load_task,
     rows_of,
 )
+from matplotlib.figure import Figure
 
 from forte_ray import Model, Note
 from forte_ray.evaluation.protocols import Experiment
 from forte_ray.evaluation.results import tabulate
-from forte_ray.evaluation.samples import Sample
+from forte_ray.evaluation.samples import SetSample
 
 DATA, SEEDS = Path(os.environ["FORTE_RAY_DATA"]), range(10)
 TASKS = ("cifar", "cifake", "flowers", "mri")
@@ -41,9 +41,9 @@ def cases(task: str) -> Iterator[list[Views]]:
         yield [trusted, ordinary, rows_of(novel, slice(GENERATED_FOR_TUNING)) if task == "cifake" else novel]
 
 
-def sample(name: str, views: Views) -> Sample:
+def sample(name: str, views: Views) -> SetSample:
     vectors = {encoder: view.astype(np.float32) for encoder, view in views.items()}
-    return Sample(name, vectors, np.arange(len(next(iter(views.values())))))
+    return SetSample(name, vectors, np.arange(len(next(iter(views.values())))))
 
 
 def table(heading: list[str], rows: dict[str, list[str]]) -> None:

@@ -13,21 +13,21 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import stand_ins
+from helpers import stand_ins
+from helpers.stand_ins.gpus import pretended
+from helpers.tasks import shards_of
 from PIL import Image
-from stand_ins.gpus import pretended
-from tasks import shards_of
 from timing import alone, hardware
 
 import forte_ray
-from forte_ray.cluster.embedded import embedded_cluster
-from forte_ray.cluster.options import Options
-from forte_ray.cluster.plan import Hardware, Node, make_plan
 from forte_ray.encoders.kinds import describe
-from forte_ray.inputs.opening import open_source
-from forte_ray.inputs.scanning import scan
-from forte_ray.pipeline.reading import sizes
-from forte_ray.pipeline.resuming import key_of_partition
+from forte_ray.engine.cluster.embedded import embedded_cluster
+from forte_ray.engine.cluster.plan import Hardware, Node, make_plan
+from forte_ray.engine.reading import sizes
+from forte_ray.engine.resuming import key_of_partition
+from forte_ray.options.shared import RunOptions
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads
 
 ROWS = 500_000
 SINGLE = ("gcs_server", "_StatsActor", "AutoscalingCoordinator", "ActorLocationTracker", "raylet/raylet")
@@ -103,7 +103,7 @@ def cpu(work: Path) -> None:
 def _plan_a_job(source: Path) -> tuple[int, float]:
     """All that the driver does with its list before the work starts: the bytes in use then, and its CPU time."""
     started = time.process_time()
-    rows = scan(opened := open_source(source))
+    rows = plan_reads(opened := open_source(source))
     partitions = rows.partitions(1024)
     opened.identity(), list(map(key_of_partition, partitions))
     return psutil.Process().memory_info().rss, time.process_time() - started
@@ -121,7 +121,7 @@ def memory(work: Path) -> None:
 
 def files(work: Path) -> None:
     specs = describe({"a": "numpy:a"})
-    plan = make_plan(Hardware([Node(128, 8)], 80 << 30), specs, Options())
+    plan = make_plan(Hardware([Node(128, 8)], 80 << 30), specs, RunOptions())
     for rows in (10**6, 10**8, 10**9):
         print(f"{rows:,} images give {math.ceil(rows / sizes(rows, specs, plan)[1]):,} files.")
 

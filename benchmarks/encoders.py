@@ -21,9 +21,10 @@ from torch.nn.attention import SDPBackend
 from forte_ray.encoders.embedding import Embedder, default_batch_size, to_pixels
 from forte_ray.encoders.hugging_face import HuggingFaceEncoder
 from forte_ray.encoders.kinds import describe
-from forte_ray.hardware import device_for, fast_precisions, fastest_precision, has_gpu
-from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.inputs.memory import image_rows
+from forte_ray.encoders.precisions import fast_precisions
+from forte_ray.hardware import device_for, fastest_dtype, has_gpu
+from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.sources.memory import image_rows
 
 DEVICE = device_for(has_gpu())
 ON_GPU = DEVICE.type == "cuda"
@@ -82,7 +83,7 @@ def plain_loop(folders: Sequence[Any]) -> Callable[[Sequence[bytes]], None]:
 @torch.inference_mode()
 def bare_rate(folders: Sequence[Any], images: int, batch: int) -> float:
     """Transformers' forward passes alone, in the fastest precision, on pixels that are on the device."""
-    dtype = fastest_precision(DEVICE)
+    dtype = fastest_dtype(DEVICE)
     models = [hf.AutoModel.from_pretrained(folder).to(DEVICE, dtype).eval() for folder in folders]
     pixels = torch.randn(batch, 3, 224, 224, device=DEVICE, dtype=dtype)
 
@@ -95,7 +96,7 @@ def bare_rate(folders: Sequence[Any], images: int, batch: int) -> float:
 
 def matrix_rate() -> float:
     size = 8192 if ON_GPU else 2048
-    matrix = torch.randn(size, size, device=DEVICE, dtype=fastest_precision(DEVICE))
+    matrix = torch.randn(size, size, device=DEVICE, dtype=fastest_dtype(DEVICE))
     return (
         10 * 2 * size**3 / seconds(lambda: [(matrix @ matrix)[0, 0].clone() for _ in range(10)][-1].item(), 3)
     )

@@ -9,13 +9,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import stand_ins
-from stand_ins.gpus import pretended
-from tasks import shards_of
+from helpers import stand_ins
+from helpers.stand_ins.gpus import pretended
+from helpers.tasks import shards_of
 from timing import hardware, seconds
 
 import forte_ray
-from forte_ray.cluster.embedded import embedded_cluster
+from forte_ray.engine.cluster.embedded import embedded_cluster
 
 ENCODER_SECONDS = {"a": 0.024, "b": 0.016}  # for each image
 SEARCH_SECONDS = 0.002

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import boto3
-import stand_ins
-from s3_server import CREDENTIALS, moto, proxy
-from tasks import shards_of
+from helpers import stand_ins
+from helpers.s3_server import CREDENTIALS, moto, proxy
+from helpers.tasks import shards_of
 
 import forte_ray
-from forte_ray.cluster.embedded import embedded_cluster
+from forte_ray.engine.cluster.embedded import embedded_cluster
 
 DATA = Path(os.environ["FORTE_RAY_DATA"])
 

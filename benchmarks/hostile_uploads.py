@@ -13,9 +13,9 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+from helpers.server import Server, load, serving
 from limits import nifti
 from PIL import Image
-from server import Server, load, serving
 from timing import hardware
 
 from forte_ray import Model

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+from helpers.tasks import auroc, load_task
 from sklearn.metrics import pairwise_distances
-from tasks import auroc, load_task
 from timing import alone, hardware, seconds
 
 from forte_ray import Model, prdc

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 from detection import table
 from encoders import plain_loop
 from engines import openvino_loop
-from tasks import load_task
+from helpers.tasks import load_task
 from timing import hardware, seconds
 
 from forte_ray import Model
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.images.decoding import decode
-from forte_ray.images.near_hash import near_hash
+from forte_ray.images.perceptual_hash import perceptual_hash
 
 DATA, PHOTOS = Path(os.environ["FORTE_RAY_DATA"]), 1000
 
@@ -69,7 +69,7 @@ def appearance(work: Path) -> None:
     """The two kinds of model take turns, so that the machine's changes of pace fall on both."""
     flowers = sorted((DATA / "images/flowers").rglob("*.jpg"))
     images = [decode(photo.read_bytes()) for photo in flowers]
-    hashing = seconds(lambda: list(map(near_hash, images))) / len(images)
+    hashing = seconds(lambda: list(map(perceptual_hash, images))) / len(images)
     for preset, turns in (("fast", 40), ("default", 12)):
         models = [Model.fit(flowers[::8], encoders=preset, appearance=both) for both in (False, True)]
         times = np.zeros(2)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from killing import run, second_machine, written
+from helpers.killing import run, second_machine, written
 
-from forte_ray.cluster.embedded import embedded_cluster
+from forte_ray.engine.cluster.embedded import embedded_cluster
 
 KILLS = {
     "embed": ["driver", "driver", "encoder", "node"],

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from detection import table
-from in_process import fitted, scored
-from own_damage import KINDS, opened, saved
-from tasks import auroc, pictures
+from helpers.in_process import fitted, scored
+from helpers.own_damage import KINDS, opened, saved
+from helpers.tasks import auroc, pictures
 from timing import hardware, seconds
 
 from forte_ray import Note
@@ -63,8 +63,8 @@ def embedded(cache: Path, name: str, edge: int, merge: int) -> tuple[dict, objec
     (spec,) = describe(parse_encoders(name), appearance=name != "siglip")
     encoder = HuggingFaceEncoder(spec := spec.at_size(edge), False, "int8")
     if merge:
-        block = encoder.form.blocks[merge]
-        encoder.form.blocks[merge] = lambda tokens, only_first: block(merged(tokens), only_first)
+        block = encoder.backend.blocks[merge]
+        encoder.backend.blocks[merge] = lambda tokens, only_first: block(merged(tokens), only_first)
     if not (file := cache / f"{name}-{edge}-{merge}.npy").exists():
         np.save(file, encoder([spec.geometry.apply(image) for image in images()], 4))
     some = [spec.geometry.apply(image) for image in images()[:4]]
@@ -94,15 +94,15 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     (cache := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     once, lines = functools.cache(functools.partial(embedded, cache)), {}
-    passes = {one: once(*one)[2] for choice in CHOICES for one in choice}
+    passes = {one: once(*one)[2] for selection in CHOICES for one in selection}
     rounds = [[seconds(run) for run in passes.values()] for _ in range(8)]
     times = dict(zip(passes, np.median(rounds, axis=0), strict=True))
-    for choice in CHOICES:
-        columns, parts, _ = zip(*(once(*one) for one in choice), strict=True)
-        speed = sum(map(times.get, CHOICES[0])) / sum(map(times.get, choice))
+    for selection in CHOICES:
+        columns, parts, _ = zip(*(once(*one) for one in selection), strict=True)
+        speed = sum(map(times.get, CHOICES[0])) / sum(map(times.get, selection))
         found = accuracy(pa.table({name: own[name] for own in columns for name in own}), parts[0])
         title = ", ".join(
-            f"`{n}` at {edge}" + f", merged after {merge}" * bool(merge) for n, edge, merge in choice
+            f"`{n}` at {edge}" + f", merged after {merge}" * bool(merge) for n, edge, merge in selection
         )
         lines[title] = [f"{figure:.1f}" for figure in (speed, *found)]
     print(hardware())

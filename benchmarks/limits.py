@@ -16,19 +16,19 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from in_process import ABOUT, audit
+from helpers.in_process import ABOUT, audit
 from PIL import Image
 from timing import hardware
 
 from forte_ray import InputError, Model
-from forte_ray.drift.auditing import Settings
 from forte_ray.errors import Unreadable
 from forte_ray.images.decoding import decode
 from forte_ray.images.formats import LIMITS, Limits
-from forte_ray.inputs.opening import open_source
-from forte_ray.inputs.scanning import scan
-from forte_ray.inputs.uploads import Upload, uploaded_rows
 from forte_ray.monitoring.history import History
+from forte_ray.options.shared import AuditSettings
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.sources.uploads import Upload, uploaded_rows
 from forte_ray.storage.addresses import locate
 
 Work = Callable[[], object]
@@ -39,14 +39,14 @@ def named(work: Path, count: int, name: str = "{}.jpg") -> Work:
     for file in files:
         file.parent.mkdir(exist_ok=True)
         file.touch()
-    return lambda: scan(open_source([work / file.relative_to(work).parts[0] for file in files]))
+    return lambda: plan_reads(open_source([work / file.relative_to(work).parts[0] for file in files]))
 
 
 def history(work: Path, count: int) -> Work:
     random = np.random.default_rng(0)
     model = Model.fit({"a": random.normal(size=(600, 8))})
     first, last = (audit(model, {"a": random.normal(size=(300, 8))}).findings for _ in "ab")
-    (series := History(locate(work), "model", Settings())).claim()
+    (series := History(locate(work), "model", AuditSettings())).claim()
     series.add(first, **ABOUT)
     entry = json.loads((work / "audits/000001.json").read_text())
     for number in range(1, count + 1):
@@ -56,7 +56,7 @@ def history(work: Path, count: int) -> Work:
         )
         (work / f"audits/{number:06d}.json").write_text(json.dumps(entry))
     return lambda: (
-        series := History(locate(work), "model", Settings()),
+        series := History(locate(work), "model", AuditSettings()),
         series.claim(),
         series.add(last, **ABOUT),
     )
@@ -75,7 +75,7 @@ def upload(work: Path, slices: int, scans: int = 1) -> Work:
 
 def volume(work: Path, slices: int) -> Work:
     (work / "a.nii.gz").write_bytes(nifti(1024, 1024, slices))
-    return lambda: sum(map(len, scan(open_source(work)).take()))
+    return lambda: sum(map(len, plan_reads(open_source(work)).take()))
 
 
 def huge_png(work: Path, edge: int) -> Work:

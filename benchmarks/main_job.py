@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import ray
 import ray.data
-from machines import APART, HEAD, start_cluster, submit, table_at
-from tasks import shards_of
+from helpers.machines import APART, HEAD, start_cluster, submit, table_at
+from helpers.tasks import shards_of
 
 from forte_ray import score_dataset
 from forte_ray.storage.addresses import locate

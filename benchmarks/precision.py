@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from crawls import Study, show
 from detection import table
-from in_process import audit, fitted
+from helpers.in_process import audit, fitted
 from timing import AVX2, alone
 
 from forte_ray import Note
-from forte_ray.encoders import fast_forms
+from forte_ray.encoders import backends
 
 AUDITS, TRUSTED = 40, 800
 # What the model is fitted in, what the batch is embedded in, and whether appearance and the classifier are used.
@@ -37,7 +37,7 @@ FURTHER = [
 
 def ordinary(cache: Path, preset: str, form: str) -> pa.Table:
     study = Study(cache / form, preset, form.split()[0])
-    with mock.patch.object(fast_forms, "native_int8", lambda: "imitated" not in form):
+    with mock.patch.object(backends, "native_int8", lambda: "imitated" not in form):
         return pa.concat_tables(map(study.photographs, ("reference", "fresh")))
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from detection import table
-from in_process import numbered
+from helpers.in_process import numbered
 from scan_rows import DATA, FLAIR, T1, Cache, Change
 
 from forte_ray import Note
-from forte_ray.typicality.appearance import Appearance
-from forte_ray.typicality.scan_summaries import Summariser, whole
-from forte_ray.typicality.scans import TrustedScans
+from forte_ray.detection.appearance import Appearance
+from forte_ray.detection.mri.scan_model import TrustedScans
+from forte_ray.detection.mri.scan_summaries import Summariser, scan_means
 
 DRAWS, TRUSTED = 40, 20
 SCANS = runpy.run_path(str(DATA.parent / "damage.py"))["SCANS"]
@@ -95,10 +95,10 @@ def slices(cache: Cache) -> None:
     """The task's scans have only 8 slices. So this is how far the summaries of whole volumes move."""
     files, rows = sorted((DATA / "mri/nifti").rglob("*.nii*")), {}
     study = Study(cache, cache.rows("whole", files), {})
-    about, means, views = study.sets["good"][0], whole(study.sets["good"][1]), study.summariser.columns
+    about, means, views = study.sets["good"][0], scan_means(study.sets["good"][1]), study.summariser.columns
     strangers = np.not_equal.outer(*[np.array(about["patient"].to_pylist())] * 2)
     for most in (8, 16, 32):
-        fewer = whole(study.summariser.of([cache.rows(f"whole-{most}", files, slices=most)])[1])
+        fewer = scan_means(study.summariser.of([cache.rows(f"whole-{most}", files, slices=most)])[1])
         rows[str(most)] = [f"{len(study.good) / len(files) / most:.1f}"]
         for name in ("content", "token"):
             own = means[:, views[name]]

@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from helpers.server import Answer, Server, load, send, serving
 from job import steady_rate
-from server import Answer, Server, load, send, serving
 
 import forte_ray
 from forte_ray import Model

@@ -44,7 +44,8 @@ def alone(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 def hardware() -> str:
     import torch
 
-    from forte_ray.hardware import cpu_name, fast_precisions, has_gpu
+    from forte_ray.encoders.precisions import fast_precisions
+    from forte_ray.hardware import cpu_name, has_gpu
 
     gpu = f", {torch.cuda.get_device_name()}" if has_gpu() else ""
     return f"{psutil.cpu_count()} cores of {cpu_name()}{gpu}; fast in {', '.join(fast_precisions(has_gpu()))}"

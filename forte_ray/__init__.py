@@ -6,10 +6,21 @@ The names in ``__all__`` are the public interface. Every submodule is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from forte_ray.errors import InputError, Note
+from forte_ray.errors import InputError
+from forte_ray.notes import Note
+from forte_ray.version import __version__
 
 if TYPE_CHECKING:
+    from forte_ray.auditing.bounds import novel_fraction_bound
     from forte_ray.commands.audit import audit
+    from forte_ray.commands.common.summaries import (
+        AuditSummary,
+        EmbedSummary,
+        ExportSummary,
+        FitSummary,
+        InspectSummary,
+        ScoreSummary,
+    )
     from forte_ray.commands.compare import Comparison, compare
     from forte_ray.commands.demo import DemoSummary, demo
     from forte_ray.commands.doctor import DoctorSummary, doctor
@@ -21,23 +32,14 @@ if TYPE_CHECKING:
     from forte_ray.commands.monitor import MonitorSummary, monitor
     from forte_ray.commands.score import score
     from forte_ray.commands.serve import serve
-    from forte_ray.commands.summaries import (
-        AuditSummary,
-        EmbedSummary,
-        ExportSummary,
-        FitSummary,
-        InspectSummary,
-        ScoreSummary,
-    )
-    from forte_ray.drift.bounds import novel_fraction_bound
+    from forte_ray.detection.prdc import prdc
     from forte_ray.encoders.base import Encoder
+    from forte_ray.engine.datasets import embed_dataset, score_dataset
     from forte_ray.images.geometry import Geometry
-    from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
     from forte_ray.model import AuditResult, Model
-    from forte_ray.pipeline.datasets import embed_dataset, score_dataset
+    from forte_ray.schema.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
     from forte_ray.serving.application import application
     from forte_ray.serving.guards import proxy_middleware
-    from forte_ray.typicality.statistics import prdc
 
 __all__ = [
     "AppearanceParts",
@@ -60,6 +62,7 @@ __all__ = [
     "Note",
     "Preprocessing",
     "ScoreSummary",
+    "__version__",
     "application",
     "audit",
     "compare",
@@ -84,8 +87,8 @@ __all__ = [
 _HOMES = {
     "Model": "model",
     "AuditResult": "model",
-    "prdc": "typicality.statistics",
-    "novel_fraction_bound": "drift.bounds",
+    "prdc": "detection.prdc",
+    "novel_fraction_bound": "auditing.bounds",
     "audit": "commands.audit",
     "demo": "commands.demo",
     "doctor": "commands.doctor",
@@ -101,22 +104,22 @@ _HOMES = {
     "serve": "commands.serve",
     "application": "serving.application",
     "proxy_middleware": "serving.guards",
-    "EmbedSummary": "commands.summaries",
-    "FitSummary": "commands.summaries",
-    "ExportSummary": "commands.summaries",
-    "InspectSummary": "commands.summaries",
-    "ScoreSummary": "commands.summaries",
-    "AuditSummary": "commands.summaries",
+    "EmbedSummary": "commands.common.summaries",
+    "FitSummary": "commands.common.summaries",
+    "ExportSummary": "commands.common.summaries",
+    "InspectSummary": "commands.common.summaries",
+    "ScoreSummary": "commands.common.summaries",
+    "AuditSummary": "commands.common.summaries",
     "MonitorSummary": "commands.monitor",
     "DemoSummary": "commands.demo",
     "Evaluation": "commands.evaluate",
     "Comparison": "commands.compare",
-    "embed_dataset": "pipeline.datasets",
-    "score_dataset": "pipeline.datasets",
+    "embed_dataset": "engine.datasets",
+    "score_dataset": "engine.datasets",
     "Encoder": "encoders.base",
-    "EncoderSpec": "inputs.encoder_spec",
-    "AppearanceParts": "inputs.encoder_spec",
-    "Preprocessing": "inputs.encoder_spec",
+    "EncoderSpec": "schema.encoder_spec",
+    "AppearanceParts": "schema.encoder_spec",
+    "Preprocessing": "schema.encoder_spec",
     "Geometry": "images.geometry",
 }
 

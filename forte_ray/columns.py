@@ -3,17 +3,20 @@
 A row that fails keeps travelling, with its reason in ``ERROR``, so every row comes out once.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from forte_ray.errors import InputError
+
 ID = "id"
 ERROR = "error"
 PIXEL_HASH = "pixel_hash"
 NEAR_HASH = "near_hash"
+ENCODER_RECORD = "encoder_record"
 EMBEDDING_PREFIX = "embedding_"
 APPEARANCE_PREFIX = "appearance_"
 
@@ -22,7 +25,7 @@ FOLDER = "folder"  # of a file
 # A scan's slices have these without being asked for.
 SLICE_COLUMNS = "patient", "volume", "slice", "subject", "session", "contrast"
 PATIENT, VOLUME, SLICE, SUBJECT, SESSION, CONTRAST = SLICE_COLUMNS
-GEOMETRY = "scan_geometry"  # only their embeddings have this: a `Placing`
+GEOMETRY = "scan_geometry"  # only their embeddings have this: a `SliceGeometry`
 
 # These never reach an output.
 ROW = "__row"  # position in the source, from 0
@@ -33,7 +36,7 @@ KNOWN = "__known"  # the row is one of the trusted images, up to rounding
 VIEW = "__view"  # the one that finds the row odder: content or appearance
 
 
-class Placing(NamedTuple):
+class SliceGeometry(NamedTuple):
     """Where a slice lies in its scan, and that scan's size. Lengths are in mm, or else in voxels."""
 
     place: float  # from 0 to 1, among the slices that are not empty
@@ -52,14 +55,27 @@ def appearance_column(encoder: str) -> str:
     return APPEARANCE_PREFIX + encoder
 
 
-def beside(kept: Collection[str], name: str) -> str:
-    """What a result is called where the user keeps a column of that name. Theirs stays as it is."""
-    return beside(kept, f"forte_{name}") if name in kept else name
+def passthrough_columns(names: str | Sequence[str], results: Collection[str]) -> list[str]:
+    """Return the source's columns to copy to an output. One that has the name of a result is refused."""
+    given = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+    columns = [name for name in dict.fromkeys(given) if name and name != ID]
+    if clashes := [name for name in columns if name in (ERROR, *results)]:
+        raise InputError(
+            f"Can't keep the column {clashes[0]}: the output has its own. Rename it in the source."
+        )
+    return columns
 
 
 def usable(table: pa.Table) -> np.ndarray:
-    """A mask of the rows that have not failed."""
+    """Return a mask of the rows that have not failed."""
     return table[ERROR].is_null().to_numpy(zero_copy_only=False)
+
+
+def contrasts_of(table: pa.Table) -> list[str | None]:
+    """Return the distinct contrasts of a table's scans."""
+    if VOLUME not in table.column_names:
+        return []
+    return table[CONTRAST].filter(table[VOLUME].is_valid()).unique().to_pylist()
 
 
 def with_errors(table: pa.Table, errors: list[str | None] | np.ndarray) -> pa.Table:
@@ -73,20 +89,28 @@ def spread(values: pa.Array, present: np.ndarray) -> pa.Array:
     return values.take(pa.array(np.cumsum(present) - 1, mask=~present))
 
 
-def regrouped(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows in tables of this many, and then the rest. An empty input keeps its schema."""
-    held, given = list[pa.Table](), False
+def rebatch(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Yield the same rows in tables of ``rows`` rows, and then the rest. An empty input keeps its schema."""
+    pending: list[pa.Table] = []
+    has_yielded = False
     for table in tables:
-        held.append(table)
-        while sum(map(len, held)) >= rows:
-            joined, given = pa.concat_tables(held), True
-            held = [joined[rows:]]
+        pending.append(table)
+        while sum(map(len, pending)) >= rows:
+            joined = pa.concat_tables(pending)
+            has_yielded = True
+            pending = [joined[rows:]]
             yield joined[:rows]
-    if held and (not given or any(map(len, held))):
-        yield pa.concat_tables(held)
+    if pending and (not has_yielded or any(map(len, pending))):
+        yield pa.concat_tables(pending)
+
+
+def in_blocks(array: np.ndarray, rows: int) -> list[np.ndarray]:
+    """Return views of an array with ``rows`` rows each, and then the rest. An empty array gives one empty block."""
+    return np.split(array, range(rows, len(array), rows))
 
 
 def serialize(table: pa.Table, compression: str | None = None) -> pa.Buffer:
+    """Return the table as an Arrow stream."""
     stream = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(stream, table.schema, options=options) as writer:
@@ -99,11 +123,11 @@ def deserialize(data: pa.Buffer | bytes) -> pa.Table:
 
 
 def list_array(matrix: np.ndarray) -> pa.Array:
-    """An (n, d) array as n lists."""
+    """Return an (n, d) array as n lists."""
     offsets = np.arange(len(matrix) + 1) * matrix.shape[1]
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), matrix.reshape(-1))
 
 
 def to_matrix(lists: pa.ChunkedArray, width: int) -> np.ndarray:
-    """Lists of one length as an (n, width) array. Null numbers become NaN."""
+    """Return lists of one length as an (n, width) array. Null numbers become NaN."""
     return pc.list_flatten(lists).to_numpy(zero_copy_only=False).reshape(len(lists), width)

@@ -1,14 +1,21 @@
-"""How the product tells its user that something is wrong, or worth knowing."""
+"""How the product tells its user that something is wrong."""
 
+import math
 import numbers
-import warnings
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Iterable
 
 LEAST_SHARE = 1e-300  # its inverse is still finite
+
+# A password may hold slashes, as an AWS key does. A number before the first slash is a port.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)[^\s@]*)@")
 
 
 class InputError(ValueError):
     """The user's input or options can't be used. The message names the cause and the cure."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(without_credentials(str(message)))
 
 
 class DeadEnd(InputError):
@@ -16,11 +23,11 @@ class DeadEnd(InputError):
 
 
 class EmptySource(InputError):
-    """It holds no image and no row."""
+    """The source holds no image and no row."""
 
 
 class AllFailed(InputError):
-    """It has rows, and none could be used."""
+    """The source has rows, and none of them could be used."""
 
 
 class TooLarge(InputError):
@@ -28,8 +35,7 @@ class TooLarge(InputError):
 
 
 class SourceChanged(InputError):
-    def __init__(self, file: object) -> None:
-        super().__init__(file)
+    """A file was replaced while it was being read. The argument is the file's name."""
 
     def __str__(self) -> str:
         return f"{self.args[0]} changed while it was being read. Run the command again once it is complete."
@@ -46,21 +52,28 @@ class MachineFault(OSError):
 class Unreadable(Exception):
     """One image or file can't be used. The message is its row's ``error``."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))
 
-class Note(UserWarning):
-    """The work goes on, but the result may not mean what the user expects."""
 
-
-def note(message: str) -> None:
-    warnings.warn(message, Note, stacklevel=2)
+def without_credentials(text: str) -> str:
+    """Remove the user and the password from each address in ``text``."""
+    return _CREDENTIALS.sub("", text)
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join names for a message."""
     return ", ".join(names) or "none"
 
 
+def rounded_up(share: float) -> str:
+    """Return two significant digits, and never less than ``share``, so that the user can give it as an option."""
+    digits = 1 - math.floor(math.log10(share))
+    return f"{math.ceil(round(share * 10**digits, 9)) / 10**digits:.{digits}f}"
+
+
 def first_line(error: BaseException) -> str:
-    """What another library said, short enough to quote."""
+    """Return what another library said, short enough to quote."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
@@ -69,11 +82,6 @@ def require_count(name: str, value: int | None, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def require_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}.")
-
-
 def require_share(name: str, value: float) -> None:
-    if not LEAST_SHARE <= value < 1:
+    if not (isinstance(value, numbers.Real) and LEAST_SHARE <= float(value) < 1):
         raise InputError(f"{name} must be between 0 and 1, not {value}.")

@@ -18,7 +18,7 @@ _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL and AMD
 
 
 def gpu_memory() -> int:
-    """The bytes of this process's GPU. Raises ``MachineFault``, with the cause, if torch can't use one."""
+    """Return the bytes of this process's GPU. Raises ``MachineFault``, with the cause, if torch can't use one."""
     import torch
 
     try:
@@ -71,7 +71,7 @@ def has_gpu() -> bool:
 
 
 def device_for(gpu: bool) -> "torch.device":
-    """Work that is meant for a GPU fails without one. It never moves to the CPU."""
+    """Return the GPU or the CPU. Work that is meant for a GPU fails without one, and never moves to the CPU."""
     import torch
 
     if not gpu:
@@ -80,8 +80,8 @@ def device_for(gpu: bool) -> "torch.device":
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def fastest_precision(device: "torch.device") -> "torch.dtype":
-    """Half precision only where the hardware has instructions for it: emulated, it is slower."""
+def fastest_dtype(device: "torch.device") -> "torch.dtype":
+    """Return half precision if the hardware has instructions for it, and else float32, which then is faster."""
     import torch
 
     if device.type == "cuda":
@@ -92,14 +92,5 @@ def fastest_precision(device: "torch.device") -> "torch.dtype":
 
 
 def fastest_float(device: "torch.device") -> str:
-    return str(fastest_precision(device)).removeprefix("torch.")
-
-
-def fast_precisions(gpu: bool) -> list[str]:
-    """Those that this process's GPU, or its CPU, has instructions for. The fastest is first."""
-    from forte_ray.int8_products import native_int8
-
-    best = fastest_float(device_for(gpu))
-    if gpu:
-        return list(dict.fromkeys([best, *["float16"] * (best == "bfloat16"), "float32"]))
-    return list(dict.fromkeys([*["int8"] * native_int8(), best, "float32"]))
+    """Return the name of ``fastest_dtype``."""
+    return str(fastest_dtype(device)).removeprefix("torch.")

@@ -1,12 +1,15 @@
 import os
 import uuid
-from contextlib import ExitStack
+import warnings
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-import stand_ins
+from helpers import stand_ins
+from helpers.s3_server import CREDENTIALS, moto
 from hypothesis import settings
-from s3_server import CREDENTIALS, moto
+
+from forte_ray import Note
 
 # Before anything reads them: tests talk to loopback and nothing else.
 for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
@@ -38,10 +41,34 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.module not in _on_shared_cluster, item.path.stem not in _LONGEST))
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
     if item.module not in _on_shared_cluster:
         _shared_cluster.close()
+    with _only_expected_warnings(item):
+        return (yield)
+
+
+# Whether these come up depends on the machine and on its load.
+_UNPREDICTABLE = {"precision_imitated", "retrying", "storage_slow", "waiting_for_worker"}
+
+
+@contextmanager
+def _only_expected_warnings(item):
+    """Fail on a warning that neither `pytest.warns` has caught nor the mark `may_warn` names."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", Note)
+        yield
+    expected = _UNPREDICTABLE.union(*(mark.args for mark in item.iter_markers("may_warn")))
+    notes = [warning.message for warning in caught if warning.category is Note]
+    if unexpected := [f"{note.code}: {note}" for note in notes if note.code not in expected]:
+        pytest.fail("Unexpected warnings:\n" + "\n".join(dict.fromkeys(unexpected)), pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with _only_expected_warnings(item):
+        return (yield)
 
 
 def pytest_sessionfinish():
@@ -53,7 +80,7 @@ def cluster():
     """A real one, told that it has 4 CPUs so that two pools fit. It ends at the first module that has no use for it."""
     import ray
 
-    from forte_ray.cluster.embedded import embedded_cluster
+    from forte_ray.engine.cluster.embedded import embedded_cluster
 
     if not ray.is_initialized():
         _shared_cluster.enter_context(embedded_cluster(False, num_cpus=4, num_gpus=0, log_to_driver=False))
@@ -69,7 +96,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     """A function from an architecture's name to the folder of a small random checkpoint."""
-    from tiny_checkpoints import save_checkpoint
+    from helpers.tiny_checkpoints import save_checkpoint
 
     root = tmp_path_factory.mktemp("checkpoints")
 

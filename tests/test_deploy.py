@@ -10,9 +10,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from helpers.samples import embeddings
 from ray.serve._private.build_app import build_app
 from ray.serve.schema import ServeDeploySchema
-from samples import embeddings
 
 import forte_ray
 from forte_ray import InputError, Model
@@ -92,7 +92,7 @@ def test_serve_configs_build(config, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="open to anyone"):
         forte_ray.application(args)
     monkeypatch.setenv("FORTE_RAY_TOKEN", "for-tests")
-    with pytest.raises(InputError, match="setting replica: extra inputs"):
+    with pytest.raises(InputError, match="setting replica: there is none"):
         forte_ray.application(args | {"replica": 2})
     built = build_app(forte_ray.application(args), name=app.name)
     assert {override.name for override in app.deployments} <= {

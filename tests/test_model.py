@@ -5,16 +5,15 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from samples import brute_counts, contents, distances, embeddings, encoded, picture
+from helpers.samples import brute_counts, contents, distances, embeddings, encoded, picture
+from helpers.tasks import joined, rows_of
 from scipy.spatial.distance import cosine
-from tasks import joined, rows_of
 
 from forte_ray import InputError, Model
+from forte_ray.detection import detectors
 from forte_ray.index.shard import Split
-from forte_ray.typicality import detectors
 
 DETECTORS = ["margin", "gmm", "kde", "ocsvm"]
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 
 
 def sides(model):
@@ -127,12 +126,13 @@ def test_training_rows_are_capped(monkeypatch):
     assert seen == [25]
 
 
+@pytest.mark.may_warn("alpha_out_of_reach")
 @pytest.mark.parametrize("detector", DETECTORS)
 @pytest.mark.parametrize("distinct", [3, 10, 60])
 def test_a_reference_full_of_duplicates_gives_finite_scores(detector, distinct):
     trusted = rows_of(embeddings(distinct), np.arange(300) % distinct)
     model = Model.fit(trusted, detector=detector, shards=3)
-    table = model.score(joined(trusted, embeddings(20, 1)))
+    table = model.score(joined(trusted, embeddings(20, 1)), alpha=0.5)
     assert np.isfinite(table["score"].to_numpy()).all()
     if distinct < 15:
         assert not any(shard.parts[Split.REFERENCE, "a"].points.radii.any() for shard in model._index.shards)
@@ -194,8 +194,9 @@ def test_fit_names_what_is_wrong(data, options, message):
         Model.fit(data, **options)
 
 
+@pytest.mark.may_warn("alpha_out_of_reach")
 def test_the_smallest_reference_that_the_message_names_works():
-    assert Model.fit(embeddings(17)).score(embeddings(1, 1))["p_value"][0].as_py() >= 1 / 6
+    assert Model.fit(embeddings(17)).score(embeddings(1, 1), alpha=0.2)["p_value"][0].as_py() >= 1 / 6
 
 
 def test_score_refuses_what_does_not_match():
@@ -239,10 +240,15 @@ def test_a_saved_model_scores_the_same(detector, root):
     assert Model.load(f"{root}/model").score(views).equals(model.score(views))
 
 
+@pytest.mark.may_warn("alpha_out_of_reach")
 def test_shards_with_an_empty_side_survive_saving(tmp_path):
     model = Model.fit(embeddings(20), shards=50)
     model.save(tmp_path)
-    assert Model.load(tmp_path).score(embeddings(5, 1)).equals(model.score(embeddings(5, 1)))
+    assert (
+        Model.load(tmp_path)
+        .score(embeddings(5, 1), alpha=0.2)
+        .equals(model.score(embeddings(5, 1), alpha=0.2))
+    )
 
 
 @pytest.fixture
@@ -295,7 +301,7 @@ import pkgutil, importlib, sys
 sys.modules["ray"] = None
 import forte_ray, numpy
 for module in pkgutil.walk_packages(forte_ray.__path__, "forte_ray."):
-    if module.name.split(".")[1] not in ("__main__", "commands", "serving", "pipeline", "cluster"):
+    if module.name.split(".")[1] not in ("__main__", "commands", "serving", "engine"):
         importlib.import_module(module.name)
 rows = {"a": numpy.random.default_rng(0).normal(size=(90, 4))}
 print(len(forte_ray.Model.fit(rows).score(rows)))

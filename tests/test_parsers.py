@@ -3,35 +3,38 @@
 import asyncio
 import copy
 import csv
+import functools
 import io
 import json
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 import requests
-from hypothesis import given, settings
+from helpers.in_process import ABOUT, audit
+from helpers.samples import embeddings
+from helpers.sources import put, put_table, read, tar_of, zip_of
+from hypothesis import HealthCheck, given
+from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
-from in_process import ABOUT, audit
-from samples import embeddings
-from sources import put, put_table, read, tar_of, zip_of
 from starlette.requests import Request
 
 import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.columns import IMAGE
-from forte_ray.drift.auditing import Settings
-from forte_ray.inputs.opening import open_source
-from forte_ray.inputs.scanning import scan
 from forte_ray.monitoring.history import History
+from forte_ray.options.shared import AuditSettings
 from forte_ray.report.charts import timeline
 from forte_ray.serving.bodies import read_uploads
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.storage.addresses import locate
 
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note", "ignore:Duplicate name")
+pytestmark = pytest.mark.filterwarnings("ignore:Duplicate name")
+settings = functools.partial(hypothesis_settings, suppress_health_check=[HealthCheck.function_scoped_fixture])
 STORED = Path(__file__).parent / "stored"
 CHANGES = st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 255)), max_size=5)
 VALUES = st.sampled_from([None, True, -1, 0.5, 1e300, "", "x", [], [None], {}, {"a": 1}, ...])
@@ -43,6 +46,27 @@ def folder(tmp_path_factory):
     return folder
 
 
+class Outcomes:
+    """Counts the inputs that were accepted and refused, so that a parser that refuses everything fails its test."""
+
+    accepted = refused = 0
+
+    @contextmanager
+    def either(self):
+        try:
+            yield
+        except InputError:
+            self.refused += 1
+        else:
+            self.accepted += 1
+
+
+@pytest.fixture
+def outcomes():
+    yield (counts := Outcomes())
+    assert counts.accepted >= 5 and counts.refused
+
+
 def damaged(data, changes):
     data = bytearray(data)
     for place, value in changes:
@@ -52,12 +76,15 @@ def damaged(data, changes):
 
 @settings(max_examples=300)
 @given(
-    st.lists(st.sampled_from([*"{},-0a1*?[]!/\\ \0é", "..", "**", ".jpg", "x" * 300, "\udc80"]), max_size=9)
+    st.lists(
+        st.sampled_from([*"{},-0a1*?[]!/\\ \0é", "..", "**", "1.jpg", ".jpg", "x" * 300, "\udc80"]),
+        max_size=9,
+    )
 )
-def test_any_source(folder, pieces):
+def test_any_source(outcomes, folder, pieces):
     source = f"{folder}/set/x/../{''.join(pieces)}"
     if "/.." not in f"/{''.join(pieces)}":  # it stays within the folder
-        with suppress(InputError):
+        with outcomes.either():
             assert all(name.startswith(f"{folder}/set/") for name in read(source)["id"].to_pylist())
 
 
@@ -77,20 +104,20 @@ def test_a_list_gives_back_what_csv_wrote(folder, sites, separator, encoding):
     rows = [("path", "site"), *((f"set/{number}.jpg", site) for number, site in enumerate(sites))]
     csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
     (folder / "list.csv").write_bytes(text.getvalue().encode(encoding))
-    assert read(folder / "list.csv", kept=["site"])["site"].fill_null("").to_pylist() == sites
+    assert read(folder / "list.csv", passthrough=["site"])["site"].fill_null("").to_pylist() == sites
 
 
 @settings(max_examples=200)
 @given(st.sampled_from(["csv", "jsonl"]), CHANGES)
-def test_any_damage_to_a_list(folder, kind, changes):
+def test_any_damage_to_a_list(outcomes, folder, kind, changes):
     texts = {
         "csv": b'path,site\nset/0.jpg,"a"\nset/1.jpg,b\n',
         "jsonl": b'{"path": "set/0.jpg", "site": [1]}\n' * 2,
     }
     changes = [(place, value) for place, value in changes if value not in b"/\\~"]  # paths stay relative
     (folder / f"list.{kind}").write_bytes(damaged(texts[kind], changes))
-    with suppress(InputError):
-        assert len(read(folder / f"list.{kind}", kept=["site"]))
+    with outcomes.either():
+        assert len(read(folder / f"list.{kind}", passthrough=["site"]))
 
 
 @given(
@@ -102,7 +129,7 @@ def test_any_damage_to_a_list(folder, kind, changes):
 def test_samples_are_those_of_a_search_by_name(folder, names, count):
     members = {f"{key}.{suffix}": key.encode() for key, suffix in names[:count]}
     (folder / "a.tar").write_bytes(tar_of(members | {"z.jpg": b"z", "z.cls": b"z"}))
-    rows = read(folder / "a.tar", kept=["cls"]).to_pylist()[:-1]
+    rows = read(folder / "a.tar", passthrough=["cls"]).to_pylist()[:-1]
     images = [key for key, suffix in names[:count] if suffix == "jpg"]
     assert [(row[IMAGE].decode(), row["cls"]) for row in rows if not row["error"]] == [
         (key, key if f"{key}.cls" in members else None) for key in images
@@ -125,11 +152,14 @@ def arrow_of(members):
     ),
     CHANGES,
 )
-def test_any_damage_to_an_archive(folder, kind, changes):
+def test_any_damage_to_an_archive(outcomes, folder, kind, changes):
     data = kind[1]({"0.jpg": b"x" * 40, "0.json": b"{}", "é" * 60 + ".jpg": b"y"})
     (file := folder / f"damaged.{kind[0]}").write_bytes(damaged(data[:4096], changes) + data[4096:])
-    with suppress(InputError):
-        assert all(row["id"] for table in scan(open_source(file)).take() for row in table.to_pylist())
+    with outcomes.either():
+        rows = [row for table in plan_reads(open_source(file)).take() for row in table.to_pylist()]
+        assert all(row["id"] for row in rows)
+        if errors := [row["error"] for row in rows if row["error"]]:
+            raise InputError(errors[0])  # an archive's damage is refused row by row
 
 
 def uploads_in(body, kind, step):
@@ -146,14 +176,14 @@ def uploads_in(body, kind, step):
 @given(
     st.lists(st.binary(max_size=30), min_size=1, max_size=3), st.integers(1, 99), st.integers(3, 999), CHANGES
 )
-def test_multipart_bodies(contents, step, lost, changes):
+def test_multipart_bodies(outcomes, contents, step, lost, changes):
     body, kind = requests.models.encode_multipart_formdata(
         [("files", ("é", data)) for data in contents], "edge"
     )
     assert uploads_in(body, kind, step) == [("é", data) for data in contents]
     with pytest.raises(InputError):
         uploads_in(body[:-lost], kind, step)
-    with suppress(InputError):
+    with outcomes.either():
         assert len(uploads_in(damaged(body, changes), kind, step)) <= len(contents)
 
 
@@ -182,39 +212,42 @@ def findings():
     return audit(Model.fit(embeddings(90)), embeddings(30, 1)).findings
 
 
+@pytest.mark.may_warn("already_in_history")
 @settings(max_examples=400)
 @given(st.sampled_from(["history.json", "audits/000001.json"]), st.data())
-def test_any_value_in_a_history(findings, name, data):
+def test_any_value_in_a_history(outcomes, findings, name, data):
     with tempfile.TemporaryDirectory() as folder:
-        (first := History(locate(folder), "model", Settings())).claim()
+        (first := History(locate(folder), "model", AuditSettings())).claim()
         first.add(findings, **ABOUT)
         (file := Path(folder, name)).write_bytes(spoilt(file.read_bytes(), data.draw))
-        with suppress(InputError):
-            (history := History(locate(folder), "model", Settings())).claim()
+        with outcomes.either():
+            (history := History(locate(folder), "model", AuditSettings())).claim()
             assert json.dumps(timeline(history.add(findings, **ABOUT)))
 
 
 @settings(max_examples=200)
 @given(st.sampled_from(["scores/_run.json", "scores/_SUCCESS", "model/manifest.json"]), st.data())
-def test_any_value_in_a_runs_records(name, data):
+def test_any_value_in_a_runs_records(outcomes, name, data):
     with tempfile.TemporaryDirectory() as folder:
         own = Path(shutil.copytree(STORED / "2" / Path(name).parent, Path(folder, "run")))
         (file := own / Path(name).name).write_bytes(spoilt(file.read_bytes(), data.draw))
-        with suppress(InputError):
+        with outcomes.either():
             assert Model.load(own) if "model" in name else forte_ray.export(own, f"{folder}/list.csv").of
 
 
 @settings(max_examples=200)
 @given(st.data())
-def test_any_value_in_the_record_of_embeddings(folder, data):
+def test_any_value_in_the_record_of_embeddings(outcomes, folder, data):
     from forte_ray.encoders.kinds import describe
-    from forte_ray.inputs.readers.footers import encoder_record
+    from forte_ray.schema.embedding_record import EmbeddingRecord
 
     origin = {"source": ["a"], "image_column": None, "image_root": None}
-    ((key, text),) = encoder_record(describe({"a": "numpy:a"}), origin).items()
+    ((key, text),) = (
+        EmbeddingRecord({"a": describe({"a": "numpy:a"})[0]}, images=origin).as_metadata().items()
+    )
     table = pa.table({"embedding_a": [[1.0] * 16]}, metadata={key: spoilt(text, data.draw)})
     put_table(folder / "a.parquet", table)
-    with suppress(InputError):
+    with outcomes.either():
         assert len(read([folder / "a.parquet", shutil.copy(folder / "a.parquet", folder / "b.parquet")])) == 2
 
 
@@ -231,6 +264,9 @@ def test_any_value_in_the_record_of_embeddings(folder, data):
         (lambda: Model.fit(embeddings(60), encoders=5), "encoders"),
         (lambda: Model.fit(embeddings(60)).score(embeddings(5), alpha=None), "alpha"),
         (lambda: Model.load(b"model"), "path"),
+        (lambda: Model.fit(embeddings(60)).extend(embeddings(9, 1), fair_sample="no"), "fair_sample"),
+        (lambda: forte_ray.audit("a", "model", "out", thumbnails=0), "thumbnails"),
+        (lambda: forte_ray.embed("a", "out", progress="false"), "progress"),
         (lambda: Model.fit(embeddings(60)).score(embeddings(5), alpha=1e-320), "alpha"),
     ],
 )

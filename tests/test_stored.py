@@ -10,17 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from in_process import ABOUT, audit, scored
+from helpers.in_process import ABOUT, audit, scored
 
 from forte_ray import Model
-from forte_ray.drift.auditing import Settings
-from forte_ray.drift.verdict import Verdict
-from forte_ray.inputs.readers.footers import Footer
+from forte_ray.auditing.verdict import Verdict
+from forte_ray.images.levels import Levels
+from forte_ray.images.shaping import decode_and_resize
 from forte_ray.monitoring.arrivals import Arrivals, Claim
 from forte_ray.monitoring.history import History
+from forte_ray.options.shared import AuditSettings
+from forte_ray.sources.formats.footers import Footer
 from forte_ray.storage.addresses import locate
-
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda folder: folder.name)
@@ -38,26 +38,29 @@ def test_a_model_gives_the_scores_that_it_gave(stored):
 def test_embeddings_keep_their_record(stored):
     (part,) = (stored / "embeddings").glob("*.parquet")
     footer = Footer.read(locate(part).file())
-    spec = footer.specs["dinov2_small"]
+    spec = footer.record.specs["dinov2_small"]
     assert (spec.checkpoint, spec.width, spec.pooling) == ("facebook/dinov2-small", 384, "class_token")
-    assert footer.rows == 3 and footer.made_from and spec.geometry
+    assert footer.rows == 3 and footer.record.images and spec.geometry
 
 
 def test_embeddings_keep_their_precision():
     stored = Path(__file__).with_name("stored")
     for folder, precision in (("1/embeddings", None), ("2/embeddings-int8", "int8")):
         (part,) = (stored / folder).glob("*.parquet")
-        assert Footer.read(locate(part).file()).specs["dinov2_small"].precision == precision
+        assert Footer.read(locate(part).file()).record.specs["dinov2_small"].precision == precision
 
 
+@pytest.mark.may_warn("no_appearance")
 def test_a_history_goes_on(stored):
     first = json.loads((stored / "history/audits/000001.json").read_text())["audit"]
-    history = History(locate(stored / "history"), first["model_fingerprint"], Settings())
+    history = History(locate(stored / "history"), first["model_fingerprint"], AuditSettings())
     history.check()
     batch = {"a": np.random.default_rng(1).standard_normal((60, 4))}
     earlier, this = history.add(audit(Model.load(stored / "model"), batch).findings, **ABOUT)
     assert first.items() <= asdict(whole := Verdict.from_json(first)).items()
-    assert earlier == replace(whole, suspect_groups=None)  # a series leaves each audit's details on disk
+    assert earlier == replace(
+        whole, suspect_groups=None, warnings=[]
+    )  # a series leaves each audit's details on disk
     assert earlier.status == first.get("status", "drift" if first["drift"] else "no_alarm")
     assert this.history["number"] == 2
     assert Arrivals(history.location).unfinished() is None
@@ -71,4 +74,16 @@ def test_scans_get_the_verdicts_that_they_got():
     scorer, columns = Model.load(folder / "model")._scorer, ["volume", "p_value", "keep", "reason"]
     now = scorer.judge(scorer.summariser.sums(rows), 0.05)
     assert now.select(columns).to_pylist() == then.select(columns).sort_by("volume").to_pylist()
-    assert now["reason"][2].as_py() == "order" and scorer.slices == 3
+    assert now["reason"][2].as_py() == "order" and scorer.provenance.slices == 3
+
+
+def test_a_model_decodes_images_as_it_did():
+    """Each file goes another way through the decoder. If one's pixels must change, raise DECODER_VERSION."""
+    folder = Path(__file__).with_name("stored") / "3/images"
+    then = pd.read_parquet(folder / "scores")
+    files = [folder / "new" / Path(name).name for name in then.id]
+    now = Model.load(folder / "model").score(files).to_pandas()
+    assert len(files) == 9 and now.error.isna().all()
+    np.testing.assert_allclose(now.score, then.score, rtol=1e-4)
+    hashes = [decode_and_resize(file.read_bytes(), [], Levels(bit_depth=12))[0][0] for file in files]
+    assert hashes == pq.read_table(folder / "embeddings")["pixel_hash"].to_pylist()

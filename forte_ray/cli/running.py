@@ -11,27 +11,30 @@ from typing import Any
 
 import forte_ray
 from forte_ray.cli.arguments import build_parser
-from forte_ray.errors import AllFailed, InputError, Note
+from forte_ray.errors import AllFailed, InputError, without_credentials
+from forte_ray.notes import Note
 from forte_ray.storage.addresses import UNSIGNED_VARIABLE
 
 _GATE = {"drift": 3, "inconclusive": 4, "broken": 4}
 
 
 def _plain(text: object) -> str:
-    """File names are the user's text: they don't get to drive the terminal."""
+    """Escape control characters. File names are the user's text, and don't get to drive the terminal."""
     return re.sub(
         r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text)
     )
 
 
 def _tell(text: str) -> None:
-    print(_plain(text).replace("\n", "\\n"), file=sys.stderr)
+    print(_plain(without_credentials(text)).replace("\n", "\\n"), file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     arguments = vars(build_parser().parse_args(argv))
-    command, verbose = arguments.pop("command"), arguments.get("verbose", False)
-    fail_on_drift, gate = arguments.pop("fail_on_drift", False), arguments.pop("gate", False)
+    command = arguments.pop("command")
+    verbose = arguments.get("verbose", False)
+    gate = arguments.pop("gate", False)
     if arguments.pop("no_sign_request", False):
         os.environ[UNSIGNED_VARIABLE] = "yes"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -67,6 +70,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if command == "doctor":
         return int(not summary.passed)
-    if gate:
-        return _GATE.get(summary.status, 0)
-    return 3 if fail_on_drift and summary.drift else 0
+    return _GATE.get(summary.status, 0) if gate else 0

@@ -2,23 +2,24 @@
 
 import io
 from dataclasses import dataclass
-from typing import Unpack
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from forte_ray.cluster.connection import cluster
-from forte_ray.cluster.options import Options, RunOptions
 from forte_ray.commands.audit import audit
+from forte_ray.commands.common.summaries import AuditSummary, ScoreSummary
 from forte_ray.commands.embed import embed
 from forte_ray.commands.fit import fit
 from forte_ray.commands.score import score
-from forte_ray.commands.summaries import AuditSummary, ScoreSummary
-from forte_ray.forms import typed
+from forte_ray.engine.cluster.connection import cluster
+from forte_ray.notes import Warned, with_warnings
+from forte_ray.options.commands import DemoOptions
+from forte_ray.options.shared import RunOptions
+from forte_ray.options.signatures import takes
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import parts_in, read_part
-from forte_ray.storage.paths import Location, PathLike, accessing
+from forte_ray.storage.paths import Location, accessing
 from forte_ray.storage.run_folder import holds_other_work, visible_files
 
 _TRUSTED_DIGITS = [0, 1, 2]
@@ -27,7 +28,7 @@ _OUTPUTS = ("model", "embeddings", "scores", "audit")
 
 
 @dataclass(frozen=True, kw_only=True)
-class DemoSummary:
+class DemoSummary(Warned):
     out: str
     scores: ScoreSummary
     audit: AuditSummary
@@ -47,17 +48,10 @@ class DemoSummary:
         )
 
 
-@typed
-def demo(out: PathLike = "forte-ray-demo", **run_options: Unpack[RunOptions]) -> DemoSummary:
+@takes(DemoOptions)
+@with_warnings
+def demo(options: DemoOptions) -> DemoSummary:
     """Fit on three digits, then score and audit a batch that has the other seven mixed in.
-
-    Parameters
-    ----------
-    out : str or path, default="forte-ray-demo"
-        The folder for the images and all results.
-    **run_options
-        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
-        ``verbose``. docs/commands.md describes them.
 
     Returns
     -------
@@ -73,7 +67,8 @@ def demo(out: PathLike = "forte-ray-demo", **run_options: Unpack[RunOptions]) ->
     """
     from sklearn.metrics import roc_auc_score
 
-    folder, options = locate(out), Options(**run_options)
+    folder = locate(options.out)
+    run_options = options.shared_with(RunOptions)
     _write_digits(folder)
     model, embeddings, scores, audited = ((folder / name).address for name in _OUTPUTS)
     with cluster(options):

@@ -1,23 +1,24 @@
 """``forte-ray doctor``."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from forte_ray.checkup import Check, Checkup, check_machine
-from forte_ray.cluster.connection import cluster
-from forte_ray.cluster.options import Options, RunOptions
-from forte_ray.cluster.plan import DECODERS_PER_GPU
-from forte_ray.cluster.survey import run_on
-from forte_ray.forms import typed
+from forte_ray.diagnostics import Check, Checkup, check_machine
+from forte_ray.engine.cluster.connection import cluster
+from forte_ray.engine.cluster.plan import DECODERS_PER_GPU
+from forte_ray.engine.cluster.survey import run_on
+from forte_ray.notes import Warned, with_warnings
+from forte_ray.options.commands import DoctorOptions
+from forte_ray.options.signatures import takes
 
 _SECONDS = 600  # for all machines, which are tried at once
 
 
 @dataclass(frozen=True)
-class DoctorSummary:
+class DoctorSummary(Warned):
     machines: list[Checkup]
     advice: list[str]  # about the cluster as a whole
 
@@ -27,26 +28,28 @@ class DoctorSummary:
 
     def __str__(self) -> str:
         parts = []
-        for own in self.machines:
-            lines = [f"{own.machine}: {own.device}" if own.device else own.machine]
-            lines += [
-                f"  {c.name.capitalize():9}{'ok' if c.passed else 'FAILED':8}{c.found}" for c in own.checks
-            ]
-            lines += [f"  {', '.join(' '.join(pair) for pair in own.versions.items())}"] * bool(own.versions)
-            parts.append("\n".join([*lines, *(f"  Advice: {line}" for line in own.advice)]))
-        failed, count = sum(not own.passed for own in self.machines), len(self.machines)
+        for machine in self.machines:
+            lines = [f"{machine.machine}: {machine.device}" if machine.device else machine.machine]
+            for check in machine.checks:
+                lines.append(
+                    f"  {check.name.capitalize():9}{'ok' if check.passed else 'FAILED':8}{check.outcome}"
+                )
+            if machine.versions:
+                lines.append(
+                    "  " + ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+                )
+            lines += [f"  Advice: {line}" for line in machine.advice]
+            parts.append("\n".join(lines))
+        failed = sum(not machine.passed for machine in self.machines)
+        count = len(self.machines)
         outcome = f"{failed} of {count} machine(s) failed." if failed else f"All {count} machine(s) passed."
         return "\n\n".join([*parts, "\n".join([*(f"Advice: {line}" for line in self.advice), outcome])])
 
 
-@typed
-def doctor(**run_options: Unpack[RunOptions]) -> DoctorSummary:
-    """On each machine of a cluster, run a matrix product, an encoder and a search, and check their results.
-
-    Parameters
-    ----------
-    **run_options
-        ``address``, ``verbose``, and ``gpus_per_actor``, where 0 tries CPUs alone. The others have no effect.
+@takes(DoctorOptions)
+@with_warnings
+def doctor(options: DoctorOptions) -> DoctorSummary:
+    """Try an encoder, a search and decoding on each machine of the cluster.
 
     Returns
     -------
@@ -58,12 +61,11 @@ def doctor(**run_options: Unpack[RunOptions]) -> DoctorSummary:
     InputError
         If the cluster can't be joined.
     """
-    options = Options(**run_options)
     with cluster(options):
         nodes = [node for node in ray.nodes() if node["Alive"]]
         gpus = [bool(node["Resources"].get("GPU")) and options.gpus_per_actor != 0 for node in nodes]
         tasks = [
-            run_on(n["NodeID"], check_machine, gpu, gpus=0.01 * gpu)
+            run_on(n["NodeID"], check_machine, gpu, gpus=0.01 if gpu else 0)
             for n, gpu in zip(nodes, gpus, strict=True)
         ]
         _, late = ray.wait(tasks, num_returns=len(tasks), timeout=_SECONDS)
@@ -87,12 +89,14 @@ def _outcome(node: dict[str, Any], task: ray.ObjectRef, late: bool) -> Checkup:
 
 def _advice(machines: list[Checkup], resources: dict[str, float]) -> list[str]:
     advice = []
-    for name in dict.fromkeys(name for own in machines for name in own.versions if name != "CUDA"):
-        if len(found := {own.versions[name].partition("+")[0] for own in machines if own.versions}) > 1:
+    for name in dict.fromkeys(name for machine in machines for name in machine.versions if name != "CUDA"):
+        versions = {machine.versions[name].partition("+")[0] for machine in machines if machine.versions}
+        if len(versions) > 1:
             advice.append(
-                f"The machines have {name} {' and '.join(sorted(found))}. Install one version on all."
+                f"The machines have {name} {' and '.join(sorted(versions))}. Install one version on all."
             )
-    cpus, wanted = resources.get("CPU", 0), DECODERS_PER_GPU * resources.get("GPU", 0)
+    cpus = resources.get("CPU", 0)
+    wanted = DECODERS_PER_GPU * resources.get("GPU", 0)
     if cpus < wanted:
         advice.append(
             f"The GPUs may wait for decoding: it takes about {wanted:g} CPUs, and there are {cpus:g}."

@@ -1,85 +1,42 @@
 """``forte-ray inspect``."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, Unpack
+from typing import Any
 
-from forte_ray.cluster.faults import retry_storage
-from forte_ray.cluster.options import Options, RunOptions, kept_columns
-from forte_ray.commands.embed import embeddings_of
-from forte_ray.commands.summaries import InspectSummary, require_some_success
-from forte_ray.commands.volumes import write_inspected_volumes
-from forte_ray.drift.inspection import COLUMNS, inspect_rows
-from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.kinds import describe
-from forte_ray.errors import InputError, require_choice
-from forte_ray.forms import typed
-from forte_ray.inputs.opening import Sources, open_source
-from forte_ray.pipeline.runs import Run
-from forte_ray.pipeline.tables import BatchOnRay
-from forte_ray.report.exhibits import Exhibits
+from forte_ray.auditing.counts import example_failure
+from forte_ray.auditing.inspection import INSPECT_COLUMNS, Inspection, inspect_rows
+from forte_ray.columns import passthrough_columns
+from forte_ray.commands.common.embedding import embeddings_of
+from forte_ray.commands.common.opening import (
+    encoders_identity,
+    open_without_model,
+)
+from forte_ray.commands.common.summaries import InspectSummary, require_some_success
+from forte_ray.commands.common.volumes import write_inspected_volumes
+from forte_ray.detection.appearance import first_appearance
+from forte_ray.detection.space import Space
+from forte_ray.engine.cluster.faults import retry_storage
+from forte_ray.engine.ray_executor import RayExecutor
+from forte_ray.engine.runs import Run, run_identity
+from forte_ray.notes import with_warnings
+from forte_ray.options.commands import InspectOptions
+from forte_ray.options.signatures import takes
 from forte_ray.report.page import inspection_page
-from forte_ray.report.thumbnails import Album
+from forte_ray.report.rows import ReportRows
+from forte_ray.report.thumbnail_source import ThumbnailSource
+from forte_ray.sources.fair_samples import FROM_CHOSEN_ROWS, chosen_by_score
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.parts import WriteStats, write_part
-from forte_ray.storage.paths import PathLike
-from forte_ray.storage.run_folder import RunFolder, refuse_if_claimed
-from forte_ray.typicality.copies import RULES
-from forte_ray.typicality.space import Space
+from forte_ray.storage.parts import WriteStats
+from forte_ray.storage.run_folder import RunFolder, refuse_if_leased
 
 
-@typed
+@takes(InspectOptions)
+@with_warnings
 @retry_storage
-def inspect(
-    source: Sources,
-    out: PathLike,
-    *,
-    encoders: str | Sequence[str] | None = None,
-    oddest: float = 0.05,
-    copies: str = "auto",
-    thumbnails: bool = True,
-    images: PathLike | None = None,
-    image_column: str | None = None,
-    image_root: PathLike | None = None,
-    slices: int | None = None,
-    patient_pattern: str | None = None,
-    keep_columns: str | Sequence[str] = (),
-    **run_options: Unpack[RunOptions],
-) -> InspectSummary:
+def inspect(options: InspectOptions) -> InspectSummary:
     """With no trusted images, find the failed files, the copies and the oddest images in ``source``.
 
     ``out`` gets ``scores/`` and ``report.html``. No error rate is claimed.
-
-    Parameters
-    ----------
-    source : str, path or list of them
-        Files, folders or patterns, local or on S3.
-    out : str or path
-        A new or empty folder, or one that holds this same run.
-    encoders : str or list of str, optional
-        Names, presets or checkpoints. By default the default ones, or every embedding column.
-    oddest : float, default=0.05
-        About this share of the distinct images is not kept.
-    copies : {"auto", "near", "exact"}, default="auto"
-        Which copies to find. ``auto`` is ``near``, unless the images are too much alike.
-    thumbnails : bool, default=True
-        Whether the report shows images.
-    images : str or path, optional
-        Where the images are, if the source holds embeddings.
-    image_column : str, optional
-        The column, or the suffix in a tar, that holds the images or their paths.
-    image_root : str or path, optional
-        Where a list's relative paths start. By default, at the list.
-    slices : int, optional
-        At most so many evenly spaced slices of each scan are read. By default, all.
-    patient_pattern : str, optional
-        A regular expression whose first group, in a scan's path, is the patient.
-    keep_columns : str or list of str, optional
-        The source's columns to carry to the output.
-    **run_options
-        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
-        ``verbose``. docs/commands.md describes them.
 
     Returns
     -------
@@ -93,70 +50,72 @@ def inspect(
     OSError
         If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
-    options, chosen = Options(**run_options), parse_encoders("default" if encoders is None else encoders)
-    require_choice("copies", copies, RULES)
-    if not 0 <= oddest < 1:
-        raise InputError(f"oddest must be at least 0 and below 1, not {oddest}.")
-    kept = kept_columns(keep_columns, [*COLUMNS, "is_outlier"])
-    refuse_if_claimed(locate(out))
-    opened = open_source(
-        source,
-        encoders=None if encoders is None else list(chosen),
-        image_column=image_column,
-        image_root=image_root,
-        kept=kept,
-        slices=slices,
-        patient_pattern=patient_pattern,
-    )
-    specs = describe(chosen) if opened.holds_images else []
-    album = Album.of_batch(opened, images) if thumbnails else None
-    identity = {
-        "command": "inspect",
-        "source": opened.identity(),
-        "encoders": [spec.identity() for spec in specs] or list(opened.widths),
-        "oddest": oddest,
-        "copies": copies,
-        "thumbnails": album and album.origins,
-        "precision": options.precision,
-        "kept columns": kept,
+    out = locate(options.out)
+    passthrough = passthrough_columns(options.keep_columns, [*INSPECT_COLUMNS, "is_outlier"])
+    refuse_if_leased(out)
+    source, specs = open_without_model(options, passthrough)
+    thumbnail_source = ThumbnailSource.of_batch(source, options.images) if options.thumbnails else None
+    resolved = {
+        "encoders": encoders_identity(source, specs),
+        "thumbnails": thumbnail_source and thumbnail_source.origins,
+        FROM_CHOSEN_ROWS: chosen_by_score(source),
     }
-    run = Run(RunFolder(locate(out), identity), opened, specs, options)
-    run.carry_out(functools.partial(_inspect, run, oddest, copies, album))
-    return InspectSummary(**run.folder.counts() | _places(run))
+    run = Run(
+        RunFolder(out, run_identity("inspect", options, source, passthrough, **resolved)),
+        source,
+        specs,
+        options,
+    )
+    run.carry_out(functools.partial(_inspect, run, options, thumbnail_source))
+    counts = run.folder.counts()
+    counts.update(out=str(out), report=str(out / "report.html"))
+    return InspectSummary(**counts)
 
 
-def _places(run: Run) -> dict[str, Any]:
-    return {"out": str(run.folder.location), "report": str(run.folder.location / "report.html")}
-
-
-def _inspect(run: Run, oddest: float, copies: str, album: Album | None) -> None:
+def _inspect(run: Run, options: InspectOptions, thumbnail_source: ThumbnailSource | None) -> None:
     rows, out = run.rows, run.folder.location
     run.session.start()
-    batch = BatchOnRay(run, embeddings_of(run))
-    made, write = batch.rows.source, functools.partial(write_part, folder=out / "scores")
-    space, early = Space(made.widths, unit_length=True), next(iter(made.appearances.items()), None)
-    found = inspect_rows(batch, space, early, oddest, copies, rows.grouping(None), write, rows.kept)
-
-    counts, failures = found.totals.counts, found.totals.causes()
-    summary = InspectSummary(
-        read=counts["read"],
-        kept=counts["read"] - sum(counts[reason] for reason in ("failed", "copy", "content", "appearance")),
-        failed=counts["failed"],
-        first_failure=f"{failures[0]['examples'][0]}: {failures[0]['cause']}" if failures else None,
-        skipped=rows.skipped,
-        copies=counts["copy"],
-        odd_content=counts["content"],
-        odd_appearance=counts["appearance"],
-        views=found.views,
-        scans=write_inspected_volumes(out / "scores", oddest, rows.kept) if rows.of_slices else None,
-        **_places(run),
+    embeddings = embeddings_of(run).with_pseudonyms(run.secret())
+    space = Space(embeddings.source.widths, unit_length=True)
+    appearance_spec = first_appearance(embeddings.source.appearances)
+    with RayExecutor(run, embeddings, out / "scores") as executor:
+        inspection = inspect_rows(
+            executor,
+            space,
+            appearance_spec,
+            options.oddest,
+            options.copies,
+            rows.grouping(None),
+            rows.passthrough,
+        )
+        report_rows = ReportRows.gather(inspection.shortlist, inspection.labels, [], executor, space)
+    run.check_ids()
+    scans = write_inspected_volumes(out / "scores", options.oddest) if rows.of_slices else None
+    thumbnail_sources = [thumbnail_source.knowing(rows)] if thumbnail_source else None
+    (out / "report.html").write(
+        inspection_page(inspection, report_rows, thumbnail_sources, str(run.source), str(out), scans)
     )
-    exhibits = Exhibits.gather(found.shortlist, found.labels, [], batch, space)
-    page = inspection_page(
-        found, exhibits, [album.knowing(rows)] if album else None, str(run.source), str(out), summary.scans
-    )
-    (out / "report.html").write(page)
+    counts = _counts(inspection)
+    counts.update(skipped=rows.skipped, scans=scans)
     require_some_success(
-        run.folder, WriteStats(summary.read, summary.failed, 0, summary.first_failure), out / "scores"
+        run.folder, WriteStats(counts["read"], counts["failed"], 0, counts["first_failure"]), out / "scores"
     )
-    run.finish(asdict(summary))
+    run.finish(counts)
+
+
+def _counts(inspection: Inspection) -> dict[str, Any]:
+    """Return the summary's fields that the inspection gives."""
+    counts = inspection.row_counts.counts
+    failures = inspection.row_counts.causes()
+    odd = {
+        f"odd_{view}": counts[view] if inspection.drops_oddest else 0 for view in ("content", "appearance")
+    }
+    return {
+        "read": counts["read"],
+        "kept": counts["read"] - counts["failed"] - counts["copy"] - sum(odd.values()),
+        "failed": counts["failed"],
+        "first_failure": example_failure(failures),
+        "copies": counts["copy"],
+        "views": inspection.views,
+        **odd,
+    }

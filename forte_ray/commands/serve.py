@@ -2,7 +2,6 @@
 
 import ipaddress
 import logging
-import os
 import re
 import signal
 import socket
@@ -11,82 +10,37 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Unpack
+from typing import Any
 
 from ray import serve as ray_serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.cluster.connection import cluster
-from forte_ray.cluster.options import Options, RunOptions
-from forte_ray.cluster.plan import Hardware, make_plan
-from forte_ray.cluster.survey import require_shared, survey
+from forte_ray.detection.model_files import StoredModel
+from forte_ray.detection.scorer import Scorer
 from forte_ray.encoders.kinds import require_checkpoints
-from forte_ray.encoders.precisions import check_following
-from forte_ray.errors import InputError, first_line, note
-from forte_ray.forms import typed
+from forte_ray.encoders.precisions import resolve_precision
+from forte_ray.engine.cluster.connection import cluster
+from forte_ray.engine.cluster.plan import Hardware, make_plan
+from forte_ray.engine.cluster.survey import require_shared, survey
+from forte_ray.errors import InputError, first_line
+from forte_ray.notes import note
+from forte_ray.options.commands import ServeOptions
+from forte_ray.options.shared import ServerOptions
+from forte_ray.options.signatures import takes
 from forte_ray.serving.application import application
 from forte_ray.serving.guards import BODY_VARIABLE, TOKEN_VARIABLE, token_digest
 from forte_ray.serving.models import follow
-from forte_ray.serving.settings import Settings
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.model_folder import MANIFEST
-from forte_ray.storage.paths import PathLike
-from forte_ray.typicality.scorer import Scorer
 
 NAME = "forte-ray"
 _SHARD_SHARE = 0.25
 
 
-@typed
-def serve(
-    model: PathLike,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    alpha: float = 0.05,
-    allow_no_token: bool = False,
-    replicas: int | None = None,
-    log: PathLike | None = None,
-    log_seconds: float | None = None,
-    max_body_mb: int | None = None,
-    max_files: int | None = None,
-    max_pixels: int | None = None,
-    max_requests: int | None = None,
-    **run_options: Unpack[RunOptions],
-) -> None:
-    """Score images over HTTP, until Ctrl-C or SIGTERM. docs/serving.md describes the options.
-
-    Parameters
-    ----------
-    model : str or path
-        The folder that ``fit`` wrote.
-    host : str, default="127.0.0.1"
-        The address to listen on.
-    port : int, default=8000
-        The port to listen on.
-    alpha : float, default=0.05
-        The share of ordinary images that may be flagged.
-    allow_no_token : bool, default=False
-        Listen beyond loopback although no token is set.
-    replicas : int, optional
-        Of each deployment.
-    log : str or path, optional
-        A folder for the scores of all traffic.
-    log_seconds : float, optional
-        The longest that a score waits to be logged.
-    max_body_mb : int, optional
-        The largest request.
-    max_files : int, optional
-        The most files in a request.
-    max_pixels : int, optional
-        The largest image.
-    max_requests : int, optional
-        The most requests at once in each gateway.
-    **run_options
-        ``address``, ``batch_size``, ``precision``, ``encoder_plan``, ``gpus_per_actor``, ``progress`` and
-        ``verbose``. docs/commands.md describes them.
+@takes(ServeOptions)
+def serve(options: ServeOptions) -> None:
+    """Score images over HTTP, until Ctrl-C or SIGTERM. docs/serving.md describes the server.
 
     Returns
     -------
@@ -98,37 +52,29 @@ def serve(
     InputError
         If the model, an option or the address can't be used.
     """
-    options = Options(**run_options)
-    given = {
-        "model": os.fspath(model),
-        "alpha": alpha,
-        "allow_no_token": True,  # the host is known here, so it is checked here
-        "replicas": replicas,
-        "log": None if log is None else os.fspath(log),
-        "log_seconds": log_seconds,
-        "max_body_mb": max_body_mb,
-        "max_files": max_files,
-        "max_pixels": max_pixels,
-        "max_requests": max_requests,
-        "precision": options.precision,
-    }
-    arguments = {name: value for name, value in given.items() if value is not None}
-    settings = Settings.checked(arguments)
-    if not (_is_loopback(host) or token_digest() or allow_no_token):
+    host, port = options.host, options.port
+    if not (_is_loopback(host) or token_digest() or options.allow_no_token):
         raise InputError(
             f"On {host}, anyone could use the server. Set {TOKEN_VARIABLE}, or give --allow-no-token."
         )
     _require_free(host, port)
-    reader = follow(locate(model))
-    scorer = Scorer.load(reader)
-    scorer.check_level(alpha)
-    require_checkpoints(scorer.specs.values())
-    check_following(list(scorer.specs.values()), options.precision)
+    model = StoredModel.of(follow(locate(options.model)))
+    scorer = model.scorer
+    specs = list(model.scorer.specs.values())
+    scorer.check_alpha(options.alpha, of_slices=bool(scorer.scans))
+    require_checkpoints(specs)
+    resolve_precision(specs, options.precision, None, follows_model=True)
 
-    with cluster(options), _ended_by_sigterm(), _serve_instance(host, port, settings, options):
-        require_shared([reader.location / MANIFEST])
+    arguments = options.shared_with(ServerOptions) | {
+        "model": options.model,
+        "precision": options.precision,
+        "replicas": options.replicas or 1,
+        "allow_no_token": True,  # the host is known only here, so that was checked here
+    }
+    with cluster(options), _ended_by_sigterm(), _serve_instance(options):
+        require_shared([model.manifest_file])
         hardware = survey(options.gpus_per_actor != 0)
-        gateway = _deploy(application(arguments | _layout(hardware, scorer, replicas, options)))
+        gateway = _deploy(application(arguments | _layout(hardware, scorer, options)))
         with suppress(KeyboardInterrupt):
             _report(gateway, f"http://{f'[{host}]' if ':' in host else host}:{port}")
 
@@ -140,8 +86,6 @@ def _is_loopback(host: str) -> bool:
 
 
 def _require_free(host: str, port: int) -> None:
-    if not 0 < port < 1 << 16:
-        raise InputError(f"port must be from 1 to 65535, not {port}.")
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
@@ -150,14 +94,18 @@ def _require_free(host: str, port: int) -> None:
         ) from None
 
 
-def _layout(hardware: Hardware, scorer: Scorer, replicas: int | None, options: Options) -> dict[str, Any]:
-    """The batch job's plan. A number of replicas that the user gives shares out what that plan would use."""
+def _layout(hardware: Hardware, scorer: Scorer, options: ServeOptions) -> dict[str, Any]:
+    """Return the server's settings by a batch job's plan. Replicas that the user asks for share what it would use."""
     pools = make_plan(hardware, list(scorer.specs.values()), options).pools
     pool = min(pools, key=lambda pool: pool.actors)
-    count, gpus, searching = replicas or pool.actors, pool.gpus, dict[str, Any]()
-    share, fits = min(1, pool.actors / count), scorer.index_bytes < hardware.gpu_memory * _SHARD_SHARE / 2
+    count = options.replicas or pool.actors
+    gpus = pool.gpus
+    searching = dict[str, Any]()
+    share = min(1, pool.actors / count)
+    fits = scorer.index_bytes < hardware.gpu_memory * _SHARD_SHARE / 2
     if gpus == share == 1 and fits and not options.gpus_per_actor:  # a copy of the index beside the encoders
-        gpus, searching = 1 - _SHARD_SHARE, {"shards": 1, "gpus_per_shard": _SHARD_SHARE}
+        gpus = 1 - _SHARD_SHARE
+        searching = {"shards": 1, "gpus_per_shard": _SHARD_SHARE}
     return searching | {
         "encoder_pools": len(pools),
         "encoder_replicas": count,
@@ -168,7 +116,7 @@ def _layout(hardware: Hardware, scorer: Scorer, replicas: int | None, options: O
 
 
 @contextmanager
-def _serve_instance(host: str, port: int, settings: Settings, options: Options) -> Iterator[None]:
+def _serve_instance(options: ServeOptions) -> Iterator[None]:
     if ray_serve.status().proxies:
         raise InputError(
             "Ray Serve is running on this cluster already, with a host and port of its own. "
@@ -176,7 +124,7 @@ def _serve_instance(host: str, port: int, settings: Settings, options: Options) 
         )
     variables = {
         "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "forte_ray:proxy_middleware",
-        BODY_VARIABLE: str(settings.max_body_mb),
+        BODY_VARIABLE: str(options.max_body_mb),
     }
     with ExitStack() as stack:
         if not options.verbose:
@@ -186,7 +134,7 @@ def _serve_instance(host: str, port: int, settings: Settings, options: Options) 
         stack.callback(ray_serve.shutdown)
         ray_serve.start(
             proxy_location="HeadOnly",
-            http_options={"host": host, "port": port},
+            http_options={"host": options.host, "port": options.port},
             logging_config={"enable_access_log": False},
             controller_options={"runtime_env": {"env_vars": variables}},
         )
@@ -212,7 +160,7 @@ def _report(gateway: DeploymentHandle, url: str) -> None:
             if now.fingerprint != fingerprint:
                 print(f"Serving the model {now.fingerprint[:12]} at {url} (see {url}/docs).", file=sys.stderr)
             if now.rollout_error not in (None, problem):
-                note(f"The old model stays in service. {now.rollout_error}.")
+                note("rollout_failed", f"The old model stays in service. {now.rollout_error}.")
             fingerprint, problem = now.fingerprint, now.rollout_error
         time.sleep(2)
 

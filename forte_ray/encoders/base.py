@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.schema.encoder_spec import EncoderSpec
 
 
 class Encoder(ABC):
@@ -16,16 +16,18 @@ class Encoder(ABC):
     @classmethod
     @abstractmethod
     def describe(cls, name: str, checkpoint: str) -> EncoderSpec:
-        """The record of how this checkpoint embeds. Raises ``InputError`` if it can't be used."""
+        """Return the record of how this checkpoint embeds. Raises ``InputError`` if it can't be used."""
 
     @classmethod
     def cost(cls, spec: EncoderSpec) -> float:
-        """About how many operations one image takes. Pools are sized by it."""
+        """Return about how many operations one image takes. The pools of actors are sized by this."""
         return 1
 
     @classmethod
     def precisions(cls, spec: EncoderSpec) -> Sequence[str]:
-        """Those that it has, with float32 among them. If it names none, it gets the option as it was given."""
+        """Return the precisions that it has, float32 among them. If there are none, it gets the option as it was
+        given.
+        """
         return ()
 
     @abstractmethod
@@ -34,14 +36,15 @@ class Encoder(ABC):
 
     @abstractmethod
     def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
-        """(n, width) float32, for (height, width, 3) uint8 images that the spec's geometry has shaped.
+        """Return (n, width) float32 embeddings of (height, width, 3) uint8 images that the spec's geometry has
+        shaped.
 
         If the spec has an appearance, its values follow in further columns.
         """
 
     def prepare(self, batch_size: int) -> None:  # noqa: B027
-        """Called once after loading, with the size that most batches will have."""
+        """Get ready for batches of the size that most will have. This is called once, after loading."""
 
     def threads(self, count: int | None = None) -> int:
-        """How many cores a call from this thread uses, after setting that to ``count`` if it is given."""
+        """Return how many cores a call from this thread uses, after setting that to ``count`` if it is given."""
         return 1

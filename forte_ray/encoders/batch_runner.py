@@ -15,10 +15,12 @@ from forte_ray.encoders.base import Encoder
 
 
 class BatchRunner:
-    """Calls from several threads take turns, so that a device holds one batch's activations."""
+    """Runs several encoders. Calls from several threads take turns, so that a device holds one batch's activations."""
 
     def __init__(self, encoders: Sequence[Encoder], batch_size: int, threads: int | None) -> None:
-        self._encoders, self._batch_size, self._turn = encoders, batch_size, threading.Lock()
+        self._encoders = encoders
+        self._batch_size = batch_size
+        self._turn = threading.Lock()
         self._threads = self._set_threads(threads)
         self._workers = ThreadPoolExecutor(self._threads)
         started = threading.Barrier(self._threads)
@@ -35,21 +37,22 @@ class BatchRunner:
         return max(encoder.threads(count) for encoder in self._encoders)
 
     def __call__(self, images: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-        """A matrix for each encoder, from the same images in that encoder's geometry."""
-        pairs, count = list(zip(self._encoders, images, strict=True)), len(images[0])
+        """Return a matrix for each encoder. ``images`` has the same images once for each encoder, in its geometry."""
+        pairs = list(zip(self._encoders, images, strict=True))
+        count = len(images[0])
         if not 1 < self._threads <= count * len(pairs):
             with self._turn:
-                return [encoder(own, self._batch_size) for encoder, own in pairs]
+                return [encoder(pixels, self._batch_size) for encoder, pixels in pairs]
         step = min(self._batch_size, math.ceil(count / self._threads))
         jobs = [
             [
-                self._workers.submit(encoder, own[start : start + step], step)
+                self._workers.submit(encoder, pixels[start : start + step], step)
                 for start in range(0, count, step)
             ]
-            for encoder, own in pairs
+            for encoder, pixels in pairs
         ]
         try:
-            return [np.vstack([job.result() for job in own]) for own in jobs]
+            return [np.vstack([job.result() for job in encoder_jobs]) for encoder_jobs in jobs]
         finally:
-            for job in (job for own in jobs for job in own):
+            for job in (job for encoder_jobs in jobs for job in encoder_jobs):
                 job.cancel()

@@ -21,13 +21,12 @@ PRESETS = {
     "fastest": ["dinov2_small_168"],
 }
 EDGES = {"dinov2_small_168": 168}  # of the images, where that is not the checkpoint's own
-PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
 _NAMES = {checkpoint: name for name, checkpoint in CHECKPOINTS.items() if name not in EDGES}
 
 
 def parse_encoders(encoders: str | Sequence[str]) -> dict[str, str]:
-    """Each encoder's name, with its checkpoint id or folder.
+    """Return each encoder's name, with its checkpoint id or folder.
 
     An item is a preset, a known name, a checkpoint id, a folder, or ``NAME=`` and one of the last three.
     """

@@ -10,19 +10,19 @@ import torch
 from PIL import Image
 
 from forte_ray.encoders.early_layers import parts_of
-from forte_ray.encoders.files import fetch, resolve
+from forte_ray.encoders.files import fetch, parse_checkpoint
 from forte_ray.encoders.network import forward, load_network, load_processor
 from forte_ray.errors import InputError, first_line
 from forte_ray.images.geometry import Geometry
-from forte_ray.inputs.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
+from forte_ray.schema.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
 
 _OPTIONAL = ("timm", "torchvision")
 _PROBE_SHAPES = [(301, 457), (97, 64)]
 
 
 def describe_checkpoint(name: str, checkpoint: str) -> EncoderSpec:
-    """Fetch it, and embed one image with it."""
-    checkpoint, revision = resolve(checkpoint)
+    """Fetch a checkpoint, embed one image with it, and return its spec. Raises ``InputError`` if that fails."""
+    checkpoint, revision = parse_checkpoint(checkpoint)
     folder, revision = fetch(checkpoint, revision)
     try:
         return EncoderSpec(name, checkpoint, revision, *_try_out(folder))
@@ -49,7 +49,7 @@ def _try_out(folder: Path) -> tuple[int, str, Preprocessing | None, AppearancePa
         raise ValueError(f"it has no weights for {random[0]}")
     embeddings, layers = forward(network, inputs, pooling, layers=True)
     has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in network.named_parameters())
-    return embeddings.shape[1], pooling, _spell_out(processor), parts_of(layers, has_token)
+    return embeddings.shape[1], pooling, _explicit_preprocessing(processor), parts_of(layers, has_token)
 
 
 def _choose_pooling(network: Any, inputs: Mapping[str, torch.Tensor], has_pooler: bool) -> str:
@@ -63,8 +63,8 @@ def _choose_pooling(network: Any, inputs: Mapping[str, torch.Tensor], has_pooler
     return "pooler" if has_pooler and output.get("pooler_output") is not None else "mean"
 
 
-def _spell_out(processor: Any) -> Preprocessing | None:
-    """The processor as a resize, a crop and a scaling, if those give its results.
+def _explicit_preprocessing(processor: Any) -> Preprocessing | None:
+    """Return the processor as a resize, a crop and a scaling, or None if those don't give its results.
 
     Then decoders need no Transformers, and what crosses to the encoder is small and uint8.
     """
@@ -96,8 +96,9 @@ def _spell_out(processor: Any) -> Preprocessing | None:
 
 
 def _geometries(processor: Any, crop: tuple[int, int]) -> Iterator[Geometry]:
-    """What the processor's settings could mean."""
-    size, resample = dict(processor.size or {}), int(processor.resample or 0)
+    """Yield each geometry that the processor's settings could mean."""
+    size = dict(processor.size or {})
+    resample = int(processor.resample or 0)
     if size.get("height", 0) >= crop[0] and size.get("width", 0) >= crop[1]:
         yield Geometry(None, (size["height"], size["width"]), crop, resample)
     if (edge := size.get("shortest_edge", 0)) >= max(crop):

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
-from forte_ray.encoders.catalogue import PRECISIONS
 from forte_ray.encoders.embedding import Embedder
-from forte_ray.encoders.precisions import check_following, check_speed, settled
-from forte_ray.errors import InputError, MachineFault, require_choice, require_count
-from forte_ray.hardware import fast_precisions, gpu_memory, has_gpu
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.encoders.precisions import fast_precisions, resolve_precision
+from forte_ray.errors import InputError, MachineFault
+from forte_ray.hardware import gpu_memory, has_gpu
+from forte_ray.options.python import DeviceOptions
+from forte_ray.schema.encoder_spec import EncoderSpec
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Compute:
     batch_size: int | None
 
     @classmethod
-    def checked(cls, device: object, precision: str, batch_size: int | None) -> Self:
-        require_choice("precision", precision, PRECISIONS)
-        require_count("batch size", batch_size)
+    def checked(cls, options: DeviceOptions) -> Self:
+        """Resolve the options for this machine. Raises ``InputError`` if the device can't be used."""
+        device = options.device
         if not (match := re.fullmatch(r"auto|cpu|(cuda)(?::(\d+))?", str(device))):
             raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
         gpu = bool(match[1]) or (device == "auto" and has_gpu())
-        compute = cls(gpu, int(match[2]) if match[2] else None, precision, batch_size)
+        compute = cls(gpu, int(match[2]) if match[2] else None, options.precision, options.batch_size)
         try:
             if gpu:
                 gpu_memory()
@@ -39,17 +39,22 @@ class Compute:
         return compute
 
     def selected(self) -> AbstractContextManager[Any]:
+        """Return a context in which torch uses the chosen GPU."""
         if self.card is None:
             return nullcontext()
         import torch
 
         return torch.cuda.device(self.card)
 
-    def settled(self, specs: Sequence[EncoderSpec]) -> list[EncoderSpec]:
-        return settled(specs, self.precision, lambda: fast_precisions(self.gpu))
-
-    def embedder(self, specs: Sequence[EncoderSpec]) -> Embedder:
-        """For a model's encoders, or for what ``settled`` gives."""
-        check_following(specs, self.precision)
-        check_speed(specs, lambda: fast_precisions(self.gpu))
+    def embedder(
+        self, specs: Sequence[EncoderSpec], follows_model: bool, of_slices: bool = False
+    ) -> Embedder:
+        """Load the encoders. The embedder's specs have the precision that they run in."""
+        specs = resolve_precision(
+            specs,
+            self.precision,
+            lambda: fast_precisions(self.gpu),
+            follows_model=follows_model,
+            of_slices=of_slices,
+        )
         return Embedder(specs, gpu=self.gpu, precision=self.precision, batch_size=self.batch_size)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from forte_ray.encoders.files import weight_bytes
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.schema.encoder_spec import EncoderSpec
 
-# The plain vision transformers, each with the pooling that a tower gives it.
-_TOWERS = {
+# The plain vision transformers, each with the pooling that a `FusedViT` gives it.
+_PLAIN_VITS = {
     "dinov2": "class_token",
     "vit": "class_token",
     "vit_msn": "class_token",
@@ -23,14 +23,18 @@ def _config(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "config.json").read_bytes())
 
 
-def is_tower(spec: EncoderSpec, folder: Path) -> bool:
+def is_plain_vit(spec: EncoderSpec, folder: Path) -> bool:
+    """Return whether the checkpoint can run as a ``FusedViT``."""
     config = _config(folder)
-    plain = _TOWERS.get(config.get("model_type", "")) == spec.pooling and not config.get("use_swiglu_ffn")
+    plain = _PLAIN_VITS.get(config.get("model_type", "")) == spec.pooling and not config.get("use_swiglu_ffn")
     return plain and spec.geometry is not None
 
 
 def operations(spec: EncoderSpec, folder: Path) -> float:
-    """A vision transformer's are counted from its shape. Any other is taken to use each weight 200 times."""
+    """Return about how many operations one image takes.
+
+    A vision transformer's are counted from its shape. Any other network is taken to use each weight 200 times.
+    """
     config = _config(folder)
     if "vision_config" in config or "hidden_size" in config:
         left_out = {"hidden_size": 768, "num_hidden_layers": 12, "patch_size": 16}  # what is as in ViT-B

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 import torch
 
-from forte_ray.inputs.encoder_spec import AppearanceParts
+from forte_ray.schema.encoder_spec import AppearanceParts
 
 _CHANNELS = 384  # of a wider network, the first so many
 _LEAST_SPREAD = 1e-3
 
 
 def depths(blocks: int) -> list[int]:
-    """After how many blocks each of the three layers is read."""
+    """Return after how many blocks each of the three layers is read."""
     return [round(blocks * share) for share in (1 / 3, 1 / 2, 2 / 3)]
 
 
-def chosen(layers: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Those three, of the input and each block's output."""
+def appearance_layers(layers: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Return the three layers that an appearance reads, from the input and each block's output."""
     return [layers[depth] for depth in depths(len(layers) - 1)] if layers else []
 
 
 def appearance(layers: Sequence[torch.Tensor], has_token: bool) -> list[torch.Tensor]:
-    """(n, width) float32 for each of ``AppearanceParts``, from the three layers."""
+    """Return an (n, width) float32 tensor for each of ``AppearanceParts``, from the three layers."""
     early, middle, late = map(_tokens, layers)
     first = int(has_token)
     means = [layer[:, first:].mean(dim=1, dtype=torch.float32) for layer in (early, middle)]
@@ -35,13 +35,13 @@ def appearance(layers: Sequence[torch.Tensor], has_token: bool) -> list[torch.Te
 
 
 def parts_of(layers: Sequence[torch.Tensor] | None, has_token: bool) -> AppearanceParts | None:
-    """None for a network that shows too few layers, or ones that are neither tokens nor a grid."""
+    """Return the widths of an appearance. None if the network shows too few layers, or neither tokens nor a grid."""
     if not layers or len(layers) < 3 or any(getattr(layer, "ndim", 0) not in (3, 4) for layer in layers):
         return None
     has_token = has_token and all(layer.ndim == 3 for layer in layers)
-    return AppearanceParts(*(part.shape[1] for part in appearance(chosen(layers), has_token)))
+    return AppearanceParts(*(part.shape[1] for part in appearance(appearance_layers(layers), has_token)))
 
 
 def _tokens(layer: torch.Tensor) -> torch.Tensor:
-    """(n, positions, channels), also from a convolution's (n, channels, height, width)."""
+    """Return a layer as (n, positions, channels), also from a convolution's (n, channels, height, width)."""
     return (layer.flatten(2).transpose(1, 2) if layer.ndim == 4 else layer)[:, :, :_CHANNELS]

@@ -18,50 +18,54 @@ from forte_ray.columns import (
     with_errors,
 )
 from forte_ray.encoders.batch_runner import BatchRunner
-from forte_ray.encoders.kinds import kind_of
-from forte_ray.encoders.precisions import running
-from forte_ray.errors import Unreadable, note
+from forte_ray.encoders.kinds import encoder_class
+from forte_ray.errors import Unreadable
 from forte_ray.images.isolation import isolated
-from forte_ray.images.shaping import shaped
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.images.levels import Levels
+from forte_ray.images.shaping import decode_and_resize
+from forte_ray.notes import note
+from forte_ray.precision import precision_to_run
+from forte_ray.schema.encoder_spec import EncoderSpec
 
 _PIXELS = pa.struct({"height": pa.int32(), "width": pa.int32(), "data": pa.large_binary()})
 
 
 def default_batch_size(gpu: bool) -> int:
-    """Larger batches fall out of a CPU's cache."""
+    """Return the images in one forward pass. On a CPU, larger batches fall out of the cache."""
     return 128 if gpu else 4
 
 
 def _pixel_column(spec: EncoderSpec) -> str:
-    """Encoders that want the same geometry share a column."""
+    """Return the column of an encoder's pixels. Encoders that want the same geometry share one."""
     return f"{PIXELS_PREFIX}{spec.geometry}"
 
 
 def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpec]) -> pa.Table:
-    """Decode each row's image once. Adds its hashes, and uint8 pixels for each geometry in ``specs``.
+    """Decode each row's image once, and add its hashes and its uint8 pixels for each geometry in ``specs``.
 
-    A scan's slices get no near hash, since neighbours would pass for copies.
+    A scan's slices get no perceptual hash, since neighbouring ones would pass for copies.
     """
     geometries = {_pixel_column(spec): spec.geometry for spec in specs}
     pixels: dict[str, list[Any]] = {name: [None] * len(table) for name in geometries}
     hashes: list[str | None] = [None] * len(table)
     errors, near_hashes = hashes.copy(), hashes.copy()
     volumes = table[VOLUME].to_pylist() if VOLUME in table.column_names else errors.copy()
-    for i, (good, data) in enumerate(zip(usable(table), images, strict=True)):
-        if not good:
+    for i, (is_usable, data) in enumerate(zip(usable(table), images, strict=True)):
+        if not is_usable:
             continue
         try:
             if isinstance(data, Unreadable):
                 raise data
-            arguments = data, list(geometries.values())
-            (hashes[i], near), arrays = (
-                isolated(shaped, *arguments) if isinstance(data, bytes) else shaped(*arguments)
+            arguments = data, list(geometries.values()), Levels(specs[0].bit_depth, specs[0].decoder)
+            (hashes[i], perceptual), arrays = (
+                isolated(decode_and_resize, *arguments)
+                if isinstance(data, bytes)
+                else decode_and_resize(*arguments)
             )
         except Unreadable as error:
             errors[i] = str(error)
             continue
-        near_hashes[i] = near if volumes[i] is None else None
+        near_hashes[i] = perceptual if volumes[i] is None else None
         for name, array in zip(geometries, arrays, strict=True):
             pixels[name][i] = (*array.shape[:2], array.tobytes())
     table = with_errors(table, errors).append_column(PIXEL_HASH, pa.array(hashes, pa.string()))
@@ -72,7 +76,7 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
 
 
 class Embedder:
-    """Adds the columns of each of ``specs``, and drops the pixels that ``later`` doesn't need."""
+    """A step that adds the columns of each of ``specs``, and drops the pixels that ``later`` doesn't need."""
 
     def __init__(
         self,
@@ -84,13 +88,17 @@ class Embedder:
         batch_size: int | None = None,
         threads: int | None = None,
     ) -> None:
-        self.specs, batch_size = specs, batch_size or default_batch_size(gpu)
-        encoders = [kind_of(spec.checkpoint)(spec, gpu, running(spec, precision)) for spec in specs]
+        self.specs = specs
+        batch_size = batch_size or default_batch_size(gpu)
+        encoders = [
+            encoder_class(spec.checkpoint)(spec, gpu, precision_to_run(spec.precision, precision))
+            for spec in specs
+        ]
         for encoder in encoders:
             encoder.prepare(batch_size)
         self.remarks = [remark for encoder in encoders for remark in encoder.remarks]
         for remark in self.remarks:
-            note(remark)
+            note("encoder_fallback", remark)
         self._run = BatchRunner(encoders, batch_size, threads)
         self.full_batch = batch_size * encoders[0].threads()  # the fewest rows that keep the device busy
         self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))
@@ -102,7 +110,8 @@ class Embedder:
             name = embedding_column(spec.name)
             errors = np.full(len(table), None, object)
             errors[np.flatnonzero(good)[~np.isfinite(matrix).all(axis=1)]] = f"{name} holds NaN or infinity"
-            table, start = with_errors(table, errors), 0
+            table = with_errors(table, errors)
+            start = 0
             for column, width in spec.columns.items():
                 table = table.append_column(
                     column, spread(list_array(matrix[:, start : start + width]), good)

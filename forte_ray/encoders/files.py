@@ -1,4 +1,4 @@
-"""Getting a checkpoint's files onto this machine, at a known revision."""
+"""Get a checkpoint's files onto this machine, at a known revision."""
 
 import functools
 import hashlib
@@ -17,8 +17,8 @@ _WEIGHTS = [  # in order of preference
 ]
 
 
-def resolve(checkpoint: str) -> tuple[str, str | None]:
-    """An absolute folder, or else an id on the model hub and the revision that follows its ``@``."""
+def parse_checkpoint(checkpoint: str) -> tuple[str, str | None]:
+    """Return an absolute folder, or else an id on the model hub and the revision that follows its ``@``."""
     folder = os.path.abspath(os.path.expanduser(checkpoint))
     if os.path.isdir(folder) or checkpoint.startswith(("/", ".", "~")):
         return folder, None
@@ -32,7 +32,7 @@ def resolve(checkpoint: str) -> tuple[str, str | None]:
 
 
 def fetch(checkpoint: str, revision: str | None = None) -> tuple[Path, str]:
-    """The local folder of a resolved checkpoint, and its revision. Without one, the latest is taken."""
+    """Return the local folder of a checkpoint, and its revision. If none is given, the latest is taken."""
     if not os.path.isabs(checkpoint):
         folder = _download(checkpoint, revision)
         return folder, folder.name
@@ -42,12 +42,12 @@ def fetch(checkpoint: str, revision: str | None = None) -> tuple[Path, str]:
             f"Can't get the checkpoint {checkpoint}: there is no folder there with a config.json and weights. "
             "Put the files that `save_pretrained` writes at that path."
         )
-    found = _checksum([*_matching(folder, _CONFIGS), *_weights(folder)])
-    if revision not in (None, found):
+    checksum = _checksum([*_matching(folder, _CONFIGS), *_weights(folder)])
+    if revision not in (None, checksum):
         raise InputError(
             f"The checkpoint {checkpoint} has changed since it was recorded. Restore it, or fit again."
         )
-    return folder, found
+    return folder, checksum
 
 
 def _download(checkpoint: str, revision: str | None) -> Path:
@@ -82,7 +82,7 @@ def _download(checkpoint: str, revision: str | None) -> Path:
 
 
 def text_files(checkpoint: str, revision: str) -> Path:
-    """The folder, with the tokenizer too. Weights are never fetched for this."""
+    """Return the checkpoint's folder, with its tokenizer too. Weights are never fetched for this."""
     from huggingface_hub import snapshot_download
 
     if os.path.isabs(checkpoint):
@@ -105,7 +105,7 @@ def _matching(folder: Path, patterns: list[str]) -> list[Path]:
 
 
 def _weights(folder: Path) -> list[Path]:
-    return next((found for patterns in _WEIGHTS if (found := _matching(folder, patterns))), [])
+    return next((paths for patterns in _WEIGHTS if (paths := _matching(folder, patterns))), [])
 
 
 def weight_bytes(folder: Path) -> int:

@@ -1,11 +1,11 @@
-"""A tower's block in floating point."""
+"""A transformer block of a ``FusedViT``, in floating point."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers.activations import GELUActivation, GELUTanh
 
-from forte_ray.encoders.tower import Affine, Weights, by_heads
+from forte_ray.encoders.fused_vit import Affine, Weights, by_heads
 
 _GELUS: dict[type, str] = {GELUActivation: "none", GELUTanh: "tanh"}
 _FEW_TOKENS = 320  # the scores of many more fall out of the cache
@@ -16,12 +16,12 @@ class FloatBlock:
         self.weights = weights.to(dtype)
 
     def __call__(self, tokens: Tensor, only_first: bool) -> Tensor:
-        own = self.weights
-        qkv = self.product(self.normalise(tokens, own.first_norm), own.qkv)
-        attended = self.attend(*by_heads(qkv, own.heads, only_first)).transpose(1, 2).flatten(2)
-        tokens = tokens[:, : attended.shape[1]] + self.product(attended, own.out)
-        hidden = self.widen(self.normalise(tokens, own.second_norm))
-        return tokens + self.product(hidden, own.down)
+        weights = self.weights
+        qkv = self.product(self.normalise(tokens, weights.first_norm), weights.qkv)
+        attended = self.attend(*by_heads(qkv, weights.heads, only_first)).transpose(1, 2).flatten(2)
+        tokens = tokens[:, : attended.shape[1]] + self.product(attended, weights.out)
+        hidden = self.widen(self.normalise(tokens, weights.second_norm))
+        return tokens + self.product(hidden, weights.down)
 
     def normalise(self, tokens: Tensor, by: Affine) -> Tensor:
         return functional.layer_norm(tokens, tokens.shape[2:], by.weight, by.bias, self.weights.epsilon)
@@ -37,7 +37,7 @@ class FloatBlock:
 
 
 class WidenedBlock(FloatBlock):
-    """Half precision's rounding at float32's speed, for hardware that lacks the instructions."""
+    """Has half precision's rounding at float32's speed, for hardware that lacks the instructions."""
 
     def __init__(self, weights: Weights, dtype: torch.dtype) -> None:
         self.weights = weights.to(dtype).to(torch.float32)
@@ -53,7 +53,7 @@ class WidenedBlock(FloatBlock):
 
 
 class PackedBlock(FloatBlock):
-    """For a CPU: the oneDNN calls that ``torch.compile`` would make, with no compiler to install or wait for."""
+    """Makes the oneDNN calls that ``torch.compile`` would make on a CPU, with no compiler to install or wait for."""
 
     def __init__(self, weights: Weights, dtype: torch.dtype) -> None:
         super().__init__(weights, dtype)

@@ -9,25 +9,25 @@ import torch
 from PIL import Image
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from forte_ray.encoders.base import Encoder
-from forte_ray.encoders.checkpoints import describe_checkpoint
-from forte_ray.encoders.configs import is_tower, operations
-from forte_ray.encoders.early_layers import appearance, chosen
-from forte_ray.encoders.fast_forms import (
-    Form,
+from forte_ray.encoders.backends import (
+    Backend,
     compiled,
     falling_back,
+    fused_vit_of,
     plain,
     require_close,
-    tower_of,
     trial_pixels,
 )
+from forte_ray.encoders.base import Encoder
+from forte_ray.encoders.checkpoints import describe_checkpoint
+from forte_ray.encoders.configs import is_plain_vit, operations
+from forte_ray.encoders.early_layers import appearance, appearance_layers
 from forte_ray.encoders.files import fetch
+from forte_ray.encoders.fused_vit import FusedViT
 from forte_ray.encoders.network import forward, load_network, load_processor, resizing
-from forte_ray.encoders.tower import Tower
 from forte_ray.errors import InputError, first_line
 from forte_ray.hardware import device_for, fastest_float
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.schema.encoder_spec import EncoderSpec
 
 _WORTH_COMPILING = 32  # images in a batch
 
@@ -46,47 +46,49 @@ class HuggingFaceEncoder(Encoder):
     @classmethod
     def precisions(cls, spec: EncoderSpec) -> Sequence[str]:
         folder, _ = fetch(spec.checkpoint, spec.revision)
-        return ["float32", "bfloat16", "float16", *["int8"] * is_tower(spec, folder)]
+        floats = ["float32", "bfloat16", "float16"]
+        return [*floats, "int8"] if is_plain_vit(spec, folder) else floats
 
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
-        self.spec, self.device = spec, device_for(gpu)
+        self.spec = spec
+        self.device = device_for(gpu)
         self.precision = fastest_float(self.device) if precision == "auto" else precision
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        self._compiled: dict[int, Form] = {}  # by the size of batch
+        self._compiled: dict[int, Backend] = {}  # by the size of batch
         network = load_network(folder)[0].to(self.device).requires_grad_(False)
         if steps := spec.preprocessing:
             constants = torch.tensor([steps.scale, steps.offset], device=self.device)
             self._scale, self._offset = constants[:, :, None, None]
-            self.form = self._fastest(network, steps.geometry.crop, is_tower(spec, folder))
+            self.backend = self._fastest(network, steps.geometry.crop, is_plain_vit(spec, folder))
         else:
-            self._network, self._processor = (
-                network.to(getattr(torch, self.precision)),
-                load_processor(folder),
-            )
+            self._network = network.to(getattr(torch, self.precision))
+            self._processor = load_processor(folder)
 
     @torch.no_grad()
-    def _fastest(self, network: Any, size: tuple[int, int], as_tower: bool) -> Form:
-        spec, options = self.spec, resizing(network)
+    def _fastest(self, network: Any, size: tuple[int, int], can_fuse: bool) -> Backend:
+        """Return the fastest backend that passes its check."""
+        spec = self.spec
+        options = resizing(network)
 
-        def checked_tower() -> Tower:
+        def checked_vit() -> FusedViT:
             pixels = trial_pixels(size, self.device)
             with self._kernels(exact=True):
                 self._expected = plain(network, spec.pooling, **options)(pixels)
-                tower = tower_of(network, size, self.precision)
-                require_close(tower, pixels, self._expected, self.precision)
-            return tower
+                vit = fused_vit_of(network, size, self.precision)
+                require_close(vit, pixels, self._expected, self.precision)
+            return vit
 
-        if self.precision == "int8":  # the plain network is no stand-in: its embeddings are another kind
+        if self.precision == "int8":  # a model that was calibrated in int8 can't fall back to floats
             try:
-                return checked_tower()
+                return checked_vit()
             except Exception as error:
                 raise InputError(
                     f"{spec.name} can't run in int8 here: {first_line(error)}. Give --precision float32."
                 ) from error
-        if as_tower:
-            with falling_back(f"The fast form of {spec.name}", "The plain network", self._tell):
-                return checked_tower()
+        if can_fuse:
+            with falling_back(f"The fast backend of {spec.name}", "The plain network", self._tell):
+                return checked_vit()
         return plain(
             network.to(getattr(torch, self.precision)), spec.pooling, bool(spec.appearance), **options
         )
@@ -100,20 +102,21 @@ class HuggingFaceEncoder(Encoder):
 
     @torch.inference_mode()
     def compile(self, batch_size: int) -> bool:
-        """Whether batches of just this size now run compiled."""
-        if isinstance(tower := getattr(self, "form", None), Tower) and self.spec.geometry:
+        """Compile the network for batches of just this size, and return whether that worked."""
+        if isinstance(vit := getattr(self, "backend", None), FusedViT) and self.spec.geometry:
             with (
-                falling_back(f"The compiled form of {self.spec.name}", "The uncompiled one", self._tell),
+                falling_back(f"The compiled backend of {self.spec.name}", "The uncompiled one", self._tell),
                 self._kernels(),
             ):
-                form, pixels = compiled(tower), trial_pixels(self.spec.geometry.crop, self.device)
-                require_close(form, pixels.repeat(batch_size, 1, 1, 1), self._expected, self.precision)
-                self._compiled[batch_size] = form
+                backend = compiled(vit)
+                pixels = trial_pixels(self.spec.geometry.crop, self.device)
+                require_close(backend, pixels.repeat(batch_size, 1, 1, 1), self._expected, self.precision)
+                self._compiled[batch_size] = backend
         return batch_size in self._compiled
 
     @contextmanager
     def _kernels(self, exact: bool = False) -> Iterator[None]:
-        """On a GPU, float32 is not to become TF32, nor attention to be planned by cuDNN for each size of batch."""
+        """On a GPU, keep float32 from becoming TF32, and cuDNN from planning attention for each size of batch."""
         with ExitStack() as stack:
             if self.device.type == "cuda":
                 stack.enter_context(sdpa_kernel(self.attentions, set_priority=True))
@@ -133,29 +136,29 @@ class HuggingFaceEncoder(Encoder):
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
-        """Nothing waits for a GPU until the end, so one batch is stacked and copied while the last is computed."""
+        """Embed the images. Nothing waits for a GPU until the end, so a batch is copied while the last is computed."""
         outputs = torch.empty((len(images), sum(self.spec.columns.values())), device=self.device)
         width, parts = self.spec.width, self.spec.appearance
         step = batch_size if self.spec.preprocessing else 1
         with self._kernels():
             for start in range(0, len(images), step):
-                own = outputs[start : start + step]
-                own[:, :width], layers = self._pass(images[start : start + step])
+                batch_outputs = outputs[start : start + step]
+                batch_outputs[:, :width], layers = self._pass(images[start : start + step])
                 if parts:
-                    own[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
+                    batch_outputs[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
                 del layers  # or two batches' would be held at once
         return outputs.cpu().numpy()
 
     def _pass(self, images: Sequence[np.ndarray]) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
         if self.spec.preprocessing:
             pixels = self._on_device(images).permute(0, 3, 1, 2) * self._scale + self._offset
-            return self._compiled.get(len(images), self.form)(pixels.contiguous())
+            return self._compiled.get(len(images), self.backend)(pixels.contiguous())
         inputs = {
             name: value.to(self.device, self._network.dtype if value.is_floating_point() else None)
             for name, value in self._processor(images=Image.fromarray(images[0]), return_tensors="pt").items()
         }
         embeddings, layers = forward(self._network, inputs, self.spec.pooling, bool(self.spec.appearance))
-        return embeddings, chosen(layers)
+        return embeddings, appearance_layers(layers)
 
     def _on_device(self, images: Sequence[np.ndarray]) -> torch.Tensor:
         shape = len(images), *images[0].shape

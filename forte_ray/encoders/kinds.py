@@ -10,8 +10,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 from forte_ray.encoders.base import Encoder
 from forte_ray.encoders.catalogue import EDGES
-from forte_ray.encoders.files import fetch, resolve
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.encoders.files import fetch, parse_checkpoint
+from forte_ray.schema.encoder_spec import EncoderSpec
 
 
 def _listed(checkpoint: str) -> EntryPoint | None:
@@ -19,7 +19,8 @@ def _listed(checkpoint: str) -> EntryPoint | None:
     return next(iter(entry_points(group="forte_ray.encoders", name=kind)), None) if colon else None
 
 
-def kind_of(checkpoint: str) -> type[Encoder]:
+def encoder_class(checkpoint: str) -> type[Encoder]:
+    """Return the class that runs a checkpoint."""
     if entry := _listed(checkpoint):
         return entry.load()
     from forte_ray.encoders.hugging_face import HuggingFaceEncoder  # seconds of imports
@@ -28,22 +29,24 @@ def kind_of(checkpoint: str) -> type[Encoder]:
 
 
 def describe(encoders: Mapping[str, str], appearance: bool = True) -> list[EncoderSpec]:
-    """Try each named checkpoint, so that trouble shows before any work starts. A misspelt name shows first.
+    """Try each named checkpoint and return its spec, so that trouble shows before any work starts.
 
     One encoder gives the ``appearance``: a DINOv2, which the settings were chosen on, or else the first that can.
     """
     for checkpoint in encoders.values():
         if not _listed(checkpoint):
-            resolve(checkpoint)
-    specs = [kind_of(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
+            parse_checkpoint(checkpoint)
+    specs = [encoder_class(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
     specs = [spec.at_size(EDGES[spec.name]) if spec.name in EDGES else spec for spec in specs]
-    able = [spec for spec in specs if spec.appearance and appearance]
-    chosen = max(able, key=lambda spec: spec.checkpoint.startswith("facebook/dinov2"), default=None)
+    with_appearance = [spec for spec in specs if spec.appearance and appearance]
+    chosen = max(
+        with_appearance, key=lambda spec: spec.checkpoint.startswith("facebook/dinov2"), default=None
+    )
     return [spec if spec is chosen else replace(spec, appearance=None) for spec in specs]
 
 
 def costs_of(specs: Sequence[EncoderSpec]) -> dict[str, float]:
-    return {spec.name: kind_of(spec.checkpoint).cost(spec) for spec in specs}
+    return {spec.name: encoder_class(spec.checkpoint).cost(spec) for spec in specs}
 
 
 def require_checkpoints(specs: Iterable[EncoderSpec]) -> None:

@@ -1,4 +1,4 @@
-"""Loading a Transformers checkpoint, and calling it."""
+"""Load a Transformers checkpoint, and call it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,9 +14,10 @@ _UNUSED = ("mask_token", "num_batches_tracked")
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Transformers reports every unused head at length. ``load_network`` checks the weights itself."""
+    """Silence Transformers, which reports every unused head at length. ``load_network`` checks the weights itself."""
     logging = transformers.utils.logging
-    level, previous_hook = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
+    level = logging.get_verbosity()
+    previous_hook = logging.set_tqdm_hook(_no_bar)
     logging.set_verbosity_error()
     try:
         yield
@@ -36,7 +37,7 @@ def load_processor(folder: Path) -> Any:
 
 
 def load_network(folder: Path) -> tuple[Any, list[str]]:
-    """The float32 network that sees images, and the names of weights that the checkpoint lacks."""
+    """Return the float32 network that sees images, and the names of the weights that the checkpoint lacks."""
     with quietly():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if hasattr(config, "mask_ratio"):
@@ -53,14 +54,14 @@ def load_network(folder: Path) -> tuple[Any, list[str]]:
 
 
 def resizing(network: Any) -> dict[str, bool]:
-    """What SigLIP must be told to take images of another size than it was trained on. DINOv2 does so unasked."""
+    """Return what SigLIP must be told to take images of another size. DINOv2 takes them unasked."""
     return {"interpolate_pos_encoding": True} if network.config.model_type == "siglip" else {}
 
 
 def forward(
     network: Any, inputs: Mapping[str, torch.Tensor], pooling: str, layers: bool = False
 ) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
-    """(n, width) embeddings, and if asked for, the output of each of the network's ``layers``."""
+    """Return (n, width) embeddings, and, if ``layers`` is set, the output of each of the network's layers."""
     call = network.get_image_features if pooling == "image_features" else network
     output = call(**inputs, **{"output_hidden_states": True} if layers else {})
     return _pooled(output, pooling), output.get("hidden_states") or ()

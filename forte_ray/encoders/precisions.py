@@ -1,56 +1,102 @@
-"""Which precision an encoder runs in. New embeddings record theirs, and a model's are followed on any hardware."""
+"""Which precision an encoder runs in. New embeddings record theirs, and a model's is followed on any hardware."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from forte_ray.encoders.kinds import kind_of
-from forte_ray.errors import InputError, note
-from forte_ray.inputs.encoder_spec import MIXED, EncoderSpec
+from forte_ray.encoders.kinds import encoder_class
+from forte_ray.errors import InputError
+from forte_ray.hardware import device_for, fastest_float
+from forte_ray.notes import note
+from forte_ray.precision import Precision, precision_to_run
+from forte_ray.schema.encoder_spec import EncoderSpec
+
+# Lists the hardware's precisions, the fastest first. It may have to load torch.
+Fastest = Callable[[], Sequence[str]]
 
 
-def settled(
-    specs: Sequence[EncoderSpec], asked: str, fastest: Callable[[], Sequence[str]]
+def resolve_precision(
+    specs: Sequence[EncoderSpec],
+    asked: str,
+    fastest: Fastest | None,
+    *,
+    follows_model: bool,
+    of_slices: bool = False,
 ) -> list[EncoderSpec]:
-    """For embeddings that follow no model. ``fastest`` lists the hardware's precisions, in order."""
+    """Return the specs with the precision that their embeddings will have.
 
-    def choice(spec: EncoderSpec) -> str | None:
-        if not (own := kind_of(spec.checkpoint).precisions(spec)):
-            return None
-        if asked == "auto":
-            return next(p for p in fastest() if p in own and (p != "int8" or spec.measured_in_int8))
-        if asked not in own:
-            raise InputError(
-                f"{spec.name} has no {asked} form. Give --precision {' or '.join(['auto', *own])}."
-            )
-        return asked
-
-    return [replace(spec, precision=choice(spec)) for spec in specs]
-
-
-def running(spec: EncoderSpec, asked: str) -> str:
-    """What its class is told. One that has no record takes the option, where ``auto`` is the fastest float."""
-    return asked if spec.precision in (None, MIXED) else str(spec.precision)
+    ``asked`` is the user's option. A model's encoders keep their own, and then ``fastest`` is needed only to warn
+    of a slow one. Raises ``InputError`` if what is asked can't be had, or would spoil the model's error rates.
+    """
+    if follows_model:
+        _check_against_model(specs, asked)
+    else:
+        assert fastest
+        specs = [replace(spec, precision=_choose(spec, asked, fastest, of_slices)) for spec in specs]
+    if fastest:
+        _warn_if_imitated(specs, fastest)
+    return list(specs)
 
 
-def check_following(specs: Sequence[EncoderSpec], asked: str) -> None:
-    """For a model's encoders."""
+def _choose(spec: EncoderSpec, asked: str, fastest: Fastest, of_slices: bool) -> Precision | None:
+    """Choose a new encoder's precision. ``auto`` takes int8 only where its accuracy is measured, which excludes
+    scans.
+    """
+    available = encoder_class(spec.checkpoint).precisions(spec)
+    if not available:
+        return None
+    if asked == "auto":
+        unmeasured = [] if spec.measured_in_int8 and not of_slices else [Precision.INT8]
+        return Precision(next(name for name in fastest() if name in available and name not in unmeasured))
+    if asked not in available:
+        raise InputError(
+            f"{spec.name} has no {asked} form. Give --precision {' or '.join(['auto', *available])}."
+        )
+    return Precision(asked)
+
+
+def _check_against_model(specs: Sequence[EncoderSpec], asked: str) -> None:
     for spec in specs:
-        if asked == "int8" and spec.precision is None and kind_of(spec.checkpoint).precisions(spec):
+        if (
+            asked == Precision.INT8
+            and spec.precision is None
+            and encoder_class(spec.checkpoint).precisions(spec)
+        ):
             raise InputError(
                 "This model was fitted in floating point, so images in int8 would all look a little odd to it. "
                 "Leave --precision out, or fit it again with --precision int8."
             )
-    if asked != "auto" and (others := {running(spec, asked) for spec in specs} - {asked}):
+    others = {precision_to_run(spec.precision, asked) for spec in specs} - {asked}
+    if others and asked != "auto":
         note(
+            "precision_ignored",
             f"The model was fitted in {' and '.join(sorted(others))}, and its error rates hold only in that, so "
-            f"--precision {asked} is not used. To change it, fit again."
+            f"--precision {asked} is not used. To change it, fit again.",
         )
 
 
-def check_speed(specs: Sequence[EncoderSpec], fastest: Callable[[], Sequence[str]]) -> None:
-    recorded = {spec.precision for spec in specs if spec.precision} - {MIXED, "float32"}
-    if recorded and (slow := recorded - {*fastest()}):
+def _warn_if_imitated(specs: Sequence[EncoderSpec], fastest: Fastest) -> None:
+    special = {
+        str(spec.precision)
+        for spec in specs
+        if spec.precision not in (None, Precision.MIXED, Precision.FLOAT32)
+    }
+    if special and (slow := special - {*fastest()}):
         note(
+            "precision_imitated",
             f"This hardware is not made for {' or '.join(sorted(slow))}, so it imitates it. The error rates hold. "
-            f"A model that is fitted here, in {fastest()[0]}, may be faster."
+            f"A model that is fitted here, in {fastest()[0]}, may be faster.",
         )
+
+
+def fast_precisions(gpu: bool) -> list[str]:
+    """Return the precisions that this process's GPU, or its CPU, has instructions for, the fastest first."""
+    from forte_ray.encoders.int8.products import native_int8
+
+    precisions = [fastest_float(device_for(gpu))]
+    if gpu and precisions == ["bfloat16"]:
+        precisions.append("float16")
+    if not gpu and native_int8():
+        precisions.insert(0, "int8")
+    if "float32" not in precisions:
+        precisions.append("float32")
+    return precisions

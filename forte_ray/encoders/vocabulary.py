@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 from forte_ray.encoders.files import text_files
 from forte_ray.errors import InputError, first_line
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.storage.model_folder import digest
 from forte_ray.storage.paths import LocalPath
 
@@ -55,7 +55,9 @@ class Vocabulary:
 
     @classmethod
     def of(cls, spec: EncoderSpec) -> Self:
-        """The words are embedded once on each machine, and kept beside the model cache."""
+        """Embed the words with the encoder's text tower. That is done once on a machine, and kept beside its model
+        cache.
+        """
         texts = [f"a photo of a {word}." for word in SUBJECTS] + [f"a {word} photo." for word in QUALITIES]
         file = (
             LocalPath(constants.HF_ASSETS_CACHE)
@@ -72,13 +74,16 @@ class Vocabulary:
         return cls(vectors[: len(SUBJECTS)], qualities - qualities.mean(axis=0))
 
     def subject(self, embedding: np.ndarray) -> str:
+        """Return the subjects that are nearest to an embedding."""
         cosines = self.subjects @ embedding / np.linalg.norm(embedding)
         return ", ".join(
             SUBJECTS[i] for i in np.argsort(-cosines)[:3] if cosines[i] >= cosines.max() - _CLOSE
         )
 
     def quality(self, offset: np.ndarray) -> str:
-        """``offset`` is from the usual embedding, so that the subject matters little."""
+        """Return the quality that an ``offset`` from the usual embedding points to. The subject matters little to
+        it.
+        """
         return QUALITIES[int(np.argmax(self.qualities @ offset / np.linalg.norm(self.qualities, axis=1)))]
 
 
@@ -87,13 +92,13 @@ def _embedded(folder: Path, texts: list[str]) -> np.ndarray:
     import transformers
 
     from forte_ray.encoders.network import quietly
-    from forte_ray.hardware import fastest_precision
+    from forte_ray.hardware import fastest_dtype
 
     try:
         with quietly(), torch.inference_mode():
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             network = transformers.AutoModel.from_pretrained(
-                folder, dtype=fastest_precision(torch.device("cpu")), trust_remote_code=False
+                folder, dtype=fastest_dtype(torch.device("cpu")), trust_remote_code=False
             ).eval()
             # SigLIP reads its last position, and was trained with all of them filled.
             length = network.config.text_config.max_position_embeddings

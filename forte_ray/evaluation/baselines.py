@@ -13,6 +13,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.svm import OneClassSVM
 
+from forte_ray.columns import in_blocks
 from forte_ray.evaluation.samples import unit_length
 from forte_ray.index.shard import Vectors
 
@@ -79,12 +80,10 @@ BASELINES: dict[str, tuple[bool, Callable[[np.ndarray, int, int], Score]]] = {
 
 
 def baseline_scores(name: str, trusted: Vectors, queries: Vectors, k: int, seed: int) -> np.ndarray:
-    """With the encoders side by side."""
+    """Return a baseline's scores for the queries, with the encoders side by side."""
     scaled, fit = BASELINES[name]
     x, rows = (
         np.hstack([unit_length(m) if scaled else m for m in views.values()]) for views in (trusted, queries)
     )
     score = fit(x, k, seed)
-    return np.concatenate(
-        [score(block) for block in np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS))]
-    )
+    return np.concatenate([score(block) for block in in_blocks(rows, _BLOCK_ROWS)])

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg, stats
 from sklearn.covariance import ledoit_wolf
 
+from forte_ray.detection.prdc import prdc
 from forte_ray.evaluation.samples import unit_length
-from forte_ray.typicality.statistics import prdc
 
 _TILE_ROWS = 2048
 _CMMD_BANDWIDTH, _CMMD_SCALE = 10, 1000
@@ -17,7 +17,7 @@ _SIZES = 8
 
 
 def frechet(a: np.ndarray, b: np.ndarray) -> float:
-    """Squared, as is usual."""
+    """Return the Fréchet distance, which is squared, as is usual."""
     one, other = (np.atleast_2d(np.cov(x, rowvar=False)) for x in (a, b))
     values, vectors = np.linalg.eigh(one)
     root = vectors * np.sqrt(values.clip(0))
@@ -26,16 +26,16 @@ def frechet(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def frechet_at_infinity(a: np.ndarray, b: np.ndarray, random: np.random.Generator) -> float:
-    """Its bias is close to linear in 1/n, so a line through subsamples of both sets is taken to 1/n = 0."""
+    """Extrapolate the Fréchet distance to 1/n = 0, by a line through subsamples. Its bias is close to linear in 1/n."""
     shares = 1 / np.linspace(1, 3, _SIZES)
-    found = [
+    distances = [
         frechet(*(random.permutation(x)[: max(2, round(len(x) * share))] for x in (a, b))) for share in shares
     ]
-    return float(stats.linregress(1 / shares, found).intercept)
+    return float(stats.linregress(1 / shares, distances).intercept)
 
 
 def cmmd(a: np.ndarray, b: np.ndarray) -> float:
-    """The unbiased squared maximum mean discrepancy, on vectors of unit length."""
+    """Return the unbiased squared maximum mean discrepancy, on vectors of unit length."""
 
     def total(x: np.ndarray, y: np.ndarray) -> float:
         tiles = (
@@ -51,7 +51,9 @@ def cmmd(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def set_prdc(a: np.ndarray, b: np.ndarray, k: int) -> dict[str, float]:
-    """With ``a`` as the real set, as Naeem and others define them."""
+    """Return the sets' precision, recall, density and coverage, as Naeem and others define them. ``a`` is the real
+    set.
+    """
     of_b, of_a = prdc(a, b, k).mean(axis=0), prdc(b, a, k).mean(axis=0)
     return {"precision": of_b[0], "recall": of_a[0], "density": of_b[2], "coverage": of_a[3]}
 
@@ -62,7 +64,7 @@ class Gaussian(NamedTuple):
 
     @classmethod
     def fit(cls, x: np.ndarray) -> Self:
-        """Shrunk, since there are often fewer rows than columns."""
+        """Fit with a shrunk covariance, since there are often fewer rows than columns."""
         covariance = ledoit_wolf(x)[0]
         floor = 1e-9 * (np.trace(covariance) / len(covariance) or 1)
         return cls(x.mean(axis=0), np.linalg.cholesky(covariance + floor * np.eye(len(covariance))))
@@ -75,12 +77,12 @@ class Gaussian(NamedTuple):
         return np.square(linalg.solve_triangular(self.root, columns, lower=True)).sum(axis=0)
 
     def log_density(self, rows: np.ndarray) -> np.ndarray:
-        """Less a constant of the width."""
+        """Return the log density, less a constant that depends on the width."""
         return -self.squared_length((rows - self.mean).T) / 2 - self.half_log_determinant
 
 
 def gaussian_distances(a: np.ndarray, b: np.ndarray, random: np.random.Generator) -> dict[str, float]:
-    """In nats, between a Gaussian fitted to each set."""
+    """Return the distances in nats between a Gaussian fitted to each set."""
     p, q = Gaussian.fit(a), Gaussian.fit(b)
     gap = p.mean - q.mean
     between = Gaussian(gap, np.linalg.cholesky((p.root @ p.root.T + q.root @ q.root.T) / 2))
@@ -114,11 +116,12 @@ def sliced_wasserstein(a: np.ndarray, b: np.ndarray, random: np.random.Generator
 
 
 def two_sample_tests(a: np.ndarray, b: np.ndarray, random: np.random.Generator) -> dict[str, float]:
-    """On the line between the means of half of each set, with the other halves. So choosing it spoils no p-value."""
+    """Test half of each set along the line between the other halves' means, so choosing it spoils no p-value."""
     (a_first, a_rest), (b_first, b_rest) = (np.array_split(random.permutation(x), 2) for x in (a, b))
     direction = b_first.mean(axis=0) - a_first.mean(axis=0)
     x, y = a_rest @ direction, b_rest @ direction
-    ks, ranks = stats.ks_2samp(x, y), stats.mannwhitneyu(y, x)
+    ks = stats.ks_2samp(x, y)
+    ranks = stats.mannwhitneyu(y, x)
     z = (y.mean() - x.mean()) / (np.hypot(stats.sem(x), stats.sem(y)) or np.inf)
     return {
         "kolmogorov_smirnov": ks.statistic,
@@ -131,7 +134,8 @@ def two_sample_tests(a: np.ndarray, b: np.ndarray, random: np.random.Generator) 
 
 
 def all_measures(a: np.ndarray, b: np.ndarray, k: int, seed: int) -> dict[str, float]:
-    counts, random = set_prdc(a, b, k), np.random.default_rng(seed)
+    counts = set_prdc(a, b, k)
+    random = np.random.default_rng(seed)
     a, b = a.astype(np.float64), b.astype(np.float64)
     measures = {
         "frechet": frechet(a, b),

@@ -9,6 +9,7 @@ from sklearn.covariance import LedoitWolf
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from forte_ray.columns import in_blocks
 from forte_ray.errors import InputError
 from forte_ray.evaluation.samples import unit_length
 from forte_ray.index.shard import Vectors
@@ -22,10 +23,11 @@ _BLOCK_ROWS = 2048
 def labelled_scores(
     trusted: Vectors, labels: np.ndarray, queries: Vectors, k: int
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each of ``LABELLED``, higher for odder rows. Trusted rows whose label is None are left out."""
+    """Yield the scores of each of ``LABELLED``, higher for odder rows. Trusted rows with no label are left out."""
     x, rows = (np.hstack(list(map(unit_length, views.values())), dtype=float) for views in (trusted, queries))
     known = np.array([label is not None for label in labels], bool)
-    x, (names, classes) = x[known], np.unique(labels[known], return_inverse=True)
+    x = x[known]
+    (names, classes) = np.unique(labels[known], return_inverse=True)
     if not 2 <= len(names) <= len(x) / 2:
         raise InputError(
             f"The label column has {len(names):,} class(es) in {len(x):,} trusted rows. It needs at least 2, with "
@@ -39,7 +41,7 @@ def labelled_scores(
 
 
 def probe(x: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(d, classes) weights and (classes,) biases."""
+    """Fit a linear probe, and return its (d, classes) weights and (classes,) biases."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fit = LogisticRegression(C=_PROBE_C, max_iter=300).fit(x, classes)
     if len(fit.coef_) == 1:  # two classes share one logit
@@ -59,8 +61,9 @@ def vim(x: np.ndarray, rows: np.ndarray, weights: np.ndarray, biases: np.ndarray
 def nnguide(x: np.ndarray, rows: np.ndarray, weights: np.ndarray, biases: np.ndarray, k: int) -> np.ndarray:
     """Park et al. 2023: the probe's confidence, times the similarity to the nearest confident trusted rows."""
     trained, confidence = (logsumexp(side @ weights + biases, axis=1) for side in (x, rows))
-    bank, k = unit_length(x) * trained[:, None], min(k, len(x))
-    blocks = np.split(unit_length(rows), range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS))
+    bank = unit_length(x) * trained[:, None]
+    k = min(k, len(x))
+    blocks = in_blocks(unit_length(rows), _BLOCK_ROWS)
     guides = [np.partition(block @ bank.T, -k, axis=1)[:, -k:].mean(axis=1) for block in blocks]
     return -confidence * np.concatenate(guides)
 

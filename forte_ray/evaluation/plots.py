@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from forte_ray.detection.prdc import COUNTS
 from forte_ray.evaluation.baselines import BASELINES
 from forte_ray.evaluation.labelled import LABELLED
 from forte_ray.evaluation.protocols import Trial
 from forte_ray.evaluation.results import figures, roc
-from forte_ray.typicality.statistics import COUNTS
 
 _STYLE: dict = {
     "text.parse_math": False,
@@ -32,7 +32,7 @@ def _png(figure: Figure) -> bytes:
 
 @matplotlib.rc_context(_STYLE)
 def roc_plot(trial: Trial, encoders: Sequence[str]) -> bytes:
-    """With all encoders. Baselines are dashed."""
+    """Draw the ROC curves with all encoders. Baselines are dashed."""
     shown = [scores for scores in trial.scores if scores.encoders == tuple(encoders)]
     sets = list(dict.fromkeys(scores.novel_set for scores in shown))
     columns = min(len(sets), 3)
@@ -59,8 +59,9 @@ def prdc_plot(trial: Trial, encoders: Sequence[str]) -> bytes:
     figure = Figure((13, 2.7 * len(encoders) + 0.6), layout="constrained")
     grid = figure.subplots(len(encoders), len(COUNTS), squeeze=False)
     for column, axes in enumerate(grid.flat):
-        values, count = [counts[:, column] for counts in trial.counts.values()], COUNTS[column % len(COUNTS)]
-        shares = [np.full(len(own), 1 / len(own)) for own in values]
+        values = [counts[:, column] for counts in trial.counts.values()]
+        count = COUNTS[column % len(COUNTS)]
+        shares = [np.full(len(value), 1 / len(value)) for value in values]
         if count in ("precision", "coverage"):
             bars = axes.hist(values, [-0.5, 0.5, 1.5], weights=shares)[2]
             axes.set_xticks([0, 1])
@@ -69,7 +70,7 @@ def prdc_plot(trial: Trial, encoders: Sequence[str]) -> bytes:
             step = every[every > 0].min(initial=1)
             top = max(np.quantile(every, 0.97), step)
             edges = np.arange(-step / 2, top + step, step * np.ceil(top / step / 15))
-            bars = axes.hist([np.minimum(own, edges[-1]) for own in values], edges, weights=shares)[2]
+            bars = axes.hist([np.minimum(value, edges[-1]) for value in values], edges, weights=shares)[2]
         axes.set(title=f"{count}, {_short(encoders[column // len(COUNTS)])}", ylabel="Share of images")
     figure.legend(
         list(bars), [f" {_short(name)}" for name in trial.counts], loc="outside lower center", ncols=3

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, usable
+from forte_ray.dedup.clusters import COPY
+from forte_ray.detection.appearance import AppearanceSpec, appearances, first_appearance
+from forte_ray.detection.space import Space
+from forte_ray.detection.splits import GROUP, row_keys
 from forte_ray.errors import InputError
 from forte_ray.index.shard import Vectors
-from forte_ray.inputs.readers.base import text_array
-from forte_ray.inputs.rows import Rows
-from forte_ray.typicality.appearance import appearances
-from forte_ray.typicality.copies import COPY
-from forte_ray.typicality.fitting import Early
-from forte_ray.typicality.space import Space
-from forte_ray.typicality.splits import GROUP, row_keys
+from forte_ray.notes import note
+from forte_ray.sources.formats.base import text_array
+from forte_ray.sources.rows import Rows
 
 
 def rows_of(vectors: Vectors, which: np.ndarray | slice) -> dict[str, np.ndarray]:
@@ -31,7 +31,7 @@ def unit_length(matrix: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Sample:
+class SetSample:
     """Distinct images that have not failed."""
 
     name: str
@@ -40,7 +40,7 @@ class Sample:
     read: int = 0  # in the whole set
     failed: int = 0  # in the sample
     labels: np.ndarray | None = None  # (n,) each row's class as text, or None
-    early: Early | None = None  # the form of the appearances, if every row has one
+    appearance_spec: AppearanceSpec | None = None  # the form of the appearances, if every row has one
     appearances: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -54,21 +54,39 @@ class Sample:
         good = np.flatnonzero(usable(keys))
         if not len(good):
             raise InputError(f"Every row of {name} failed. The first is {keys[ID][0]}: {keys[ERROR][0]}.")
-        kept = good[np.sort(np.unique(keys[COPY].to_numpy()[good], return_index=True)[1])]
-        own, early = table.take(kept), next(iter(rows.source.appearances.items()), None)
-        _, vectors = Space(rows.source.widths, unit_length=False).vectors(own)
-        labels = np.array(text_array(own[label]).to_pylist(), object) if label else None
-        sample = cls(name, vectors, keys[GROUP].to_numpy()[kept], rows.count, len(table) - len(good), labels)
-        if early:
-            present, matrix = appearances(own, early[0], sum(early[1]))
-            return replace(sample, early=early, appearances=matrix) if present.all() else sample
+        firsts = good[np.sort(np.unique(keys[COPY].to_numpy()[good], return_index=True)[1])]
+        distinct = table.take(firsts)
+        appearance_spec = first_appearance(rows.source.appearances)
+        _, vectors = Space(rows.source.widths, unit_length=False).vectors(distinct)
+        labels = np.array(text_array(distinct[label]).to_pylist(), object) if label else None
+        sample = cls(
+            name, vectors, keys[GROUP].to_numpy()[firsts], rows.count, len(table) - len(good), labels
+        )
+        if appearance_spec:
+            present, matrix = appearances(distinct, *appearance_spec)
+            return (
+                replace(sample, appearance_spec=appearance_spec, appearances=matrix)
+                if present.all()
+                else sample
+            )
         return sample
+
+    def independent(self, seed: int) -> Self:
+        """Return the embeddings of one random row of each group, since two-sample tests need independent rows."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        drawn = np.sort(order[np.unique(self.groups[order], return_index=True)[1]])
+        if len(drawn) < len(self):
+            note(
+                "one_row_per_group",
+                "Slices of one patient depend on each other, so one of each patient is used.",
+            )
+        return type(self)(self.name, rows_of(self.vectors, drawn), self.groups[drawn], self.read, self.failed)
 
     def about(self) -> dict[str, str | int]:
         return {"name": self.name, "read": self.read, "used": len(self), "failed": self.failed}
 
     def deal(self, parts: int, seed: int) -> list[np.ndarray]:
-        """The rows of each of some random parts, with whole groups in each."""
+        """Return the rows of each of some random parts, with whole groups in each."""
         groups, group = np.unique(self.groups, return_inverse=True)
         if len(groups) < parts:
             raise InputError(

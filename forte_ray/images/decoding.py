@@ -1,4 +1,4 @@
-"""From an image as it was saved to the RGB picture that a viewer would show."""
+"""Decode an image, as it was saved, to the RGB picture that a viewer would show."""
 
 import io
 from contextlib import suppress
@@ -8,8 +8,15 @@ import numpy as np
 from PIL import Image, ImageCms, UnidentifiedImageError
 
 from forte_ray.errors import Unreadable, first_line
-from forte_ray.images.formats import GZIP, HEAD_BYTES, VOLUME_KINDS, kind_of, require_pixels, too_many_pixels
-from forte_ray.images.levels import eight_bits
+from forte_ray.images.formats import (
+    GZIP,
+    HEAD_BYTES,
+    VOLUME_KINDS,
+    file_kind,
+    require_pixels,
+    too_many_pixels,
+)
+from forte_ray.images.levels import Levels
 from forte_ray.images.salvage import JPEG, PNG, with_end, without_metadata
 
 # Told by content. Pillow's other formats are left out: some of them run outside programs.
@@ -20,17 +27,19 @@ _ORIENTATION = 0x0112
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
 
-def decode(data: Any, edge: int | None = None) -> Image.Image:
-    """``data`` is a file's bytes, a Pillow image or an array of pixels.
+def decode(data: Any, edge: int | None = None, levels: Levels | None = None) -> Image.Image:
+    """Return an upright RGB image. Raises ``Unreadable``, with the cause, if there is none.
 
-    A JPEG file is decoded at as little as an eighth of its size, if that leaves both edges ``edge`` long.
+    ``data`` is a file's bytes, a Pillow image or an array of pixels. A JPEG file is decoded at as little as an
+    eighth of its size, if that leaves both edges ``edge`` long. ``levels`` says how deeper samples become 8 bits.
     """
     if data is None:
         raise Unreadable("the row holds no image bytes")
+    levels = levels or Levels()
     try:
         if isinstance(data, bytes):
-            return _to_rgb(_read(data, edge))
-        return _to_rgb(_loaded(Image.fromarray(data) if isinstance(data, np.ndarray) else data))
+            return _to_rgb(_read(data, edge, levels), levels)
+        return _to_rgb(_loaded(Image.fromarray(data) if isinstance(data, np.ndarray) else data), levels)
     except (Unreadable, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -39,24 +48,33 @@ def decode(data: Any, edge: int | None = None) -> Image.Image:
         raise Unreadable(f"the image can't be decoded: {first_line(error)}") from None
 
 
+def least_bit_depth(data: Any) -> int | None:
+    """Return the fewest bits that hold an image's counts. None if it has 8 bits, or states its own scale."""
+    levels = Levels()
+    decode(data, 1, levels)
+    return levels.least_depth
+
+
+def is_shallow(data: bytes) -> bool:
+    """Return whether the file's first bytes show that it has at most 8 bits."""
+    return data.startswith(JPEG) or (data.startswith(PNG) and data[24:25] != b"\x10")
+
+
 def stated_pixels(data: bytes) -> int:
-    """From the header alone, or 0. A baseline JPEG counts for less, since it is decoded at a reduced size."""
+    """Return about how many pixels decoding would take, from the header alone. A bad header gives 0."""
     with suppress(Exception):
         image = _open(data)
-        return (
-            image.width
-            * image.height
-            // (4 if image.format == "JPEG" and "progressive" not in image.info else 1)
-        )
+        is_reduced = image.format == "JPEG" and "progressive" not in image.info
+        return image.width * image.height // (4 if is_reduced else 1)
     return 0
 
 
-def _read(data: bytes, edge: int | None) -> Image.Image:
-    """Pillow is tried first, since it is the fastest. Its complaint stands if nothing else helps."""
+def _read(data: bytes, edge: int | None, levels: Levels) -> Image.Image:
+    """Decode a file. Pillow is tried first, since it is the fastest, and its error stands if nothing else helps."""
     try:
         image = _open(data)
         if _is_deep_png(data):
-            return _deep_png(data, image)
+            return _deep_png(data, image, levels)
         if image.format != "TIFF" or _is_plain_tiff(image):
             return _loaded(image, edge)
     except (MemoryError, Image.DecompressionBombError):
@@ -67,16 +85,16 @@ def _read(data: bytes, edge: int | None) -> Image.Image:
                 bare, exif = without_metadata(data)
                 require_pixels(*_open(bare).size)
                 image = _open(with_end(bare))
-                return _deep_png(data, image) if _is_deep_png(data) else _loaded(image, edge, exif)
+                return _deep_png(data, image, levels) if _is_deep_png(data) else _loaded(image, edge, exif)
         if not data.startswith(_TIFF):
             raise
     from forte_ray.images.tiffs import read_tiff
 
-    return _upright(*read_tiff(data))
+    return _upright(*read_tiff(data, levels))
 
 
 def _is_plain_tiff(image: Any) -> bool:
-    """At most 8 unsigned bits, no band that Pillow would drop, and not a preview of a later page."""
+    """Return whether Pillow reads it rightly: at most 8 unsigned bits, no band that it would drop, and no preview."""
     tags = image.tag_v2
     shallow = max(tags.get(258, (1,))) <= 8 and set(tags.get(339, (1,))) == {1}
     return shallow and (tags.get(262) != 1 or tags.get(277, 1) < 3) and not tags.get(254, 0) & 1
@@ -86,17 +104,17 @@ def _is_deep_png(data: bytes) -> bool:
     return data.startswith(PNG) and data[24] == 16 and data[25] != 0
 
 
-def _deep_png(data: bytes, opened: Image.Image) -> Image.Image:
-    """Of 16-bit colour, Pillow keeps the upper 8 bits, even if only the lower 12 are used."""
+def _deep_png(data: bytes, opened: Image.Image, levels: Levels) -> Image.Image:
+    """Decode 16-bit colour. Pillow would keep the upper 8 bits, even if only the lower 12 are used."""
     import imagecodecs
 
     require_pixels(*opened.size)
-    bare, own = without_metadata(data)
+    bare, exif = without_metadata(data)
     samples = imagecodecs.png_decode(bare)
     colours = samples.shape[2] - 1 | 1
     alpha = (samples[..., colours:] >> 8).astype(np.uint8)
-    image = Image.fromarray(np.dstack([eight_bits(samples[..., :colours]), alpha]))
-    return _upright(image, _orientation(image, own))
+    image = Image.fromarray(np.dstack([levels.eight_bits(samples[..., :colours]), alpha]))
+    return _upright(image, _orientation(image, exif))
 
 
 def _loaded(image: Image.Image, edge: int | None = None, exif: bytes = b"") -> Image.Image:
@@ -127,7 +145,7 @@ def _upright(image: Image.Image, orientation: Any) -> Image.Image:
 def _open(data: bytes) -> Image.Image:
     if not data:
         raise Unreadable("the file is empty")
-    kind = kind_of(data[:HEAD_BYTES])
+    kind = file_kind(data[:HEAD_BYTES])
     if kind in VOLUME_KINDS:
         raise Unreadable(
             "scans, such as DICOM and NIfTI, are read only as files of their own, not named as other formats"
@@ -143,23 +161,20 @@ def _open(data: bytes) -> Image.Image:
     except UnidentifiedImageError:
         if kind:
             raise Unreadable("the image's header is damaged") from None
-        what = (
-            "a web page"
-            if data[:HEAD_BYTES].lstrip().lower().startswith((b"<!doctype h", b"<html"))
-            else None
-        )
-        what = "gzip data" if data.startswith(GZIP) else what
-        raise Unreadable(
-            "not an image" + (f", but {what}" if what else " in a format that can be read")
-        ) from None
+        if data.startswith(GZIP):
+            raise Unreadable("not an image, but gzip data") from None
+        if data[:HEAD_BYTES].lstrip().lower().startswith((b"<!doctype h", b"<html")):
+            raise Unreadable("not an image, but a web page") from None
+        raise Unreadable("not an image in a format that can be read") from None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, levels: Levels) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(eight_bits(np.asarray(image), clear=image.info.get("transparency")))
+        image = Image.fromarray(levels.eight_bits(np.asarray(image), clear=image.info.get("transparency")))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # viewers pass over a damaged profile too
-            inks, screen = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            inks = io.BytesIO(profile)
+            screen = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -15,7 +15,7 @@ MAX_SLICES = 1 << 18  # of all a file's volumes
 
 
 class Limits(NamedTuple):
-    """On what decoding may take. A server sets tighter ones."""
+    """The limits on what decoding may take. A server sets tighter ones."""
 
     pixels: int = 250_000_000
     voxels: int = 1 << 29  # in one volume, and in one DICOM file
@@ -28,6 +28,10 @@ class Limits(NamedTuple):
 
 LIMITS = ContextVar("limits", default=Limits())  # noqa: B039
 
+# Raise this when some file decodes to other pixels, and refuse such files for models of the earlier versions.
+DECODER_VERSION = 2
+OLDER_DECODER = "the model was fitted when such files were decoded to other pixels: fit it again"
+
 # A name like these promises an image, so the file gets a row whatever it turns out to hold.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".tif", ".tiff", ".bmp", ".avif"),
@@ -35,7 +39,6 @@ IMAGE_SUFFIXES = (
 )
 VOLUME_SUFFIXES = (".dcm", ".dicom", ".ima", ".dcm.gz", ".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd", ".nhdr")
 VOLUME_KINDS = ("dicom", "nifti", "pair", "mgh", "nrrd", "hdf5")
-TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
 
@@ -58,8 +61,8 @@ _SIGNATURES = {
 }
 
 
-def kind_of(head: bytes) -> str | None:
-    """``image``, ``heif``, one of ``VOLUME_KINDS`` or None, from the first ``HEAD_BYTES`` of a file."""
+def file_kind(head: bytes) -> str | None:
+    """Return ``image``, ``heif``, one of ``VOLUME_KINDS`` or None, from the first ``HEAD_BYTES`` of a file."""
     kinds = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
     return next((kind.removeprefix("bare ") for kind in kinds), None)
 
@@ -90,7 +93,7 @@ def require_voxels(count: int, limit: float | None = None) -> None:
 
 
 def require_volume(shape: Sequence[int], itemsize: int) -> None:
-    """Of what is held at once, from its header. Axes after the third are time points."""
+    """Refuse a volume that is too large to hold, by its header. Axes after the third are time points."""
     shape = [int(edge) for edge in shape]
     require_voxels(math.prod(shape))
     require_size(math.prod(shape) * itemsize, what="the unpacked volume")

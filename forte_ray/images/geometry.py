@@ -26,11 +26,11 @@ class Geometry:
 
     @property
     def edge(self) -> int:
-        """An image with both edges this long is never enlarged."""
+        """The edge of the smallest square image that is not enlarged."""
         return self.shortest_edge or max(self.size or self.crop)
 
     def scaled_to(self, edge: int) -> "Geometry":
-        """The same part of an image, with a crop that is this many pixels high."""
+        """Return the geometry that shows the same part of an image, with a crop that is ``edge`` pixels high."""
 
         def scaled(length: int) -> int:
             return round(length * edge / self.crop[0])
@@ -40,37 +40,40 @@ class Geometry:
         return Geometry(shortest, size, (edge, scaled(self.crop[1])), self.resample)
 
     def _layout(self, image: Image.Image) -> tuple[int, int, int, int]:
-        """The resized height and width, and the crop's top and left."""
+        """Return the resized height and width, and the crop's top and left."""
         height, width = self.size or (int(self.edge * edge / min(image.size)) for edge in image.size[::-1])
         return height, width, (height - self.crop[0]) // 2, (width - self.crop[1]) // 2
 
     def apply(self, image: Image.Image) -> np.ndarray:
-        """(height, width, 3) uint8. Shrinks faster than ``by_pillow``, and differs from it by rounding."""
+        """Return the (height, width, 3) uint8 crop. This is faster than ``by_pillow``, and differs from it by
+        rounding.
+        """
         kernel = _FILTERS.get(Image.Resampling(self.resample))
         if kernel is None or min(image.size) < max(self.edge, max(image.size) / _MAX_ASPECT):
             return self.by_pillow(image)
-        (height, width, top, left), (rows, columns) = self._layout(image), self.crop
+        height, width, top, left = self._layout(image)
+        rows, columns = self.crop
 
         def span(whole: int, resized: int, start: int, length: int) -> tuple[float, float]:
             first = start * whole / resized
             return first, min(length * whole / resized, whole - first)
 
         # Across and then down, as Pillow mostly does: each pass rounds and clips.
-        (x, across), (y, down) = (
-            span(image.width, width, left, columns),
-            span(image.height, height, top, rows),
-        )
+        x, across = span(image.width, width, left, columns)
+        y, down = span(image.height, height, top, rows)
         for size, box in [
             ((columns, image.height), CropBox(x, 0, across, image.height)),
             ((columns, rows), CropBox(0, y, columns, down)),
         ]:
-            source, image = image, Image.new("RGB", size, None)
+            source = image
+            image = Image.new("RGB", size, None)
             Resizer().resize_pil(source, image, ResizeOptions(ResizeAlg.convolution(kernel), crop_box=box))
         return np.asarray(image)
 
     def by_pillow(self, image: Image.Image) -> np.ndarray:
-        """What a Transformers image processor does."""
-        (height, width, top, left), (rows, columns) = self._layout(image), self.crop
+        """Return the crop just as a Transformers image processor makes it."""
+        height, width, top, left = self._layout(image)
+        rows, columns = self.crop
         resample = Image.Resampling(self.resample)
         if height * width <= _MAX_WASTE * rows * columns:
             return np.asarray(

@@ -32,6 +32,8 @@ _SETTINGS = {
 
 
 class _Helper:
+    """One decoding process, which is started again when it dies."""
+
     _process: subprocess.Popen[bytes] | None = None
 
     def call(self, function: Callable[..., Result], *args: Any) -> Result:
@@ -76,7 +78,8 @@ class _Helper:
         return pickle.load(self._process.stdout)
 
     def stop(self) -> int | None:
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         if process:
             with suppress(BrokenPipeError), process:
                 process.kill()
@@ -87,7 +90,7 @@ _idle: list[_Helper] = []  # there are as many as threads have ever used at once
 
 
 def isolated(function: Callable[..., Result], *args: Any) -> Result:
-    """``function(*args)``, which may raise ``Unreadable``."""
+    """Return ``function(*args)``, computed in another process. A crash or a hang raises ``Unreadable``."""
     try:
         helper = _idle.pop()
     except IndexError:
@@ -108,7 +111,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 def _serve() -> None:
-    """Ends when its parent does, since its input closes."""
+    """Answer the parent's calls. This ends when the parent does, since its input closes."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

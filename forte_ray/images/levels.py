@@ -1,6 +1,12 @@
-"""From samples of any depth to 8 bits. Files seldom say how many of their bits they use, so the pixels do."""
+"""Scale samples of any depth to 8 bits. Files seldom say how many of their bits they use, so the pixels decide."""
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
+
+from forte_ray.errors import Unreadable
+from forte_ray.images.formats import DECODER_VERSION, OLDER_DECODER
 
 _WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 _MARGIN = 1.25  # resampling overshoots by less, and a hot pixel lies further out
@@ -11,13 +17,54 @@ _DIM = 1 / 8  # of white. Floats that stay below it are in units of their own.
 _SAMPLED = 1 << 22
 
 
-def eight_bits(samples: np.ndarray, white: float | None = None, clear: float | None = None) -> np.ndarray:
-    """``white`` is given if the file states it. Samples that are ``clear`` become white."""
-    some = samples.ravel()[:: samples.size // _SAMPLED | 1]
-    some = np.sort(some[np.isfinite(some) & (some != clear)]).astype(np.float64)
-    black, top = (
-        (0, white or 1) if white or not len(some) else _range(_without_fill(some), samples.dtype.kind == "f")
-    )
+@dataclass
+class Levels:
+    """How the samples of one image become 8 bits."""
+
+    bit_depth: int | None = None  # that counts are scaled from. By default, the least that holds them.
+    decoder: int = DECODER_VERSION  # of the model that the image is for
+    least_depth: int | None = None  # set by ``eight_bits``, if the samples are counts of no stated depth
+
+    def eight_bits(
+        self,
+        samples: np.ndarray,
+        white: float | None = None,
+        clear: float | None = None,
+        inverted: bool = False,
+    ) -> np.ndarray:
+        """Return the samples as uint8. ``white`` is given if the file states it. Samples equal to ``clear`` become
+        white.
+        """
+        values = samples.ravel()[:: samples.size // _SAMPLED | 1]
+        values = np.sort(values[np.isfinite(values) & (values != clear)]).astype(np.float64)
+        if white or not len(values):
+            black = 0.0
+            white = white or 1
+        else:
+            black, white = _range(_without_fill(values), samples.dtype.kind == "f")
+            if white - black > 2 * _MARGIN:  # these are counts, and not shares of white
+                self.least_depth = math.ceil(math.log2(white - black + 1))
+                white = black + 2**self.bit_depth - 1 if self.bit_depth else white
+        if (
+            self.decoder == 1
+            and len(values)
+            and (inverted or (black, white) != _first_range(samples, values))
+        ):
+            raise Unreadable(OLDER_DECODER)
+        pixels = _scaled(samples, black, white, clear)
+        return 255 - pixels if inverted else pixels
+
+
+def _first_range(samples: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """Return the black and the white that version 1 of the decoder chose. Of colour, it kept the upper 8 bits."""
+    if samples.ndim == 3 and samples.shape[2] > 1:
+        return 0, 2 ** (8 * samples.itemsize) - 1
+    black = min(values[0], 0)
+    whites = (1, *_WHITES) if samples.dtype.kind == "f" else _WHITES
+    return black, black + next((white for white in whites if values[-1] - black <= white), values[-1] - black)
+
+
+def _scaled(samples: np.ndarray, black: float, top: float, clear: float | None) -> np.ndarray:
     pixels = np.empty(samples.shape, np.uint8)
     step = _SAMPLED // samples[0].size + 1
     with np.errstate(all="ignore"):
@@ -31,7 +78,7 @@ def eight_bits(samples: np.ndarray, white: float | None = None, clear: float | N
 
 
 def _without_fill(values: np.ndarray) -> np.ndarray:
-    """Of ascending values. One that lies far beyond all others stands for no data, such as -9999."""
+    """Drop from ascending values one that lies far beyond all others. It stands for no data, as -9999 does."""
     inner = values[(values > values[0]) & (values < values[-1])]
     if not len(inner) or not (gap := _FILL_GAP * max(inner[-1] - inner[0], abs(inner[-1]))):
         return values
@@ -39,6 +86,7 @@ def _without_fill(values: np.ndarray) -> np.ndarray:
 
 
 def _range(values: np.ndarray, floats: bool) -> tuple[float, float]:
+    """Return the values that become black and white, from an image's ascending values."""
     low, high = np.quantile(values, [0.001, 0.999], method="nearest")
     if floats and (high <= _MARGIN or (values % 1).any()):
         if low < -_SIGNED * abs(high):

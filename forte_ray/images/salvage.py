@@ -1,4 +1,4 @@
-"""Sound pixels behind faulty metadata, or in a file that lacks only its last marker."""
+"""Recover sound pixels from behind faulty metadata, or from a file that lacks only its last marker."""
 
 import io
 from collections.abc import Iterator
@@ -22,24 +22,29 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def without_metadata(data: bytes) -> tuple[bytes, bytes]:
-    """A PNG or JPEG with only what its pixels need, and its EXIF."""
-    kept, exif = bytearray(data[: 8 if data.startswith(PNG) else 2]), b""
+    """Return a PNG or JPEG with only what its pixels need, and its EXIF."""
+    kept = bytearray(data[: 8 if data.startswith(PNG) else 2])
+    exif = b""
     if data.startswith(PNG):
         for name, chunk in _chunks(data):
-            kept += chunk * (name in _PIXEL_CHUNKS)
-            exif = chunk[8:-4] if name == b"eXIf" else exif
+            if name in _PIXEL_CHUNKS:
+                kept += chunk
+            elif name == b"eXIf":
+                exif = chunk[8:-4]
         return bytes(kept), exif
     start = 2
     while data[start : start + 1] == b"\xff" and start + 4 < len(data) and not data.startswith(_SCAN, start):
         segment = data[start : start + 2 + max(2, int.from_bytes(data[start + 2 : start + 4]))]
-        kept += segment * (segment[1] not in _ABOUT_THE_PICTURE)
-        exif = exif or segment[4:] * segment.startswith(b"Exif", 4)
+        if segment[1] not in _ABOUT_THE_PICTURE:
+            kept += segment
+        if not exif and segment.startswith(b"Exif", 4):
+            exif = segment[4:]
         start += len(segment)
     return bytes(kept + data[start:]), exif
 
 
 def with_end(data: bytes) -> bytes:
-    """The JPEG with its end marker, if no pixel depends on what is missing. Otherwise as it is."""
+    """Add a JPEG's missing end marker, if no pixel depends on what is missing. Otherwise return it as it is."""
     last = data.rfind(_SCAN)
     stop = last + 2 + int.from_bytes(data[last + 2 : last + 4])
     if not data.startswith(JPEG) or _END in data[stop:] or data[stop - 2 : stop] not in (b"?\0", b"?\x10"):

@@ -13,13 +13,12 @@ from typing import Any
 import faiss
 import numpy as np
 
-from forte_ray.index.hits import MIN_DISTANCE, UNDERFLOW, Hits, Points, Queries, rounding
+from forte_ray.index.hits import MIN_DISTANCE, UNDERFLOW, Candidates, Hits, Points, Queries, refine, rounding
 
 GPU_MAX_K = 2048
 
 _MAX_PAIRS = 1 << 20  # candidates held at once
 _FIRST_BALLS = 16
-_IMPRECISE = "FAISS's matrix products are less precise than float32. Turn TF32 off."
 
 
 @functools.cache
@@ -46,12 +45,13 @@ class _Flat:
         return copy_to_gpu(self.index)
 
     def _top(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return FAISS's ``width`` best values and points for each query."""
         index = self._on_gpu if self._gpu and width <= GPU_MAX_K else self.index
         values, points = index.search(np.ascontiguousarray(queries, np.float32), width)
         return values.astype(np.float64), points
 
     def _widening(self, settled: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, int]]:
-        """Chunks of the queries that the caller has not yet marked as settled, with ever more candidates."""
+        """Yield chunks of the queries that the caller has not yet marked as settled, with ever more candidates."""
         size = self.index.ntotal
         while size and len(pending := np.flatnonzero(~settled)):
             width = min(width, size)
@@ -62,7 +62,7 @@ class _Flat:
 
 
 class Neighbours(_Flat):
-    """Gives all of ``Hits`` but ``holding``."""
+    """Finds the nearest points and counts those within a query's radius: all of ``Hits`` but ``holding``."""
 
     def __init__(self, points: Points, gpu: bool = False) -> None:
         vectors = points.vectors
@@ -74,37 +74,24 @@ class Neighbours(_Flat):
         self.points = points._replace(vectors=vectors, radii=None)
 
     def search(self, queries: Queries, k: int) -> Hits:
-        hits, settled = Hits.none(len(queries.vectors), k), np.zeros(len(queries.vectors), bool)
+        hits = Hits.none(len(queries.vectors), k)
+        settled = np.zeros(len(queries.vectors), bool)
         for chunk, width in self._widening(settled, 4 * k + 12):
-            settled[chunk], found = self._attempt(queries.select(chunk), k, width)
-            hits.put(chunk, found)
+            settled[chunk], chunk_hits = self._attempt(queries.select(chunk), k, width)
+            hits.put(chunk, chunk_hits)
         return hits
 
     def _attempt(self, queries: Queries, k: int, width: int) -> tuple[np.ndarray, Hits]:
-        """Search among ``width`` candidates. Also says for which queries those were enough."""
+        """Search among ``width`` candidates. Return for which queries those were enough, and the hits."""
         squared, candidates = self._top(queries.vectors, width)
         # ‖x‖² ≤ 2‖q‖² + 2d², so FAISS's figure is at most d² + ε(3‖q‖² + 2d²).
         epsilon = rounding(self.index.d)
         squared = (squared - 3 * epsilon * _squared_norms(queries.vectors)[:, None]) / (1 + 2 * epsilon)
         bounds = np.sqrt(np.maximum(squared - UNDERFLOW, 0))
-        others = self.points.rows[candidates] != queries.own_rows[:, None]
-        first, distances = (
-            np.arange(width) <= max(k, width // 8),
-            np.full((len(bounds), max(width, k)), np.inf),
-        )
-
-        def recheck(which: np.ndarray) -> None:
-            pairs = np.nonzero(which)
-            distances[pairs] = self.points.distances(queries.vectors, pairs[0], candidates[pairs])
-            if (distances[pairs] < bounds[pairs]).any():
-                raise RuntimeError(_IMPRECISE)
-
-        recheck(others & first)
-        cutoff = np.maximum(np.sort(distances, axis=1)[:, k - 1], queries.radii)
-        settled = (bounds[:, -1] > cutoff) | (width == self.index.ntotal)
-        recheck(others & ~first & settled[:, None] & (bounds <= cutoff[:, None]))
-        pairs = np.nonzero(np.isfinite(distances) & settled[:, None])
-        return settled, self.points.hits(queries, k, pairs[0], candidates[pairs], distances[pairs])
+        query = np.repeat(np.arange(len(bounds)), width)
+        hits = refine(self.points, queries, k, Candidates(query, candidates.ravel(), bounds.ravel()))
+        reach = np.maximum(hits.values[:, -1], queries.radii)
+        return (bounds[:, -1] > reach) | (width == self.index.ntotal), hits
 
 
 class Balls(_Flat):
@@ -116,9 +103,12 @@ class Balls(_Flat):
 
     def __init__(self, points: Points, gpu: bool = False) -> None:
         assert points.radii is not None
-        self._points, self._radii, width = points, points.radii, points.vectors.shape[1]
+        self._points = points
+        self._radii = points.radii
+        width = points.vectors.shape[1]
         super().__init__(faiss.IndexFlatIP(width + 2), gpu)
-        shrink, step = 1 - rounding(width), max(1, _MAX_PAIRS // width)
+        shrink = 1 - rounding(width)
+        step = max(1, _MAX_PAIRS // width)
         for start in range(0, len(self._radii), step):
             x, radii = points.vectors[start : start + step], self._radii[start : start + step, None]
             lifted = np.column_stack([-2 * x, np.full(len(x), shrink), shrink * _squared_norms(x)])
@@ -126,6 +116,7 @@ class Balls(_Flat):
             self.index.add((-lifted / np.maximum(radii, MIN_DISTANCE) ** 2).astype(np.float32))
 
     def holding(self, queries: Queries) -> np.ndarray:
+        """Return the (n,) counts of the balls that hold each query."""
         n = len(queries.vectors)
         counts, settled = np.zeros(n, np.int64), np.zeros(n, bool)
         for chunk, width in self._widening(settled, _FIRST_BALLS):
@@ -134,13 +125,11 @@ class Balls(_Flat):
             products, candidates = self._top(lifted, width)
             possible = -products <= 1
             settled[chunk] = ~possible[:, -1] | (width == self.index.ntotal)
-            others = self._points.rows[candidates] != queries.own_rows[chunk, None]
-            query, place = np.nonzero(possible & others & settled[chunk, None])
+            query, place = np.nonzero(possible & settled[chunk, None])
             point = candidates[query, place]
-            distances = self._points.distances(vectors, query, point)
-            ratios = np.square(distances / np.maximum(self._radii[point], MIN_DISTANCE))
-            if (-products[query, place] > ratios * (1 + 2**-20) + 2**-20).any():
-                raise RuntimeError(_IMPRECISE)
-            inside = distances < self._radii[point]
-            counts[chunk] = np.bincount(query[inside], minlength=len(chunk))
+            least_ratios = np.maximum(-products[query, place] - 2**-20, 0) / (1 + 2**-20)
+            least = np.sqrt(least_ratios) * np.maximum(self._radii[point], MIN_DISTANCE)
+            counts[chunk] = refine(
+                self._points, queries.select(chunk), 1, Candidates(query, point, least)
+            ).holding
         return counts

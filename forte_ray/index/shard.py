@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import faiss
 import numpy as np
 
-from forte_ray.index.cells import Cells
 from forte_ray.index.hits import Hits
+from forte_ray.index.ivf import IVFIndex
 from forte_ray.index.vector_index import VectorIndex
 from forte_ray.storage.model_folder import Checksums, ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
@@ -25,8 +25,8 @@ class Split(IntEnum):
     CALIBRATION = 2  # turn scores into p-values
 
 
-class Members(NamedTuple):
-    """Trusted rows, in ascending order."""
+class TrustedRows(NamedTuple):
+    """Some trusted rows in ascending order, each with its split and its group."""
 
     rows: np.ndarray
     sides: np.ndarray
@@ -39,7 +39,7 @@ class Members(NamedTuple):
 @dataclass
 class Shard:
     number: int
-    members: Members
+    members: TrustedRows
     ids: np.ndarray
     gpu: bool = False
     parts: dict[tuple[Split, str], VectorIndex] = field(default_factory=dict)
@@ -47,13 +47,15 @@ class Shard:
 
     def add(self, side: Split, encoder: str, vectors: np.ndarray) -> None:
         """Index the vectors of this side's members."""
-        own = self.members.sides == side
-        self.parts[side, encoder] = VectorIndex(vectors, self.members.rows[own], self.ids[own], self.gpu)
+        on_side = self.members.sides == side
+        self.parts[side, encoder] = VectorIndex(
+            vectors, self.members.rows[on_side], self.ids[on_side], self.gpu
+        )
 
     def approximate(self) -> None:
-        """Search by cells from now on."""
+        """Search with an inverted file index from now on."""
         for part in self.parts.values():
-            part.cells = Cells.fit(part.points.vectors)
+            part.cells = IVFIndex.fit(part.points.vectors)
 
     def set_radii(self, rows: np.ndarray, radii: Mapping[str, np.ndarray]) -> None:
         """Take this shard's radii from those of all reference ``rows``, which ascend."""
@@ -64,29 +66,38 @@ class Shard:
     def search(
         self, side: Split, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
     ) -> dict[str, Hits]:
+        """Search one split, for each encoder. See ``VectorIndex.search``."""
         return {
             encoder: self.parts[side, encoder].search(vectors, k, radii.get(encoder), own_rows)
             for encoder, vectors in queries.items()
         }
 
     def vectors(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Those of ``rows`` that are here, ascending, and their vectors."""
-        own = np.intersect1d(rows, self.members.rows)
-        found: dict[str, np.ndarray] = {}
+        """Return those of ``rows`` that this shard holds, in ascending order, and their vectors for each encoder."""
+        shard_rows = np.intersect1d(rows, self.members.rows)
+        vectors: dict[str, np.ndarray] = {}
         for (_, encoder), part in self.parts.items():
             points = part.points
-            matrix = found.setdefault(encoder, np.empty((len(own), points.vectors.shape[1]), np.float32))
-            here = np.isin(own, points.rows)
-            matrix[here] = points.vectors[np.searchsorted(points.rows, own[here])]
-        return own, found
+            matrix = vectors.setdefault(
+                encoder, np.empty((len(shard_rows), points.vectors.shape[1]), np.float32)
+            )
+            here = np.isin(shard_rows, points.rows)
+            matrix[here] = points.vectors[np.searchsorted(points.rows, shard_rows[here])]
+        return shard_rows, vectors
+
+    def picked_rows(self) -> np.ndarray:
+        """Return the members that a user accepted with `fit --from`."""
+        return self.members.rows[self.extras.get("picked", slice(0))]
 
     def names(self, rows: np.ndarray) -> dict[int, str]:
-        """The ids of those of ``rows`` that are here."""
-        own = np.isin(self.members.rows, rows)
-        return dict(zip(self.members.rows[own].tolist(), self.ids[own], strict=True))
+        """Return the ids of those of ``rows`` that this shard holds."""
+        wanted = np.isin(self.members.rows, rows)
+        return dict(zip(self.members.rows[wanted].tolist(), self.ids[wanted], strict=True))
 
     def save(self, location: Location, encoders: Sequence[str]) -> Checksums:
-        writer, folder = ModelWriter(location), _folder(self.number)
+        """Write the shard's files into a model's folder, and return their checksums."""
+        writer = ModelWriter(location)
+        folder = _folder(self.number)
         writer.write_array(f"{folder}/members.npy", np.stack(self.members).astype(np.int64))
         writer.write_json(f"{folder}/ids.json", self.ids.tolist())
         for name, array in self.extras.items():
@@ -94,7 +105,8 @@ class Shard:
         # Files go by an encoder's position: its name is the user's text.
         for position, encoder in enumerate(encoders):
             for side in Split:
-                part, name = self.parts[side, encoder], f"{folder}/{side.name.lower()}-{position}"
+                part = self.parts[side, encoder]
+                name = f"{folder}/{side.name.lower()}-{position}"
                 writer.write(f"{name}.faiss", faiss.serialize_index(part.flat.index).tobytes())
                 if part.cells:
                     writer.write(f"{name}-cells.faiss", faiss.serialize_index(part.cells.index).tobytes())
@@ -106,26 +118,28 @@ class Shard:
     def load(
         cls, reader: ModelReader, number: int, encoders: Sequence[str], gpu: bool = False, whole: bool = False
     ) -> Self:
-        """``whole`` takes the extras too."""
+        """Read a shard from a model. Of the extras, only the accepted rows are read, unless ``whole`` is set."""
         folder = _folder(number)
-        members = Members(*reader.read_array(f"{folder}/members.npy"))
+        members = TrustedRows(*reader.read_array(f"{folder}/members.npy"))
         shard = cls(number, members, np.array(reader.read_json(f"{folder}/ids.json"), object), gpu)
         for position, encoder in enumerate(encoders):
             for side in Split:
                 name = f"{folder}/{side.name.lower()}-{position}"
                 shard.add(side, encoder, _read_index(reader, f"{name}.faiss").reconstruct_n())
                 if f"{name}-cells.faiss" in reader.manifest["files"]:
-                    shard.parts[side, encoder].cells = Cells(_read_index(reader, f"{name}-cells.faiss"))
+                    shard.parts[side, encoder].cells = IVFIndex(_read_index(reader, f"{name}-cells.faiss"))
             shard.parts[Split.REFERENCE, encoder].set_radii(
                 reader.read_array(f"{folder}/radii-{position}.npy")
             )
-        for file in reader.manifest["files"] if whole else ():
-            if (name := file.removeprefix(f"{folder}/members-")) != file:
+        for file in reader.manifest["files"]:
+            name = file.removeprefix(f"{folder}/members-")
+            if name != file and (whole or name == "picked.npy"):
                 shard.extras[name.removesuffix(".npy")] = reader.read_array(file)
         return shard
 
     @staticmethod
     def size(reader: ModelReader, number: int) -> int:
+        """Return the number of rows of a stored shard."""
         return reader.read_array(f"{_folder(number)}/members.npy").shape[1]
 
 

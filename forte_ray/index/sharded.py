@@ -1,16 +1,32 @@
 """Many shards answering as one, wherever they live."""
 
+import functools
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Members, Shard, Split, Vectors
+from forte_ray.index.shard import Shard, Split, TrustedRows, Vectors
 
 ShardMaker = Callable[..., Shard]  # takes `gpu=`, and runs where the shard will live
+
+_SHARD_BYTES = 512 << 20
+
+
+class ShardSet(NamedTuple):
+    """An index that has yet to be made, or loaded, where it will be searched."""
+
+    makers: Sequence[ShardMaker]
+    size: int  # the bytes of all its vectors
+
+
+def default_shards(size: int) -> int:
+    """Return how many shards an index of so many bytes has, unless the user says."""
+    return max(1, math.ceil(size / _SHARD_BYTES))
 
 
 class ShardedIndex(ABC):
@@ -19,7 +35,7 @@ class ShardedIndex(ABC):
         """Call a method of ``Shard`` on every shard."""
 
     def update(self, method: Callable[..., Any], *args: Any) -> None:
-        """``call``, for a method that changes a shard. It reaches every copy, and any that is made later."""
+        """Do as ``call`` does, for a method that changes a shard. It reaches every copy, and any that is made later."""
         self.call(method, *args)
 
     def search(
@@ -30,22 +46,22 @@ class ShardedIndex(ABC):
         radii: Vectors | None = None,
         own_rows: np.ndarray | None = None,
     ) -> dict[str, Hits]:
-        """``VectorIndex.search`` over one side, for each encoder."""
+        """Search one split of all shards, for each encoder. See ``VectorIndex.search``."""
         return _merge(self.call(Shard.search, side, queries, k, radii or {}, own_rows))
 
-    def members(self) -> Members:
-        """All trusted rows, ascending."""
-        members = Members(*np.hstack(self.call(operator.attrgetter("members"))))
+    def members(self) -> TrustedRows:
+        """Return all trusted rows, in ascending order."""
+        members = TrustedRows(*np.hstack(self.call(operator.attrgetter("members"))))
         return members.select(np.argsort(members.rows))
 
     def vectors(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The vectors of a few trusted rows, which ascend."""
-        found, parts = zip(*self.call(Shard.vectors, rows), strict=True)
-        order = np.argsort(np.concatenate(found))
+        """Return the vectors of a few trusted rows, which must ascend."""
+        rows_by_shard, parts = zip(*self.call(Shard.vectors, rows), strict=True)
+        order = np.argsort(np.concatenate(rows_by_shard))
         return {encoder: np.vstack([part[encoder] for part in parts])[order] for encoder in parts[0]}
 
     def names(self, rows: np.ndarray) -> dict[int, str]:
-        """The ids of a few trusted rows."""
+        """Return the ids of a few trusted rows."""
         return {row: name for part in self.call(Shard.names, rows) for row, name in part.items()}
 
 
@@ -55,8 +71,16 @@ class LocalIndex(ShardedIndex):
     def __init__(self, shards: Iterable[Shard]) -> None:
         self.shards = list(shards)
 
+    def as_shard_set(self) -> ShardSet:
+        """Return these very shards, for a local executor."""
+        return ShardSet([functools.partial(_as_it_is, shard) for shard in self.shards], size=0)
+
     def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         return [method(shard, *args) for shard in self.shards]
+
+
+def _as_it_is(shard: Shard, gpu: bool) -> Shard:
+    return shard
 
 
 def _merge(answers: Sequence[dict[str, Hits]]) -> dict[str, Hits]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from forte_ray.hardware import device_for, fastest_precision
-from forte_ray.index.hits import UNDERFLOW, Hits, Points, Queries, ranks, rounding
+from forte_ray.hardware import device_for, fastest_dtype
+from forte_ray.index.hits import UNDERFLOW, Candidates, Hits, Points, Queries, refine, rounding
 
 _GROUP = 32  # points that one comparison rules out together
 _TILE = {"cpu": 1024, "cuda": 8192}  # points, and queries
@@ -22,14 +22,17 @@ _BITS = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
 
 
 def tile_precision(device: torch.device) -> torch.dtype:
-    """float16 has too small a range. A program may have let torch round float32, and then nothing is lost."""
+    """Return the type that products are computed in.
+
+    float16 has too small a range. If a program has let torch round float32 products, bfloat16 loses nothing.
+    """
     library = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-    whole = library.matmul.fp32_precision in ("none", "ieee")
-    return torch.float32 if whole and fastest_precision(device) != torch.bfloat16 else torch.bfloat16
+    is_ieee = library.matmul.fp32_precision in ("none", "ieee")
+    return torch.float32 if is_ieee and fastest_dtype(device) != torch.bfloat16 else torch.bfloat16
 
 
 @dataclass(frozen=True)
-class _Rounded:
+class _LowPrecision:
     """Vectors less the centre, in low precision, with columns that make a product their squared distance."""
 
     lifted: torch.Tensor  # padded to whole groups
@@ -39,7 +42,7 @@ class _Rounded:
 
 @dataclass(frozen=True)
 class _Margin:
-    """Between products and true distances. The tensors have a value for each query."""
+    """Converts between products and bounds on true distances. The tensors have a value for each query."""
 
     lengths: torch.Tensor
     errors: torch.Tensor
@@ -49,7 +52,9 @@ class _Margin:
     absolute: torch.Tensor
 
     def select(self, query: torch.Tensor) -> "_Margin":
-        lengths, errors, absolute = self.lengths[query], self.errors[query], self.absolute[query]
+        lengths = self.lengths[query]
+        errors = self.errors[query]
+        absolute = self.absolute[query]
         return _Margin(lengths, errors, self.point_error, self.point_share, self.relative, absolute)
 
     def _widened(self, distances: torch.Tensor) -> torch.Tensor:
@@ -57,17 +62,28 @@ class _Margin:
         return distances + self.errors + moved
 
     def ceiling(self, distances: torch.Tensor) -> torch.Tensor:
-        """No point within this distance has a larger product."""
+        """Return the largest product that a point within this distance can have."""
         return self._widened(distances).square() * (1 + self.relative) + self.absolute
 
+    def nearest(self, products: torch.Tensor) -> torch.Tensor:
+        """Return the least distance that a point with this product can have. This is the inverse of ``ceiling``."""
+        rounded = ((products - self.absolute).clamp(min=0) / (1 + self.relative)).sqrt() * (
+            1 - 2**-20
+        ) - self.errors
+        by_share = (rounded - self.point_share * self.lengths) / (1 + self.point_share)
+        return torch.maximum(rounded - self.point_error, by_share)
+
     def farthest(self, products: torch.Tensor) -> torch.Tensor:
-        """No point with this product is farther."""
+        """Return the greatest distance that a point with this product can have."""
         return self._widened(((products.clamp(min=0) + self.absolute) / (1 - self.relative)).sqrt())
 
 
 class Tiles:
+    """A set of points in low precision, cut into tiles."""
+
     def __init__(self, points: Points, gpu: bool = False) -> None:
-        self.points, self.device = points, device_for(gpu)
+        self.points = points
+        self.device = device_for(gpu)
         self._dtype, self._tile = tile_precision(self.device), _TILE[self.device.type]
         self._centre = points.vectors.mean(axis=0, dtype=np.float64).astype(points.vectors.dtype)
         self._epsilon = 2 * rounding(points.vectors.shape[1])  # tensor cores may cut off where others round
@@ -75,6 +91,7 @@ class Tiles:
         self.order = np.argsort(
             np.zeros(len(points.rows)) if points.radii is None else points.radii, kind="stable"
         )
+        self.most_left_out = int(np.unique(points.rows, return_counts=True)[1].max())  # by one query
         self._blocks = [slice(start, start + self._tile) for start in range(0, len(self.order), self._tile)]
         self._tiles = [self._rounded(points.vectors[self.order[block]], True) for block in self._blocks]
         self._error = max(tile.errors.max().item() for tile in self._tiles)
@@ -88,7 +105,7 @@ class Tiles:
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self.device)
 
-    def _rounded(self, vectors: np.ndarray, as_points: bool) -> _Rounded:
+    def _rounded(self, vectors: np.ndarray, as_points: bool) -> _LowPrecision:
         n, width = vectors.shape
         whole = self.tensor(vectors - self._centre)
         rounded = whole.to(self._dtype).float()
@@ -97,26 +114,27 @@ class Tiles:
 
         lifted = whole.new_zeros((n + -n % _GROUP, width + 6 + -(width + 6) % 8), dtype=self._dtype)
         lifted[:n, :width] = -2 * rounded if as_points else rounded
-        own, ones = (width, width + 3) if as_points else (width + 3, width)
-        lifted[:, ones : ones + 3] = 1
-        lifted[n:, own] = _FAR
+        squares_at, ones_at = (width, width + 3) if as_points else (width + 3, width)
+        lifted[:, ones_at : ones_at + 3] = 1
+        lifted[n:, squares_at] = _FAR
         rest = squares.clone()
-        for column in range(own, own + 3):  # three bfloat16 numbers add up to a float32
+        for column in range(squares_at, squares_at + 3):  # three bfloat16 numbers add up to a float32
             lifted[:n, column] = rest
             rest -= lifted[:n, column]
         errors = moved + UNDERFLOW**0.5
-        return _Rounded(lifted, squares.sqrt() * (1 + self._epsilon) + errors, errors)
+        return _LowPrecision(lifted, squares.sqrt() * (1 + self._epsilon) + errors, errors)
 
-    def _sieve(self, queries: Queries, k: int) -> tuple[torch.Tensor, "_Sieve"]:
-        own = self._rounded(queries.vectors, False)
+    def _filter_for(self, queries: Queries, k: int) -> tuple[torch.Tensor, "_CandidateFilter"]:
+        """Return the queries in low precision, and a filter for their candidates."""
+        rounded = self._rounded(queries.vectors, False)
         # The sum is rounded once. 2⁻¹⁶ is for the float32 arithmetic of the margin itself.
         relative = torch.finfo(self._dtype).eps / 2 + 2.1 * self._epsilon + 2**-16
-        absolute = 3.1 * self._epsilon * own.lengths.square() + UNDERFLOW
-        margin = _Margin(own.lengths, own.errors, self._error, 1.02 * self._share, relative, absolute)
-        return own.lifted, _Sieve(self, queries, k, margin)
+        absolute = 3.1 * self._epsilon * rounded.lengths.square() + UNDERFLOW
+        margin = _Margin(rounded.lengths, rounded.errors, self._error, 1.02 * self._share, relative, absolute)
+        return rounded.lifted, _CandidateFilter(self, queries, k, margin)
 
-    def _products(self, tile: _Rounded, queries: torch.Tensor) -> torch.Tensor:
-        """(points, queries)."""
+    def _products(self, tile: _LowPrecision, queries: torch.Tensor) -> torch.Tensor:
+        """Return the (points, queries) products."""
         if self.device.type == "cuda" and self._dtype != torch.float32:
             # Otherwise cuBLAS may add up partial sums in bfloat16.
             return torch.mm(tile.lifted, queries.T, out_dtype=torch.float32)
@@ -133,49 +151,57 @@ class Tiles:
 
     def _search(self, queries: Queries, k: int) -> Hits:
         if self._radii is None and np.array_equal(queries.vectors, self.points.vectors):
-            return self._search_own(queries, k)
-        hits, places = Hits.none(len(queries.vectors), k), np.arange(len(queries.vectors))
+            return self._search_points_themselves(queries, k)
+        hits = Hits.none(len(queries.vectors), k)
+        places = np.arange(len(queries.vectors))
         for start in range(0, len(places), self._tile):
-            own = slice(start, start + self._tile)
-            lifted, sieve = self._sieve(queries.select(own), k)
+            query_block = slice(start, start + self._tile)
+            lifted, candidates = self._filter_for(queries.select(query_block), k)
             for block, tile in zip(self._blocks, self._tiles, strict=True):
                 groups = slice(block.start // _GROUP, block.stop // _GROUP)
-                sieve.take(
+                candidates.prune(
                     self._products(tile, lifted),
                     block.start,
                     None if self._radii is None else self._radii[groups],
                 )
-            hits.put(places[own], sieve.finish())
+            hits.put(places[query_block], candidates.finish())
         return hits
 
-    def _search_own(self, queries: Queries, k: int) -> Hits:
-        """The queries are the points, so a tile also serves as its mirror image."""
-        lifted, sieves = zip(*(self._sieve(queries.select(block), k) for block in self._blocks), strict=True)
+    def _search_points_themselves(self, queries: Queries, k: int) -> Hits:
+        """Search for the points themselves. Each tile of products then also serves as its mirror image."""
+        lifted, filters = zip(
+            *(self._filter_for(queries.select(block), k) for block in self._blocks), strict=True
+        )
         hits = Hits.none(len(self.order), k)
         for j, block in enumerate(self._blocks):
             for i in range(j, len(self._blocks)):
                 products = self._products(self._tiles[i], lifted[j])
-                sieves[j].take(products, self._blocks[i].start, None)
+                filters[j].prune(products, self._blocks[i].start, None)
                 if i > j:
-                    sieves[i].take(products.T, block.start, None)
-            hits.put(self.order[block], sieves[j].finish())
+                    filters[i].prune(products.T, block.start, None)
+            hits.put(self.order[block], filters[j].finish())
         return hits
 
 
-class _Sieve:
-    """For one tile of queries: keeps the pairs that may matter, as tiles of points go by."""
+class _CandidateFilter:
+    """Keeps the pairs that may matter to one tile of queries, as the tiles of points go by."""
 
     def __init__(self, tiles: Tiles, queries: Queries, k: int, margin: _Margin) -> None:
-        self._tiles, self._queries, self._k, self._margin = tiles, queries, k, margin
+        self._tiles = tiles
+        self._queries = queries
+        self._k = k
+        self._margin = margin
         self._radii = tiles.tensor(queries.radii)
         # The smallest of the groups' minima. The last is no smaller than the k-th product of other points.
-        kept = k + bool((queries.own_rows >= 0).any())
+        kept = k + tiles.most_left_out if (queries.own_rows != -1).any() else k
         self._best = tiles.tensor(np.full((len(queries.vectors), kept), np.inf))
         self._pairs: list[tuple[torch.Tensor, ...]] = []
         self._hits = Hits.none(len(queries.vectors), k)
 
-    def take(self, products: torch.Tensor, first: int, ball_radii: torch.Tensor | None) -> None:
-        """``first`` is the place of the tile's first point, and ``ball_radii`` has each group's largest."""
+    def prune(self, products: torch.Tensor, first: int, ball_radii: torch.Tensor | None) -> None:
+        """Keep one tile's candidates. ``first`` is its first point's place, and ``ball_radii`` has each group's
+        largest.
+        """
         groups = products[:, : len(self._best)].unflatten(0, (-1, _GROUP))
         minima = groups.view(_BITS[groups.dtype]).amin(dim=1).view(groups.dtype).float()
         self._best = torch.hstack([self._best, minima.T]).topk(self._best.shape[1], largest=False).values
@@ -189,48 +215,18 @@ class _Sieve:
             self.finish()
 
     def finish(self) -> Hits:
-        """Decide the pairs so far."""
+        """Decide the pairs so far, and return the answer for all that have been decided."""
         if not self._pairs:
             return self._hits
-        tiles, points, queries, k = self._tiles, self._tiles.points, self._queries, self._k
+        tiles = self._tiles
         query, place, products = map(torch.cat, zip(*self._pairs, strict=True))
         self._pairs = []
         real = place < len(tiles.order)
-        query, place, products = query[real], place[real], products[real]
+        query = query[real]
+        place = place[real]
+        products = products[real]
         margin = self._margin.select(query)
-
-        def within(distances: np.ndarray) -> np.ndarray:
-            return (products <= margin.ceiling(tiles.tensor(distances))).cpu().numpy()
-
-        distances = margin.farthest(products).double().cpu().numpy()  # until they are made exact
-        reach = self._margin.farthest(self._best[:, -1]).double().cpu().numpy()
-        number, point = query.cpu().numpy(), tiles.order[place.cpu().numpy()]
-        others, exact = points.rows[point] != queries.own_rows[number], np.zeros(len(point), bool)
-
-        def recheck(which: np.ndarray) -> None:
-            found = points.distances(queries.vectors, number[which], point[which])
-            if (found > distances[which]).any():
-                raise RuntimeError(
-                    f"Matrix products on {tiles.device} are less precise than their format allows."
-                )
-            distances[which], exact[which] = found, True
-
-        # The likeliest k first: their exact distances narrow the margin for the rest.
-        near = np.flatnonzero(others & within(reach[number]))
-        near = near[np.lexsort((distances[near], number[near]))]
-        likeliest = near[ranks(number[near]) < k]
-        recheck(likeliest)
-        enough = np.bincount(number[likeliest], minlength=len(reach)) == k
-        kth = np.zeros(len(reach))
-        np.maximum.at(kth, number[likeliest], distances[likeliest])
-        doubtful, inside = within(np.where(enough, kth, reach)[number]), np.zeros(len(point), bool)
-        for radii in (queries.radii[number], *([] if points.radii is None else [points.radii[point]])):
-            doubtful |= within(radii) & (distances >= radii)
-            inside |= distances < radii
-        recheck(np.flatnonzero(doubtful & others & ~exact))
-
-        # A bound that was left as it is falls on the same side of each radius as the distance would.
-        kept = others & (exact | inside)
-        found = points.hits(queries, k, number[kept], point[kept], distances[kept])
-        self._hits = Hits.merge([self._hits, found])
+        least, most = (bound(products).double().cpu().numpy() for bound in (margin.nearest, margin.farthest))
+        candidates = Candidates(query.cpu().numpy(), tiles.order[place.cpu().numpy()], least, most)
+        self._hits = Hits.merge([self._hits, refine(tiles.points, self._queries, self._k, candidates)])
         return self._hits

@@ -18,8 +18,8 @@ FORMAT_VERSION = b"1"
 
 
 def key_of_file(file: File) -> str:
-    """A file that is written again is a new arrival."""
-    return f"{file.location}\t{file.size}\t{file.stamp}"
+    """Return what a file is known by. One that is written again is a new arrival."""
+    return f"{file.location}\t{file.size}\t{file.etag}"
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,19 @@ class Arrivals:
         return next(map(Claim.read, left), None)
 
     def claim(self, files: Iterable[File], audits_before: int) -> Claim | None:
-        """Those that no batch has had, if any. Of two monitors that try at once, one gets ``FileExistsError``."""
-        earlier, keys = self._claims(self._names()), set(map(key_of_file, files))
+        """Claim the files that no batch has had, if any. Of two monitors that try at once, one gets
+        ``FileExistsError``.
+        """
+        earlier = self._claims(self._names())
+        keys = set(map(key_of_file, files))
         for file in earlier:
             keys -= Claim.read(file).keys
         if not keys:
             return None
         number = int(earlier[-1].name.partition(".")[0]) + 1 if earlier else 1
         about = {"format_version": FORMAT_VERSION, "audits_before": str(audits_before)}
-        buffer, file = pa.BufferOutputStream(), self.history / f"arrivals/{number:06d}.parquet"
+        buffer = pa.BufferOutputStream()
+        file = self.history / f"arrivals/{number:06d}.parquet"
         table = pa.table({"file": sorted(keys)}, metadata=about)
         pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
         file.create(buffer.getvalue().to_pybytes())

@@ -13,23 +13,26 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, TypedDict
 
+from forte_ray.auditing.bounds import Exceedances, orders
+from forte_ray.auditing.findings import Findings
+from forte_ray.auditing.series import SKETCH_KEYS, Evidence, alone, in_series
+from forte_ray.auditing.verdict import Verdict
 from forte_ray.columns import PATIENT
-from forte_ray.drift.auditing import Findings, Settings
-from forte_ray.drift.bounds import Exceedances, orders
-from forte_ray.drift.series import SKETCH_KEYS, Evidence, alone, in_series
-from forte_ray.drift.verdict import Verdict
-from forte_ray.errors import InputError, note
-from forte_ray.forms import conform, require_version, stored
-from forte_ray.storage.paths import Location, accessing, each
+from forte_ray.errors import InputError
+from forte_ray.notes import note
+from forte_ray.options.shared import AuditSettings
+from forte_ray.storage.migrations import upgrade_history_entry
+from forte_ray.storage.paths import Location, accessing, thread_map
+from forte_ray.validation import parsing_stored, require_version, validate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHOWN = 730  # of the latest audits, in a report
 
 _HEADER = "history.json"
 _AUDITS = "audits"
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """The few kilobytes that a series needs of an audit."""
 
     number: int
@@ -46,9 +49,11 @@ class _Place(TypedDict):
 class History:
     location: Location
     model_fingerprint: str
-    settings: Settings
+    settings: AuditSettings
     ancestors: Sequence[str] = ()  # of the model. The series may have begun with one of them.
-    _known: dict[Location, Entry] = field(default_factory=dict, init=False, repr=False)  # files never change
+    _known: dict[Location, HistoryEntry] = field(
+        default_factory=dict, init=False, repr=False
+    )  # files never change
 
     @property
     def _terms(self) -> dict[str, Any]:
@@ -86,18 +91,21 @@ class History:
         self.check()
 
     def add(self, findings: Findings, **about: Any) -> list[Verdict]:
-        """Judge an audit as the next of the series, and keep it. Returns the latest of the series, up to it."""
-        census = findings.census
-        sketch = frozenset(census.lowest[:SKETCH_KEYS, 0].tolist())
+        """Judge an audit as the next of the series, and keep it. Return the latest verdicts, which end with its own."""
+        duplicates = findings.duplicates
+        sketch = frozenset(duplicates.lowest[:SKETCH_KEYS, 0].tolist())
         later = self.ancestors and self._header()["model"] != self.model_fingerprint
         model = self.model_fingerprint if later else ""
         evidence = Evidence(findings.exceedances, sketch, views=tuple(findings.views), model=model)
         while True:
             earlier = self._entries()
             for place, entry in enumerate(earlier):
-                this = census.fingerprint, evidence.views, model
+                this = duplicates.fingerprint, evidence.views, model
                 if (entry.batch, entry.evidence.views, entry.evidence.model) == this:
-                    note(f"These images are already audit {entry.number} of the history, so they count once.")
+                    note(
+                        "already_in_history",
+                        f"These images are already audit {entry.number} of the history, so they count once.",
+                    )
                     return self._judge(earlier[:place], entry.number, entry.evidence, findings, about)
             number = earlier[-1].number + 1 if earlier else 1
             series = self._judge(earlier, number, evidence, findings, about)
@@ -112,33 +120,41 @@ class History:
                 return series
 
     def _judge(
-        self, earlier: Sequence[Entry], number: int, this: Evidence, findings: Findings, about: dict[str, Any]
+        self,
+        earlier: Sequence[HistoryEntry],
+        number: int,
+        this: Evidence,
+        findings: Findings,
+        about: dict[str, Any],
     ) -> list[Verdict]:
         risk = self.settings.risk
         bounds = in_series([entry.evidence for entry in earlier], this, number, risk, findings.possible_views)
         history = {
             "location": str(self.location),
             "number": number,
-            "bound_alone": max(alone(this.exceedances, risk).own.values()),
+            "bound_alone": max(alone(this.exceedances, risk).batch.values()),
             "pooled_bound": bounds.pooled,
             "pooled_audits": bounds.audits,
             "model_changed": this.model != (earlier[-1].evidence.model if earlier else ""),
         }
         verdict = Verdict.reach(findings, self.settings, bounds, history, **about)
-        return [*each(lambda own: _read(self._file(own.number), _brief), earlier[1 - SHOWN :]), verdict]
+        return [
+            *thread_map(lambda entry: _read(self._file(entry.number), _brief), earlier[1 - SHOWN :]),
+            verdict,
+        ]
 
     def _file(self, number: int) -> Location:
         return self.location / _AUDITS / f"{number:06d}.json"
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[HistoryEntry]:
         new = (file for file in _audit_files(self.location) if file not in self._known)
-        while some := list(itertools.islice(new, 256)):
-            self._known.update(zip(some, each(lambda file: _read(file, _entry), some), strict=True))
+        while files := list(itertools.islice(new, 256)):
+            self._known.update(zip(files, thread_map(lambda file: _read(file, _entry), files), strict=True))
         return sorted(self._known.values(), key=lambda entry: entry.number)
 
 
 def grouping_of(history: Location, of_scans: bool) -> str | None:
-    """The one that the series began with. A new series has patients if its model is ``of_scans``."""
+    """Return the grouping that a series began with. A new series has patients if its model is ``of_scans``."""
     with accessing(history):
         if (history / _HEADER).file():
             return _read(history / _HEADER, lambda header: header["grouping"])
@@ -159,28 +175,33 @@ def _as_json(content: dict[str, Any]) -> bytes:
 
 
 def _read(file: Location, parse: Callable[[dict[str, Any]], Any]) -> Any:
-    with stored(file, "Restore it from a copy, or start a new history"):
+    with parsing_stored(file, "Restore it from a copy, or start a new history"):
         content = json.loads(file.read())
         require_version(content["format_version"], FORMAT_VERSION, file)
         return parse(content)
 
 
 def _brief(content: dict[str, Any]) -> Verdict:
-    return replace(Verdict.from_json(content["audit"]), breakdown=None, failures=[], suspect_groups=None)
+    return replace(
+        Verdict.from_json(content["audit"]), breakdown=None, failures=[], suspect_groups=None, warnings=[]
+    )
 
 
-def _entry(content: dict[str, Any]) -> Entry:
-    verdict, place = _brief(content), content["audit"]["history"]
+def _entry(content: dict[str, Any]) -> HistoryEntry:
+    verdict = _brief(content)
+    place = content["audit"]["history"]
     exceedances = {kind: Exceedances(**counts) for kind, counts in content["exceedances"].items()}
-    counts, model = exceedances["distance"], content.get("later_model", "")
+    counts, model = exceedances["distance"], upgrade_history_entry(content)["later_model"]
     for value, form in ((place, _Place), (counts, Exceedances), (counts.above, list[int]), (model, str)):
-        conform(value, form)
+        validate(value, form)
     if (
         len(counts.above) != len(orders(counts.calibration))
         or not 0 <= min(counts.above) <= max(counts.above) <= counts.batch
     ):
         raise ValueError(counts)
+    if place["number"] < 1 or counts.order is not None:
+        raise ValueError(place, counts)
     evidence = Evidence(
         exceedances, array("q", content["sketch"]), verdict.drift, tuple(verdict.views), model
     )
-    return Entry(place["number"], evidence, verdict.batch_fingerprint)
+    return HistoryEntry(place["number"], evidence, verdict.batch_fingerprint)

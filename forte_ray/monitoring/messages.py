@@ -6,27 +6,27 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from forte_ray.drift.verdict import STATUSES, Verdict
+from forte_ray.auditing.status import STATUSES
+from forte_ray.auditing.verdict import Verdict
+from forte_ray.errors import listed
+from forte_ray.notes import without_names
 
 _NAMES_IMAGES = ("breakdown", "failures", "suspect_groups")  # these stay in the audit's folder
 _LONGEST_LINE = 300  # of a path. Discord takes 2,000 characters in all.
 
 
 def _lines(verdict: Verdict, report: str) -> list[str]:
-    places = {"Source": verdict.source, "Report": report}
-    return [
-        f"forte-ray: {STATUSES[verdict.status]}",
-        verdict.verdict[:1200],
-        *(
-            f"{name}: {'…' * (len(own) > _LONGEST_LINE)}{own[-_LONGEST_LINE:]}"
-            for name, own in places.items()
-        ),
-    ]
+    lines = [f"forte-ray: {STATUSES[verdict.status]}", verdict.verdict[:1200]]
+    if verdict.warnings:
+        lines.append(f"Warnings: {listed(record['code'] for record in verdict.warnings)}")
+    for name, path in (("Source", verdict.source), ("Report", report)):
+        lines.append(f"{name}: {path}" if len(path) <= _LONGEST_LINE else f"{name}: …{path[-_LONGEST_LINE:]}")
+    return lines
 
 
 def _json(verdict: Verdict, report: str) -> dict[str, Any]:
     content = {key: value for key, value in asdict(verdict).items() if key not in _NAMES_IMAGES}
-    return content | {"text": verdict.verdict, "report": report}
+    return content | {"warnings": without_names(verdict.warnings), "text": verdict.verdict, "report": report}
 
 
 def _slack(verdict: Verdict, report: str) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _google_chat(verdict: Verdict, report: str) -> dict[str, Any]:
 
 
 def _teams(verdict: Verdict, report: str) -> dict[str, Any]:
-    """A run of text, unlike a block of it, is not read as Markdown."""
+    """Return an Adaptive Card. Its runs of text, unlike blocks of it, are not read as Markdown."""
     body = [
         {
             "type": "RichTextBlock",

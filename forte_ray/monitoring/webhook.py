@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from forte_ray.drift.verdict import Verdict
-from forte_ray.errors import InputError, note, require_choice
+from forte_ray.auditing.verdict import Verdict
+from forte_ray.errors import InputError
 from forte_ray.monitoring.messages import FORMATS
+from forte_ray.notes import note
 
 _SECONDS = 10
 _RETRY = Retry(
@@ -24,8 +25,7 @@ _WORKFLOWS = r".+\.(logic\.azure\.com|powerplatform\.com|webhook\.office\.com)"
 
 
 def format_for(url: str, chosen: str) -> str:
-    """Refuses an address that can't be posted to."""
-    require_choice("webhook format", chosen, ("auto", *FORMATS))
+    """Return the format to post in. Raises ``InputError`` for an address that can't be posted to."""
     try:
         requests.Session().get_adapter(requests.Request("POST", url).prepare().url or "")
         host = (parts := urlsplit(url)).hostname or ""
@@ -36,14 +36,15 @@ def format_for(url: str, chosen: str) -> str:
         return chosen
     if re.fullmatch(_WORKFLOWS, host):
         note(
-            "If this webhook is for Teams, give --webhook-format teams. A workflow takes other posts and drops them."
+            "webhook_format",
+            "If this webhook is for Teams, give --webhook-format teams. A workflow takes other posts and drops them.",
         )
-    own = (name for name, hosts in _REFUSING_JSON.items() if re.fullmatch(hosts, host))
-    return "json" if parts.path.endswith("/slack") else next(own, "json")
+    by_host = (name for name, hosts in _REFUSING_JSON.items() if re.fullmatch(hosts, host))
+    return "json" if parts.path.endswith("/slack") else next(by_host, "json")
 
 
 def post(url: str, form: str, verdict: Verdict, report: str) -> str | None:
-    """Returns why it failed, if it did."""
+    """Post a verdict, and return why that failed, if it did."""
     content = FORMATS[form](verdict, report)
     with requests.Session() as session:
         for scheme in ("http://", "https://"):

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.columns import ERROR, ID, PATIENT, VOLUME
-from forte_ray.report.exhibits import Named
-from forte_ray.typicality.scans import NEAREST, evenly
-from forte_ray.typicality.scorer import Scorer
+from forte_ray.detection.mri.scan_model import NEAREST, evenly
+from forte_ray.detection.scorer import Scorer
+from forte_ray.report.rows import Named
 
 _MOST_CARDS, _WITH_PICTURES = 1000, 30  # these keep the page's size bounded
 
@@ -28,7 +28,7 @@ class Card:
 
 
 def cards_of(volumes: pa.Table, scorer: Scorer, slices_of: Callable[[Sequence[str]], pa.Table]) -> list[Card]:
-    """The lowest p-values first, and among equals the highest mean score."""
+    """Return the cards, with the lowest p-values first, and among equals the highest mean score."""
     scans = volumes.filter(pc.invert(volumes["keep"])).sort_by("p_value")[:_MOST_CARDS].to_pylist()
     shown = [scan[VOLUME] for scan in scans[:_WITH_PICTURES]]
     ids: dict[str, list[str]] = {}
@@ -38,16 +38,19 @@ def cards_of(volumes: pa.Table, scorer: Scorer, slices_of: Callable[[Sequence[st
 
     cards = []
     for scan in scans:
-        own, worst = ids.get(scan[VOLUME], []), scan["most_atypical"]
-        strip = evenly(own)
-        if own:  # the worst takes the place of the one nearest to it
-            strip[min(range(len(strip)), key=lambda i: abs(own.index(strip[i]) - own.index(worst)))] = worst
-        beside = trusted.get(scan[NEAREST], []) if own else []
+        slice_ids = ids.get(scan[VOLUME], [])
+        worst = scan["most_atypical"]
+        strip = evenly(slice_ids)
+        if slice_ids:  # the worst takes the place of the one nearest to it
+            strip[
+                min(range(len(strip)), key=lambda i: abs(slice_ids.index(strip[i]) - slice_ids.index(worst)))
+            ] = worst
+        beside = trusted.get(scan[NEAREST], []) if slice_ids else []
         about = scan[VOLUME], scan[PATIENT], scan["reason"], scan["p_value"], scan[ERROR]
         cards.append(Card(*about, _named(strip), worst, scan[NEAREST], _named(beside)))
     return cards
 
 
 def _named(ids: list[str]) -> list[Named]:
-    """A slice's row is not known here, so it is found by its id."""
+    """Name slices by their ids alone, since their rows are not known here."""
     return [Named(None, name) for name in ids]

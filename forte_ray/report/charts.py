@@ -5,20 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from forte_ray.drift.verdict import STATUSES, Verdict
+from forte_ray.auditing.status import STATUSES
+from forte_ray.auditing.verdict import Verdict
 
 
 def distributions(
     edges: np.ndarray, batch: np.ndarray, trusted: np.ndarray | None, cutoff: float
 ) -> dict[str, Any]:
-    """``batch`` is a histogram, and ``trusted`` are scores. The end bars hold all beyond them."""
+    """Return the shares in each bar. ``batch`` is a histogram, and ``trusted`` are scores. The end bars hold all
+    beyond.
+    """
     counts = {"batch": batch}
     if trusted is not None:
         counts["trusted"] = np.histogram(np.clip(trusted, edges[0], edges[-1]), edges)[0]
     return {
         "edges": edges.tolist(),
         "cutoff": None if cutoff == np.inf else float(np.clip(cutoff, edges[0], edges[-1])),
-        **{name: (100 * own / own.sum()).round(2).tolist() for name, own in counts.items()},
+        **{name: (100 * histogram / histogram.sum()).round(2).tolist() for name, histogram in counts.items()},
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from forte_ray.drift.verdict import Verdict
+from forte_ray.auditing.verdict import Verdict
 from forte_ray.storage.addresses import locate
 
 _ROWS = 10

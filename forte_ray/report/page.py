@@ -9,31 +9,33 @@ from typing import Any
 
 import jinja2
 
+from forte_ray.auditing.findings import Findings
+from forte_ray.auditing.inspection import Inspection
+from forte_ray.auditing.status import STATUSES, percent
+from forte_ray.auditing.verdict import REASONS, Verdict
 from forte_ray.columns import ID, ROW
-from forte_ray.drift.auditing import Findings
-from forte_ray.drift.inspection import Inspection
-from forte_ray.drift.verdict import REASONS, STATUSES, Verdict, percent
-from forte_ray.inputs.id_lists import RISKY, RUN
+from forte_ray.notes import warnings_to_store
 from forte_ray.report import charts
 from forte_ray.report.cards import Card
 from forte_ray.report.contents import BATCH, TRUSTED, Image, Pictures, as_json, clipped, script_data
-from forte_ray.report.exhibits import Exhibits, Named
-from forte_ray.report.thumbnails import Album
+from forte_ray.report.rows import Named, ReportRows
+from forte_ray.report.thumbnail_source import ThumbnailSource
+from forte_ray.sources.id_lists import RISKY, RUN
 
 _MOST_BYTES = 9_900_000
 _SHOWN = 4  # pictures of each group
 
 
 def templates() -> jinja2.Environment:
-    found = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("forte_ray.report", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    found.globals |= {"statuses": STATUSES, "reasons": REASONS}
-    found.filters |= {
+    environment.globals |= {"statuses": STATUSES, "reasons": REASONS}
+    environment.filters |= {
         "percent": percent,
         "level": lambda share: f"{100 * share:.10g}%",
         "number": "{:,}".format,
@@ -41,21 +43,22 @@ def templates() -> jinja2.Environment:
         "last_part": lambda name: clipped("/".join(name.split("/")[-2:]), 44),
         "quoted": lambda word: shlex.quote(clipped(word, 1000)),
     }
-    return found
+    return environment
 
 
 def audit_page(
     series: Sequence[Verdict],
     findings: Findings,
-    exhibits: Exhibits,
-    albums: Sequence[Album] | None,
+    report_rows: ReportRows,
+    thumbnail_sources: Sequence[ThumbnailSource] | None,
     run: str,
     cards: Sequence[Card] = (),
 ) -> bytes:
-    """``series`` ends with this audit, whose folder is ``run``."""
-    audit, counts = series[-1], findings.totals.counts
+    """Return an audit's report. ``series`` ends with this audit, whose folder is ``run``."""
+    audit = series[-1]
+    counts = findings.row_counts.counts
     groups = [
-        [(BATCH, Named(own["row"], own["id"])) for own in group["typical"][:_SHOWN]]
+        [(BATCH, Named(row["row"], row["id"])) for row in group["typical"][:_SHOWN]]
         for group in findings.groups
     ]
     strips = [
@@ -64,10 +67,9 @@ def audit_page(
         for side, images in ((BATCH, card.slices), (TRUSTED, card.nearest_slices))
     ]
     cutoff = findings.discoveries.thresholds["distance"]
-    telling = (
-        audit.bounds["learned"] and not audit.learned_discoveries
-    )  # else its picks are noise, or are suspects
-    rows = [row for row in exhibits.rows if telling or row["kind"] != "kept"]
+    # Kept rows that the classifier ranks highest are worth showing only if it has a bound and names no suspect.
+    telling = audit.bounds["learned"] and not audit.learned_discoveries
+    rows = [row for row in report_rows.rows if telling or row["kind"] != "kept"]
     data = {
         "kinds": {
             "suspect": counts["suspects"],
@@ -77,7 +79,7 @@ def audit_page(
         "groups": [group["size"] for group in findings.groups],
         "scores": audit.scored
         and charts.distributions(
-            findings.edges, findings.totals.histogram, findings.reference_scores, cutoff
+            findings.edges, findings.row_counts.histogram, findings.reference_scores, cutoff
         ),
         "history": charts.timeline(series),
         "tolerance": audit.tolerance,
@@ -90,31 +92,23 @@ def audit_page(
         "near_copies": findings.near_copies,
         "failures": audit.failures,
     }
-    return _page(
-        "audit.html",
-        Exhibits(rows, exhibits.labels, exhibits.spots),
-        albums,
-        TRUSTED,
-        groups,
-        strips,
-        run,
-        data,
-        about,
-    )
+    shown = ReportRows(rows, report_rows.labels, report_rows.spots)
+    return _page("audit.html", shown, thumbnail_sources, TRUSTED, groups, strips, run, data, about)
 
 
 def inspection_page(
-    found: Inspection,
-    exhibits: Exhibits,
-    albums: Sequence[Album] | None,
+    inspection: Inspection,
+    report_rows: ReportRows,
+    thumbnail_sources: Sequence[ThumbnailSource] | None,
     source: str,
     run: str,
     scans: dict[str, int] | None,
 ) -> bytes:
-    counts = found.totals.counts
+    """Return the report of `inspect`, whose folder is ``run``."""
+    counts = inspection.row_counts.counts
     reasons = [reason for reason in ("content", "appearance", "copy") if counts[reason]]
     groups = [
-        [(BATCH, Named(row[ROW], row[ID])) for row in exhibits.rows if row["reason"] == reason][:_SHOWN]
+        [(BATCH, Named(row[ROW], row[ID])) for row in report_rows.rows if row["reason"] == reason][:_SHOWN]
         for reason in reasons
     ]
     kinds = {
@@ -126,34 +120,25 @@ def inspection_page(
         "kinds": kinds,
         "groups": [],
         "scores": counts["read"] > counts["failed"]
-        and charts.distributions(found.edges, found.totals.histogram, None, found.cutoff),
+        and charts.distributions(inspection.edges, inspection.row_counts.histogram, None, inspection.cutoff),
         "history": [],
     }
     about = {
-        "found": found,
+        "inspection": inspection,
+        "things": "slices" if scans else "images",
         "counts": counts,
         "shown": reasons,
         "source": source,
         "scans": scans,
-        "failures": found.totals.causes(),
+        "failures": inspection.row_counts.causes(),
     }
-    return _page(
-        "inspection.html",
-        exhibits,
-        albums,
-        BATCH,
-        groups,
-        [],
-        run,
-        data,
-        about | {"things": "slices" if scans else "images"},
-    )
+    return _page("inspection.html", report_rows, thumbnail_sources, BATCH, groups, [], run, data, about)
 
 
 def _page(
     template: str,
-    exhibits: Exhibits,
-    albums: Sequence[Album] | None,
+    report_rows: ReportRows,
+    thumbnail_sources: Sequence[ThumbnailSource] | None,
     other: int,
     groups: Sequence[Sequence[Image]],
     strips: Sequence[Sequence[Image]],
@@ -161,8 +146,11 @@ def _page(
     data: dict[str, Any],
     about: dict[str, Any],
 ) -> bytes:
-    """The first screen's pictures are in its markup, so that they show where scripts don't run."""
-    pictures = Pictures.find((image for own in (*groups, *strips) for image in own), exhibits, albums, other)
+    """Render a page. The first screen's pictures are in its markup, so that they show where scripts don't run."""
+    warnings = warnings_to_store()  # the page says in its own words which pictures are missing
+    pictures = Pictures.find(
+        (image for images in (*groups, *strips) for image in images), report_rows, thumbnail_sources, other
+    )
     folder = resources.files(__package__)
     licences, code = (
         (folder / "vendor" / name).read_text("utf-8") for name in ("LICENSES.txt", "chart.umd.min.js")
@@ -175,7 +163,7 @@ def _page(
         "run": run,
         "runColumn": RUN,
         "risky": RISKY,
-        "labels": list(map(clipped, exhibits.labels)),
+        "labels": list(map(clipped, report_rows.labels)),
         "trusted": other == TRUSTED,
     }
     page = templates().get_template(template)
@@ -184,10 +172,11 @@ def _page(
         return page.render(
             **about,
             run=run,
+            warnings=warnings,
             data=data,
-            has_map=bool(exhibits.spots),
-            excuses=pictures.excuses,
-            typical=[[(image[1].id, pictures.found.get(image)) for image in own] for own in groups],
+            has_map=bool(report_rows.spots),
+            missing_reasons=pictures.missing_reasons,
+            typical=[[(image[1].id, pictures.thumbnails.get(image)) for image in group] for group in groups],
             scripts=scripts,
             hashes=[
                 base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
@@ -195,4 +184,4 @@ def _page(
             json=as_json(data | more),
         ).encode(errors="backslashreplace")
 
-    return rendered(script_data(exhibits, pictures, strips, other, _MOST_BYTES - len(rendered({}))))
+    return rendered(script_data(report_rows, pictures, strips, other, _MOST_BYTES - len(rendered({}))))

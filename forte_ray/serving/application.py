@@ -6,23 +6,23 @@ from typing import Any
 from ray import serve
 from ray.serve.config import BackpressureConfig
 
+from forte_ray.detection.model_files import StoredModel
 from forte_ray.errors import InputError
-from forte_ray.inputs.mri.patients import patient_secret
 from forte_ray.serving.backends import Encoders, Shards
 from forte_ray.serving.gateway import Gateway
 from forte_ray.serving.guards import TOKEN_VARIABLE, token_digest
 from forte_ray.serving.models import follow
-from forte_ray.serving.settings import Settings
+from forte_ray.serving.settings import ServerSettings
+from forte_ray.sources.mri.pseudonyms import patient_secret
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.paths import accessing
-from forte_ray.typicality.scorer import Scorer
+from forte_ray.storage.paths import Location, accessing
 
 _SPARE_REQUESTS = 64  # beyond those admitted: for refusals, health checks and metrics
 _UNBOUNDED = 10_000  # gateways bound what the deployments behind them get
 
 
 def application(args: Mapping[str, Any]) -> serve.Application:
-    """A Ray Serve application. docs/serving.md lists the keys of ``args``.
+    """Build the Ray Serve application. docs/serving.md lists the keys of ``args``.
 
     Parameters
     ----------
@@ -39,18 +39,27 @@ def application(args: Mapping[str, Any]) -> serve.Application:
     InputError
         If a setting or the model can't be used, or the server would have no token.
     """
-    settings, token = Settings.checked(args), token_digest()
+    settings = ServerSettings.checked(args)
+    token = token_digest()
     if not (token or settings.allow_no_token):
         raise InputError(
             f"The server would be open to anyone who can reach it. Set {TOKEN_VARIABLE} in the environment of "
             "the cluster's machines, or give allow_no_token."
         )
-    path, log = locate(settings.model), locate(settings.log) if settings.log is not None else None
-    scorer = Scorer.load(follow(path))
-    scorer.check_level(settings.alpha)
+    path = locate(settings.model)
+    log = locate(settings.log) if settings.log is not None else None
+    scorer = StoredModel.of(follow(path)).scorer
+    scorer.check_alpha(settings.alpha, of_slices=bool(scorer.scans))
     if log:
         with accessing(log):
             (log / ".writable").write(b"")
+    return _bind(settings, path, log, token, settings.shards or scorer.shards)
+
+
+def _bind(
+    settings: ServerSettings, path: Location, log: Location | None, token: bytes | None, count: int
+) -> serve.Application:
+    """Connect a gateway to its pools of encoders, and to ``count`` deployments of shards."""
 
     def deployment(kind: type, name: str, **options: Any) -> serve.Deployment:
         usual: dict[str, Any] = {
@@ -70,7 +79,6 @@ def application(args: Mapping[str, Any]) -> serve.Application:
         "ray_actor_options": {"num_cpus": settings.threads - 1, "num_gpus": settings.gpus_per_actor},
     }
     searcher = {"ray_actor_options": {"num_cpus": 0, "num_gpus": settings.gpus_per_shard}}
-    count = settings.shards or scorer.shards
     pools = [
         deployment(Encoders, f"Encoders-{n}", **encoder).bind(path, settings, n)
         for n in range(settings.encoder_pools)

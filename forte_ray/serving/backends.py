@@ -14,19 +14,20 @@ import pyarrow as pa
 import ray
 from ray import serve
 
-from forte_ray.cluster.internals import keep_to_loopback
+from forte_ray.detection.model_files import StoredModel
+from forte_ray.detection.scorer import Scorer
 from forte_ray.encoders.embedding import Embedder
-from forte_ray.encoders.precisions import check_following
+from forte_ray.encoders.precisions import resolve_precision
+from forte_ray.engine.cluster.internals import keep_to_loopback
 from forte_ray.errors import InputError
 from forte_ray.index.sharded import LocalIndex
-from forte_ray.inputs.encoder_spec import EncoderSpec
+from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Held, Part, Version, follow
 from forte_ray.serving.replicas import WAIT_SECONDS
-from forte_ray.serving.settings import Settings
+from forte_ray.serving.settings import ServerSettings
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import Location
-from forte_ray.typicality.scorer import Scorer
 
 
 def share_of_pool(specs: Sequence[EncoderSpec], pool: int, pools: int) -> slice:
@@ -36,7 +37,8 @@ def share_of_pool(specs: Sequence[EncoderSpec], pool: int, pools: int) -> slice:
 class _Backend(Generic[Part]):
     async def _start(self, path: Location, load: Callable[[ModelReader], Part]) -> None:
         keep_to_loopback()
-        self._held, self._working = Held(load), dict[int, float]()
+        self._held = Held(load)
+        self._working = dict[int, float]()
         with suppress(InputError):  # gateways may still be on a sound model, and they report this one's fault
             await self.prepare(Version.of(follow(path)))
 
@@ -72,7 +74,7 @@ def holds_gpu(share: float, setting: str) -> bool:
 
 
 class Encoders(_Backend[Embedder | None]):
-    async def __init__(self, path: Location, settings: Settings, pool: int) -> None:  # type: ignore[misc]
+    async def __init__(self, path: Location, settings: ServerSettings, pool: int) -> None:  # type: ignore[misc]
         self._settings, self._pool = settings, pool
         self._embedders = weakref.WeakValueDictionary[str, Embedder]()  # a new model mostly has the old one's
         self._device = ThreadPoolExecutor(1)
@@ -80,17 +82,17 @@ class Encoders(_Backend[Embedder | None]):
         await self._start(path, self._load)
 
     def _load(self, reader: ModelReader) -> Embedder | None:
-        scorer, settings = Scorer.load(reader), self._settings
+        scorer, settings = StoredModel.of(reader).scorer, self._settings
         specs = scorer.image_encoders() if scorer.takes_images else []
-        own = share_of_pool(specs, self._pool, settings.encoder_pools)
-        if not specs[own]:
+        share = share_of_pool(specs, self._pool, settings.encoder_pools)
+        if not specs[share]:
             return None
-        check_following(specs[own], settings.precision)
+        resolve_precision(specs[share], settings.precision, None, follows_model=True)
         gpu = holds_gpu(settings.gpus_per_actor, "gpus_per_actor")
         key = json.dumps([spec.to_json() for spec in specs])
         embedder = self._embedders.get(key) or Embedder(
-            specs[own],
-            specs[own.stop :],
+            specs[share],
+            specs[share.stop :],
             gpu=gpu,
             precision=settings.precision,
             batch_size=settings.batch_size,
@@ -100,7 +102,7 @@ class Encoders(_Backend[Embedder | None]):
 
     @serve.batch(batch_wait_timeout_s=0, batch_size_fn=rows_in)
     async def embed(self, calls: list[tuple[Version, pa.Table]]) -> list[pa.Table]:
-        """Whatever came in during the last forward pass makes the next, so a lone image never waits."""
+        """Embed what came in during the last forward pass, so a lone image never waits for others."""
 
         async def forward(version: Version, table: pa.Table) -> pa.Table:
             embedder = await self._held.get(version)
@@ -111,15 +113,15 @@ class Encoders(_Backend[Embedder | None]):
 
 
 class Shards(_Backend[tuple[Scorer, LocalIndex]]):
-    """Every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
+    """Holds every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
 
     async def __init__(self, path: Location, number: int, count: int, gpus: float) -> None:  # type: ignore[misc]
         gpu = holds_gpu(gpus, "gpus_per_shard")
         self._searchers = ThreadPoolExecutor(1 if gpu else 4)  # a GPU holds one search's tiles
 
         def load(reader: ModelReader) -> tuple[Scorer, LocalIndex]:
-            scorer = Scorer.load(reader)
-            return scorer, LocalIndex(make(gpu=gpu) for make in scorer.shard_loaders(reader)[number::count])
+            model = StoredModel.of(reader)
+            return model.scorer, LocalIndex(make(gpu=gpu) for make in model.shards().makers[number::count])
 
         await self._start(path, load)
 
@@ -128,6 +130,6 @@ class Shards(_Backend[tuple[Scorer, LocalIndex]]):
         return await self._run(self._searchers, index.call, method, *args)
 
     async def score(self, version: Version, table: pa.Table, alpha: float) -> pa.Table:
-        """For a deployment that holds the whole index: one round trip in place of four."""
+        """Score rows in a deployment that holds the whole index, which takes one round trip in place of four."""
         scorer, index = await self._held.get(version)
         return await self._run(self._searchers, scorer.score, table, index, alpha)

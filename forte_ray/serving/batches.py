@@ -15,11 +15,11 @@ def rows_in(calls: Sequence[tuple[Any, pa.Table]]) -> int:
 async def by_model(
     calls: Sequence[tuple[Model, pa.Table]], step: Callable[[Model, pa.Table], Awaitable[pa.Table]]
 ) -> list[pa.Table]:
-    """``step`` gives a row for each row. During a rollout, one batch may have calls for two models."""
+    """Run ``step``, which gives a row for each row, once for each model. During a rollout, a batch may have two."""
     results = {}
     for model in dict.fromkeys(model for model, _ in calls):
-        own = {place: table for place, (wanted, table) in enumerate(calls) if wanted == model}
-        joined = await step(model, pa.concat_tables(own.values()))
-        for place, table in own.items():
+        tables = {place: table for place, (wanted, table) in enumerate(calls) if wanted == model}
+        joined = await step(model, pa.concat_tables(tables.values()))
+        for place, table in tables.items():
             results[place], joined = joined[: len(table)], joined[len(table) :]
     return [results[place] for place in range(len(calls))]

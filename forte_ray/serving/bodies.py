@@ -13,14 +13,17 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from forte_ray.columns import ERROR, ID, ROW, embedding_column
+from forte_ray.detection.scorer import Scorer
 from forte_ray.errors import InputError, TooLarge, first_line
-from forte_ray.inputs.uploads import Upload
+from forte_ray.schema.embedding_record import EmbeddingRecord
+from forte_ray.schema.input_schema import InputSchema
 from forte_ray.serving.schemas import Embeddings
-from forte_ray.typicality.scorer import Scorer
+from forte_ray.sources.uploads import Upload
 
 _BODY_SECONDS = 60
 _JSON_BYTES = 48  # allowed for each number. Parsed, a body of zeros is 20 times its size.
 _LONGEST_ID = 1024
+_RECORD_BYTES = 16 << 10
 
 
 def media_type(request: Request) -> str:
@@ -77,10 +80,11 @@ async def _parts(request: Request, most: int) -> list[Upload]:
     return uploads
 
 
-async def read_embeddings(request: Request, scorer: Scorer, most: int) -> pa.Table:
-    """A row of the wrong length is left for the scorer to give an error."""
-    widths, body = scorer.space.widths, bytearray()
-    room = most * (_JSON_BYTES * sum(widths.values()) + _LONGEST_ID)
+async def read_embeddings(request: Request, scorer: Scorer, most: int) -> tuple[pa.Table, InputSchema]:
+    """Return the rows, and what a model must know of them. The scorer gives an error to a row of the wrong length."""
+    widths = scorer.space.widths
+    body = bytearray()
+    room = most * (_JSON_BYTES * sum(widths.values()) + _LONGEST_ID) + _RECORD_BYTES
     async with _arriving():
         async for piece in request.stream():
             body += piece
@@ -93,17 +97,26 @@ async def read_embeddings(request: Request, scorer: Scorer, most: int) -> pa.Tab
         raise InputError(
             f"The JSON can't be used. At /{'/'.join(map(str, first['loc']))}: {first['msg']}."
         ) from None
-    scorer.check_embeddings({name: widths.get(name, 0) for name in sent.embeddings}, {})
-    ids = range(len(sent.embeddings[next(iter(widths))])) if sent.ids is None else sent.ids
-    if not ids or any(len(sent.embeddings[name]) != len(ids) for name in widths):
+    record = EmbeddingRecord.parse(sent.encoder_record, "the JSON")
+    stated = widths | {name: spec.width for name, spec in record.specs.items()}
+    schema = InputSchema(
+        widths={name: stated.get(name, 0) for name in sent.embeddings},
+        record=record,
+        of_slices=record.of_slices,
+    )
+    vectors = {name: rows for name, rows in sent.embeddings.items() if name in widths}
+    ids = range(len(next(iter(sent.embeddings.values()), []))) if sent.ids is None else sent.ids
+    if not ids or any(len(rows) != len(ids) for rows in vectors.values()):
         raise InputError("Send at least one row, with as many embeddings for each encoder as there are ids.")
     if len(ids) > most:
         raise TooLarge(f"There are more rows than the limit of {most}.")
     _require_short(names := list(map(str, ids)))
     columns = {
-        embedding_column(name): pa.array(sent.embeddings[name], pa.list_(pa.float32())) for name in widths
+        embedding_column(name): pa.array(rows, pa.list_(pa.float32())) for name, rows in vectors.items()
     }
-    return pa.table({ID: names, ERROR: pa.nulls(len(ids), pa.string()), ROW: np.arange(len(ids)), **columns})
+    return pa.table(
+        {ID: names, ERROR: pa.nulls(len(ids), pa.string()), ROW: np.arange(len(ids)), **columns}
+    ), schema
 
 
 def _require_short(names: list[str]) -> None:

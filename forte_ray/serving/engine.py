@@ -13,17 +13,18 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.cluster.faults import own_cause
 from forte_ray.columns import ERROR, ID, ROW
+from forte_ray.detection.model_files import StoredModel
+from forte_ray.detection.scorer import Scorer
+from forte_ray.engine.cluster.faults import root_cause
 from forte_ray.errors import first_line
 from forte_ray.index.sharded import ShardedIndex
-from forte_ray.inputs.readers.base import conformed
 from forte_ray.serving.backends import share_of_pool
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Version, follow
 from forte_ray.serving.replicas import ask
+from forte_ray.sources.formats.base import conformed
 from forte_ray.storage.paths import Location
-from forte_ray.typicality.scorer import Scorer
 
 SCORED_AT_ONCE = 256
 _POLL_SECONDS = 2
@@ -39,7 +40,7 @@ class Served:
 
 @dataclass(frozen=True)
 class _ServedIndex(ShardedIndex):
-    """For a thread beside the event loop."""
+    """The shard deployments as one index, for a thread beside the event loop."""
 
     shards: Sequence[DeploymentHandle]
     version: Version
@@ -62,7 +63,10 @@ class Engine:
         pools: Sequence[DeploymentHandle],
         shards: Sequence[DeploymentHandle],
     ) -> None:
-        self._path, self._alpha, self._pools, self._shards = path, alpha, pools, shards
+        self._path = path
+        self._alpha = alpha
+        self._pools = pools
+        self._shards = shards
 
     async def start(self) -> None:
         await self._take_up(Version.of(follow(self._path)))
@@ -70,8 +74,8 @@ class Engine:
 
     async def _take_up(self, version: Version) -> None:
         """Switch only once every replica holds the model."""
-        scorer = await asyncio.to_thread(lambda: Scorer.load(version.open()))
-        scorer.check_level(self._alpha)
+        scorer = await asyncio.to_thread(lambda: StoredModel.of(version.open()).scorer)
+        scorer.check_alpha(self._alpha, of_slices=bool(scorer.scans))
         await asyncio.gather(*(_prepare(deployment, version) for deployment in (*self._pools, *self._shards)))
         self.served = Served(version, scorer)
 
@@ -84,14 +88,15 @@ class Engine:
                 if version != self.served.version:
                     if version == tried and time.monotonic() < when + _RETRY_SECONDS:
                         continue
-                    tried, when = version, time.monotonic()
+                    tried = version
+                    when = time.monotonic()
                     await self._take_up(version)
                 tried = self.problem = None
             except Exception as error:  # whatever is wrong with a new model, the old one goes on
                 self.problem = first_line(error)
 
     async def check(self) -> None:
-        """Raises ``Unavailable`` unless every deployment can answer."""
+        """Raise ``Unavailable`` unless every deployment can answer."""
         deployments = (*self._pools, *self._shards)
         await asyncio.gather(
             *(ask(d, "check", self.served.version, seconds=_HEALTH_SECONDS) for d in deployments)
@@ -105,7 +110,7 @@ class Engine:
         return pixels
 
     async def score(self, served: Served, embeddings: pa.Table, alpha: float) -> pa.Table:
-        """Requests are scored together, so one without an appearance gets a column of nulls."""
+        """Score one request's rows together with others'. Rows without an appearance get a column of nulls."""
         vectors = dict.fromkeys(served.scorer.vector_columns, pa.list_(pa.float32()))
         schema = pa.schema({ID: pa.string(), ERROR: pa.string(), ROW: pa.int64(), **vectors})
         columns = dict(zip(embeddings.column_names, embeddings.columns, strict=True))
@@ -124,7 +129,7 @@ class Engine:
 
 
 async def _prepare(deployment: DeploymentHandle, version: Version) -> None:
-    """Waits for a first replica. One that dies meanwhile is replaced by one that loads the model itself."""
+    """Have every replica load a model, after a wait for the first. The successor of one that dies loads it itself."""
     while True:
         try:
             results = await deployment.broadcast("prepare", version).results_async(return_exceptions=True)
@@ -133,4 +138,4 @@ async def _prepare(deployment: DeploymentHandle, version: Version) -> None:
             await asyncio.sleep(0.2)
     for result in results:
         if isinstance(result, BaseException) and not isinstance(result, RayActorError):
-            raise own_cause(result)
+            raise root_cause(result)

@@ -15,28 +15,34 @@ from prometheus_client import Metric
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.cluster.internals import keep_to_loopback, own_deployment
-from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME, regrouped
+from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME, contrasts_of, rebatch
+from forte_ray.detection.mri.scan_model import with_verdicts
+from forte_ray.detection.scoring import judge_scans
+from forte_ray.engine.cluster.internals import keep_to_loopback, own_deployment
+from forte_ray.engine.reading import decoded
 from forte_ray.errors import Unreadable, listed
+from forte_ray.executor import LocalExecutor
 from forte_ray.images.decoding import stated_pixels
 from forte_ray.images.formats import HEAD_BYTES, VOLUME_KINDS, Limits
 from forte_ray.images.isolation import isolated
-from forte_ray.images.shaping import shaped
-from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.inputs.probing import kind_in
-from forte_ray.inputs.rows import Rows
-from forte_ray.inputs.uploads import Upload, uploaded_rows
-from forte_ray.pipeline.reading import decoded
+from forte_ray.images.shaping import decode_and_resize
+from forte_ray.notes import collecting, note
+from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.schema.input_schema import InputSchema
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
 from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
 from forte_ray.serving.guards import Admission
-from forte_ray.serving.lanes import Backlog, Busy, Lane
 from forte_ray.serving.metrics import Metrics, exposition
+from forte_ray.serving.queues import Backlog, Busy, RequestQueue
 from forte_ray.serving.replicas import Unavailable
 from forte_ray.serving.routes import build_routes
-from forte_ray.serving.schemas import Description
-from forte_ray.serving.settings import Settings
+from forte_ray.serving.schemas import Description, WarningBody
+from forte_ray.serving.settings import ServerSettings
 from forte_ray.serving.traffic import TrafficLog
+from forte_ray.sources.file_contents import kind_in
+from forte_ray.sources.mri.pseudonyms import Pseudonyms, new_secret
+from forte_ray.sources.rows import Rows
+from forte_ray.sources.uploads import Upload, uploaded_rows
 from forte_ray.storage.paths import Location
 
 MAX_SLICES = 2048  # in one request
@@ -61,7 +67,7 @@ class Gateway:
         self,
         path: Location,
         log: Location | None,
-        settings: Settings,
+        settings: ServerSettings,
         token: bytes | None,
         secret: str,
         pools: Sequence[DeploymentHandle],
@@ -69,21 +75,26 @@ class Gateway:
     ) -> None:
         keep_to_loopback()
         self.settings, self.token, self._secret = settings, token, secret
+        self._spare_secret = new_secret()  # for scans that are sent to a model without groups
         self.metrics = Metrics(uuid.uuid4().hex[:8])
         self._admission = Admission(settings.admitted, settings.max_body_mb << 20)
         self._log = log and TrafficLog(log, self.metrics.log_dropped.inc)
-        most, (base, each) = settings.max_pixels, _DECODER_BYTES
-        rows, admitted = max(MAX_SLICES, settings.max_files), settings.admitted
+        most = settings.max_pixels
+        (base, each) = _DECODER_BYTES
+        rows = max(MAX_SLICES, settings.max_files)
+        admitted = settings.admitted
         self._limits = Limits(
             most, most, most, SCANS_AT_ONCE * most, rows, _DECODING_SECONDS, base + each * most
         )
-        self._single = Lane(self._limits, admitted, decoders=4, batches=admitted, patience=2)
+        self._single = RequestQueue(self._limits, admitted, decoders=4, batches=admitted, timeout=2)
         self._backlog = Backlog()
-        batches, decoders = settings.bulk_batches, 4 if settings.gpus_per_actor else 2
-        self._bulk = Lane(self._limits, -(-admitted // 2), decoders, batches, patience=1.5)
+        batches = settings.bulk_batches
+        decoders = 4 if settings.gpus_per_actor else 2
+        self._bulk = RequestQueue(self._limits, -(-admitted // 2), decoders, batches, timeout=1.5)
         self.engine = Engine(path, settings.alpha, pools, shards)
         await self.engine.start()
-        await self._single.decode(isolated, shaped, np.zeros((1, 1), np.uint8), [])  # to start its process
+        # This starts a decoding process.
+        await self._single.decode(isolated, decode_and_resize, np.zeros((1, 1), np.uint8), [])
         if self._log:
             self._logging = asyncio.create_task(self._log.keep_writing(settings.log_seconds))
 
@@ -99,33 +110,25 @@ class Gateway:
         self, request: Request, name: str | None, group: str | None, alpha: float | None
     ) -> dict[str, Any]:
         alpha = alpha or self.settings.alpha
-        served, most, skipped = self.engine.served, self.settings.max_files, 0
-        with self._admission.of(request.headers):
-            if media_type(request) == "application/json":
-                embeddings = await read_embeddings(request, served.scorer, most)
-            else:
-                specs = served.scorer.image_encoders()
-                embeddings, skipped = await self._embed(
-                    served, await read_uploads(request, name, most), specs
+        served = self.engine.served
+        with collecting(silent=True) as warnings:
+            if unknown := sorted(request.query_params.keys() - {"id", "group", "alpha"}):
+                note(
+                    "unknown_parameters",
+                    f"These parameters are unknown, and had no effect: {listed(unknown)}.",
                 )
-            blocks = (
-                embeddings[start : start + SCORED_AT_ONCE]
-                for start in range(0, len(embeddings), SCORED_AT_ONCE)
-            )
-            scores = pa.concat_tables([await self.engine.score(served, block, alpha) for block in blocks])
+            with self._admission.of(request.headers):
+                embeddings, schema, skipped = await self._read(request, served, name)
+                scorer = served.scorer.bind(schema, "score", alpha)
+                blocks = rebatch([embeddings], SCORED_AT_ONCE)
+                scores = pa.concat_tables([await self.engine.score(served, block, alpha) for block in blocks])
         self.metrics.count(scores)
         if self._log:
             self._log.add(served, embeddings, scores, group)
         results = scores.drop_columns(ROW).to_pylist()
-        notes = [served.scorer.without_appearance(embeddings.column_names)]
-        if alpha != self.settings.alpha and not served.scorer.calibration.chance_rate(alpha):
-            notes.append(f"This model has too few trusted images to flag any image at alpha {alpha:g}.")
-        if unknown := sorted(request.query_params.keys() - {"id", "group", "alpha"}):
-            notes.append(f"These parameters are unknown, and had no effect: {listed(unknown)}.")
-        if VOLUME in embeddings.column_names and embeddings[VOLUME].null_count < len(embeddings):
-            scans = served.scorer.with_verdicts, embeddings.select(SLICE_COLUMNS), embeddings, alpha
-            places = (await self._bulk.decode(*scans)).to_pylist()
-            notes.append(served.scorer.scans_out_of_reach(alpha))
+        if contrasts_of(embeddings):
+            judged = await self._bulk.decode(judge_scans, LocalExecutor(embeddings), scorer, alpha)
+            places = with_verdicts(embeddings.select(SLICE_COLUMNS), embeddings[VOLUME], judged).to_pylist()
             results = [
                 row | place if place[VOLUME] else row for row, place in zip(results, places, strict=True)
             ]
@@ -133,39 +136,60 @@ class Gateway:
             "results": results,
             "skipped": skipped,
             "model": served.version.fingerprint,
-            "notes": list(filter(None, notes)),
+            "warnings": warnings,
+            "notes": [warning["message"] for warning in warnings],
         }
+
+    async def _read(
+        self, request: Request, served: Served, name: str | None
+    ) -> tuple[pa.Table, InputSchema, int]:
+        """Return a request's embeddings, what a model must know of them, and how many objects held no image."""
+        scorer, most = served.scorer, self.settings.max_files
+        if media_type(request) == "application/json":
+            return *await read_embeddings(request, scorer, most), 0
+        specs = scorer.image_encoders()
+        embeddings, skipped = await self._embed(served, await read_uploads(request, name, most), specs)
+        contrasts = contrasts_of(embeddings)
+        if contrasts:
+            embeddings = Pseudonyms(scorer.secret_or(lambda: self._spare_secret))(embeddings)
+        schema = InputSchema(of_slices=bool(contrasts), contrasts=contrasts, grouped=bool(contrasts))
+        return embeddings, schema, skipped
 
     async def _embed(
         self, served: Served, uploads: Sequence[Upload], specs: Sequence[EncoderSpec]
     ) -> tuple[pa.Table, int]:
-        """A batch at a time, so that a large request neither fills the memory nor holds up the others."""
+        """Embed uploads a batch at a time, so that a large request neither fills the memory nor holds up the others."""
 
         def begin() -> tuple[Rows, Iterator[pa.Table], pa.Table]:
-            rows = uploaded_rows(uploads, self._secret, served.scorer.slices)
-            batches = regrouped((decoded(table, specs) for table in rows.take()), self.settings.forward_rows)
+            rows = uploaded_rows(
+                uploads, self._secret, served.scorer.provenance.slices, served.scorer.decoder
+            )
+            batches = rebatch((decoded(table, specs) for table in rows.take()), self.settings.forward_rows)
             return rows, batches, next(batches)
 
         arrived = time.monotonic()
-        is_single = len(uploads) == 1 and await self._single.decode(_is_small, uploads[0].data, hurried=True)
-        lane, done = self._single if is_single else self._bulk, list[pa.Table]()
-        with lane.entered():
-            rows, batches, pixels = await lane.decode(begin, hurried=True)
+        is_single = len(uploads) == 1 and await self._single.decode(
+            _is_small, uploads[0].data, interactive=True
+        )
+        queue = self._single if is_single else self._bulk
+        done = list[pa.Table]()
+        with queue.entered():
+            rows, batches, pixels = await queue.decode(begin, interactive=True)
             deadline = arrived + _ANSWER_SECONDS if len(pixels) == rows.count else None
             while True:
                 step = math.ceil(_BULK_SECONDS / self._backlog.pace) if self._backlog.pace else 1
                 step = len(pixels) if deadline else max(step, self.settings.threads)
-                async with lane.at_the_encoders(hurried=bool(deadline)):
+                async with queue.at_the_encoders(interactive=bool(deadline)):
                     with self._backlog.holding(len(pixels[:step]), deadline):
                         done.append(await self.engine.embed(served, pixels[:step]))
                 if sum(map(len, done)) >= rows.count:
                     return pa.concat_tables(done), rows.skipped
-                pixels = pixels[step:] if step < len(pixels) else await lane.decode(next, batches)
+                pixels = pixels[step:] if step < len(pixels) else await queue.decode(next, batches)
 
     async def check(self) -> None:
-        """Raises ``Unavailable`` unless an image could be answered now."""
+        """Raise ``Unavailable`` unless an image could be answered now."""
         try:
-            await asyncio.gather(self.engine.check(), self._single.decode(int, hurried=True))
+            await asyncio.gather(self.engine.check(), self._single.decode(int, interactive=True))
         except Busy:
             raise Unavailable("The decoders are all held up. Try again shortly.") from None
 
@@ -188,6 +212,7 @@ class Gateway:
             rows=scorer.rows,
             alpha=settings.alpha,
             limits=limits | {"slices": int(self._limits.rows), "voxels": int(self._limits.upload_voxels)},
+            warnings=[WarningBody(**warning) for warning in scorer.warnings],
             rollout_error=self.engine.problem,
         )
 

@@ -14,12 +14,13 @@ from starlette.middleware import Middleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_BODY_MB = 64
+from forte_ray.options.shared import ServerOptions
+
 BODY_VARIABLE = "FORTE_RAY_MAX_BODY_MB"
 TOKEN_VARIABLE = "FORTE_RAY_TOKEN"
 RETRY_AFTER = {"Retry-After": "1"}
 REFUSED_HEADER = "x-forte-ray-refused"  # from the proxy to a gateway, for its metrics
-LANE_HEADER = "x-forte-ray-lane"  # on a 429 that says nothing of other kinds of request
+QUEUE_HEADER = "x-forte-ray-queue"  # on a 429 that says nothing of other kinds of request
 
 BUSY = "The server is at its limit. Try again shortly."
 _SHEDDING_SECONDS = 3
@@ -27,7 +28,7 @@ _BODIES_AT_ONCE = 8  # of the largest size
 
 
 def token_digest() -> bytes | None:
-    """Of the token in the environment. Only this travels to the replicas."""
+    """Return a digest of the token in the environment. Only this travels to the replicas."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     return hashlib.sha256(os.fsencode(token)).digest() if token else None
 
@@ -53,7 +54,9 @@ class BodyLimit:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         refusal = JSONResponse({"detail": f"The body is larger than the limit of {self.megabytes} MiB."}, 413)
-        room, answered, refused = self.megabytes << 20, False, False
+        room = self.megabytes << 20
+        answered = False
+        refused = False
         if (declared_length(Headers(scope=scope)) or 0) > room:
             return await refusal(scope, receive, send)
 
@@ -79,7 +82,7 @@ class BodyLimit:
 
 @dataclass
 class Shedding:
-    """Once a gateway has answered 429, this does so itself for as many requests in hand, which costs far less."""
+    """Once a gateway has answered 429, answers so itself while as many requests are in hand, which costs far less."""
 
     app: ASGIApp
     _in_hand: int = 0
@@ -94,17 +97,19 @@ class Shedding:
         if scoring and self._in_hand >= self._full_at and time.monotonic() < self._until:
             self._refused += 1
             return await JSONResponse({"detail": BUSY}, 429, RETRY_AFTER)(scope, receive, send)
-        MutableHeaders(scope=scope)[REFUSED_HEADER], self._refused = str(self._refused), 0
+        MutableHeaders(scope=scope)[REFUSED_HEADER] = str(self._refused)
+        self._refused = 0
         others = self._in_hand
 
         async def noting(message: Message) -> None:
             if (
                 scoring
                 and message.get("status") == 429
-                and LANE_HEADER not in Headers(raw=message["headers"])
+                and QUEUE_HEADER not in Headers(raw=message["headers"])
             ):
                 was = self._full_at if time.monotonic() < self._until else others
-                self._full_at, self._until = max(1, min(was, others)), time.monotonic() + _SHEDDING_SECONDS
+                self._full_at = max(1, min(was, others))
+                self._until = time.monotonic() + _SHEDDING_SECONDS
             await send(message)
 
         self._in_hand += scoring
@@ -115,7 +120,7 @@ class Shedding:
 
 
 def proxy_middleware() -> list[Middleware]:
-    """For Serve's proxy, which would otherwise take in a body of any size before a replica could refuse it.
+    """Return middleware for Serve's proxy, which would otherwise take in a body of any size.
 
     Returns
     -------
@@ -124,7 +129,7 @@ def proxy_middleware() -> list[Middleware]:
     """
     return [
         Middleware(Shedding),
-        Middleware(BodyLimit, megabytes=int(os.environ.get(BODY_VARIABLE, MAX_BODY_MB))),
+        Middleware(BodyLimit, megabytes=int(os.environ.get(BODY_VARIABLE, ServerOptions.max_body_mb))),
     ]
 
 
@@ -133,7 +138,8 @@ class Admission:
 
     def __init__(self, requests: int, largest_body: int) -> None:
         self._largest = largest_body
-        self._requests, self._bytes = requests, _BODIES_AT_ONCE * largest_body
+        self._requests = requests
+        self._bytes = _BODIES_AT_ONCE * largest_body
 
     @contextmanager
     def of(self, headers: Headers) -> Iterator[None]:

@@ -19,23 +19,24 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 class Metrics:
     def __init__(self, replica: str) -> None:
-        self._replica, self._registry = replica, CollectorRegistry()
-        own: dict = {"namespace": "forte_ray", "registry": self._registry}
-        self.requests = Counter("requests", "Requests that were answered.", ["route", "status"], **own)
-        self.seconds = Histogram("request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, **own)
-        self.model = Info("model", "The model that is served.", **own)
-        self.rollout_failed = Gauge("rollout_failed", "1 while a newer model can't be served.", **own)
-        self.log_waiting = Gauge("log_waiting_rows", "Rows that are not yet in the traffic log.", **own)
+        self._replica = replica
+        self._registry = CollectorRegistry()
+        shared: dict = {"namespace": "forte_ray", "registry": self._registry}
+        self.requests = Counter("requests", "Requests that were answered.", ["route", "status"], **shared)
+        self.seconds = Histogram("request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, **shared)
+        self.model = Info("model", "The model that is served.", **shared)
+        self.rollout_failed = Gauge("rollout_failed", "1 while a newer model can't be served.", **shared)
+        self.log_waiting = Gauge("log_waiting_rows", "Rows that are not yet in the traffic log.", **shared)
         self.log_dropped = Counter(
-            "log_dropped_rows", "Rows lost to a traffic log that can't be written.", **own
+            "log_dropped_rows", "Rows lost to a traffic log that can't be written.", **shared
         )
-        images = Counter("images", "Images, slices and embeddings, by result.", ["result"], **own)
+        images = Counter("images", "Images, slices and embeddings, by result.", ["result"], **shared)
         self._images = {
             flag: images.labels(name)
             for flag, name in [(False, "ordinary"), (True, "flagged"), (None, "failed")]
         }
         self._recent = deque[bool](maxlen=_RECENT)
-        share = Gauge("flagged_share", f"Of the last {_RECENT} images that were scored.", **own)
+        share = Gauge("flagged_share", f"Of the last {_RECENT} images that were scored.", **shared)
         share.set_function(lambda: sum(self._recent) / (len(self._recent) or 1))
 
     def count(self, scores: pa.Table) -> None:
@@ -73,7 +74,9 @@ def exposition(replicas: Iterable[list[Metric]]) -> bytes:
 
 @dataclass
 class Measured:
-    """Middleware. Other paths than ``routes`` share one label, since a client chooses them."""
+    """Middleware that counts and times requests. Paths outside ``routes`` share one label, since a client chooses
+    them.
+    """
 
     app: ASGIApp
     metrics: Metrics

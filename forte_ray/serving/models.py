@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from forte_ray.errors import InputError, Unreadable
-from forte_ray.inputs.readers.path_lists import resolve
+from forte_ray.sources.formats.path_lists import resolve_path
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import LocalPath, Location, accessing
 
@@ -36,11 +36,11 @@ class Version(NamedTuple):
 
 
 def follow(path: Location) -> ModelReader:
-    """``path`` is a model's folder, a link to one, or a text file that holds the address of one."""
+    """Open the model at ``path``, which is its folder, a link to that, or a text file with its address."""
     with accessing(path):
         if path.file():
             try:
-                target = resolve(path.read(range(_LONGEST_POINTER)).decode("utf-8-sig"), path.parent)
+                target = resolve_path(path.read(range(_LONGEST_POINTER)).decode("utf-8-sig"), path.parent)
             except (Unreadable, UnicodeDecodeError):
                 raise InputError(
                     f"{path} is a file that doesn't hold a model's address. Give a model's folder."
@@ -52,7 +52,7 @@ def follow(path: Location) -> ModelReader:
 
 
 class Held(Generic[Part]):
-    """Each model's part is loaded once, away from the event loop."""
+    """Loads each model's part once, away from the event loop."""
 
     def __init__(self, load: Callable[[ModelReader], Part]) -> None:
         self._load = load
@@ -70,7 +70,7 @@ class Held(Generic[Part]):
         return await asyncio.shield(task)
 
     def drop_idle(self) -> None:
-        """Those that have gone unused for a while since another was asked for."""
+        """Drop the models that have gone unused for a while since another was asked for."""
         latest = max(self._used.values(), default=0)
         for key in [key for key, used in self._used.items() if used < latest - _IDLE_SECONDS]:
             if self._parts[key].done():

@@ -8,7 +8,7 @@ from ray.exceptions import RayActorError
 from ray.serve import exceptions
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.cluster.faults import own_cause
+from forte_ray.engine.cluster.faults import root_cause
 from forte_ray.errors import InputError
 
 WAIT_SECONDS = 60
@@ -20,7 +20,7 @@ class Unavailable(Exception):
 
 
 async def ask(deployment: DeploymentHandle, method: str, *args: Any, seconds: float = WAIT_SECONDS) -> Any:
-    """No call changes anything, so one whose replica died is made again."""
+    """Call a deployment. No call changes anything, so one whose replica died is made again."""
     try:
         async with asyncio.timeout(seconds):
             for pause in _PAUSES:
@@ -35,11 +35,9 @@ async def ask(deployment: DeploymentHandle, method: str, *args: Any, seconds: fl
                     continue
     except (TimeoutError, exceptions.DeploymentUnavailableError, exceptions.BackPressureError):
         pass
-    except (
-        InputError,
-        OSError,
-    ) as error:  # a new replica can't get the model, which is no fault of the client
+    except (InputError, OSError) as error:
+        # A new replica can't get the model, which is no fault of the client.
         logging.getLogger("ray.serve").error(
-            "%s can't answer: %s", deployment.deployment_name, own_cause(error)
+            "%s can't answer: %s", deployment.deployment_name, root_cause(error)
         )
     raise Unavailable(f"{deployment.deployment_name} is not answering. Try again shortly.")

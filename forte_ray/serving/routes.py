@@ -1,6 +1,5 @@
 """The HTTP face of a gateway."""
 
-from importlib.metadata import version
 from typing import Annotated, Any, Protocol
 
 from fastapi import Depends, FastAPI, Query, Request, Response
@@ -14,7 +13,8 @@ from forte_ray.serving.guards import RETRY_AFTER, BodyLimit, require_token
 from forte_ray.serving.metrics import Measured, Metrics
 from forte_ray.serving.replicas import Unavailable
 from forte_ray.serving.schemas import SCORE_BODY, Description, Health, Results, problems
-from forte_ray.serving.settings import Settings
+from forte_ray.serving.settings import ServerSettings
+from forte_ray.version import __version__
 
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 _NO_TOKEN = {401: "The token is missing or wrong."}
@@ -31,7 +31,7 @@ class Gateway(Protocol):
     """What the routes need of whoever answers them."""
 
     token: bytes | None
-    settings: Settings
+    settings: ServerSettings
     metrics: Metrics
 
     async def score(
@@ -46,7 +46,7 @@ class Gateway(Protocol):
 
 
 def build_routes(gateway: Gateway) -> FastAPI:
-    app = FastAPI(title="forte-ray", version=version("forte-ray"), redoc_url=None, redirect_slashes=False)
+    app = FastAPI(title="forte-ray", version=__version__, redoc_url=None, redirect_slashes=False)
 
     async def authorised(credentials: Credentials) -> None:
         require_token(credentials.credentials if credentials else None, gateway.token)
@@ -80,7 +80,7 @@ def build_routes(gateway: Gateway) -> FastAPI:
 
     @app.get("/healthz", responses=problems(_UNAVAILABLE))
     async def healthz() -> Health:
-        """Whether the model can answer."""
+        """Check that the model can answer."""
         await gateway.check()
         return Health(status="ok")
 

@@ -12,6 +12,9 @@ class Embeddings(BaseModel):
         description="For each of the model's encoders, a list of embeddings."
     )
     ids: list[str | int] | None = Field(None, description="One for each row. By default, its position.")
+    encoder_record: str | None = Field(
+        None, description="How they were made: the column that `embed` writes."
+    )
 
 
 class Result(BaseModel):
@@ -30,11 +33,17 @@ class Result(BaseModel):
     error: str | None = Field(description="Null, or why this image has no score.")
 
 
+class WarningBody(BaseModel):
+    code: str
+    message: str
+
+
 class Results(BaseModel):
     results: list[Result] = Field(description="One for each image or slice, in order.")
     skipped: int = Field(description="DICOM objects that hold no image.")
     model: str = Field(description="The fingerprint of the model that gave them.")
-    notes: list[str] = Field(description="Why the results may not mean what is expected.")
+    warnings: list[WarningBody] = Field(description="What to know about the results.")
+    notes: list[str] = Field(description="The messages of the warnings.")
 
 
 class Description(BaseModel):
@@ -48,6 +57,7 @@ class Description(BaseModel):
     rows: dict[str, int] = Field(description="Of the trusted source.")
     alpha: float
     limits: dict[str, int]
+    warnings: list[WarningBody] = Field(description="From fitting the model.")
     rollout_error: str | None = Field(
         description="Why a newer model at the server's path is not being served."
     )

@@ -1,46 +1,42 @@
 """What a server is told. docs/serving.md describes each field."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from annotated_types import Interval
 
 from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.errors import InputError
-from forte_ray.serving.guards import MAX_BODY_MB
+from forte_ray.options.base import Count, Expected, Help, PathLike, options_of
+from forte_ray.options.shared import EncoderOptions, ServerOptions
+
+_GpuShare = Annotated[float, Interval(ge=0, le=1), Expected("from 0 to 1")]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    model: str
-    alpha: float = Field(0.05, gt=0, lt=1)
-    allow_no_token: bool = False
-    log: str | None = None
-    log_seconds: PositiveFloat = Field(30, allow_inf_nan=False)
-
-    max_body_mb: PositiveInt = MAX_BODY_MB
-    max_files: PositiveInt = 256
-    max_pixels: PositiveInt = 64_000_000
-    max_requests: PositiveInt | None = None
-
-    replicas: PositiveInt = 1
-    encoder_replicas: PositiveInt | None = None
-    encoder_pools: PositiveInt = 1
-    shards: PositiveInt | None = None
-    threads: PositiveInt = 2
-    gpus_per_actor: float = Field(0, ge=0, le=1)
-    gpus_per_shard: float = Field(0, ge=0, le=1)
-    batch_size: PositiveInt | None = None
-    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings(ServerOptions, EncoderOptions):
+    model: Annotated[PathLike, Help("A model's folder, or a link or text file that leads to one.")]
+    replicas: Annotated[Count, Help("How many of each deployment.")] = 1
+    encoder_replicas: Annotated[Count | None, Help("How many of each pool of encoders, if that differs.")] = (
+        None
+    )
+    encoder_pools: Annotated[Count, Help("How many deployments the encoders are shared among.")] = 1
+    shards: Annotated[
+        Count | None, Help("How many deployments hold the index. Without it, the model's shards.")
+    ] = None
+    threads: Annotated[Count, Help("The threads of each encoder replica.")] = 2
+    gpus_per_actor: Annotated[_GpuShare, Help("The share of a GPU for each encoder replica.")] = 0
+    gpus_per_shard: Annotated[_GpuShare, Help("The share of a GPU for each replica of a shard.")] = 0
 
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> Self:
-        try:
-            return cls(**arguments)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"Can't use the setting {first['loc'][0]}: {first['msg'].lower()}.") from None
+        """Make them from the arguments in a Serve config. Raises ``InputError`` for one that is unknown or wrong."""
+        if unknown := arguments.keys() - {option.name for option in options_of(cls)}:
+            raise InputError(f"Can't use the setting {min(unknown)}: there is none of that name.")
+        if "model" not in arguments:
+            raise InputError("The setting model is required.")
+        return cls(**arguments)
 
     @property
     def forward_rows(self) -> int:
@@ -50,7 +46,7 @@ class Settings(BaseModel):
 
     @property
     def bulk_batches(self) -> int:
-        """That a gateway's bulky requests may have at the encoders. A GPU needs the next one waiting."""
+        """The batches that a gateway's bulky requests may have at the encoders. A GPU needs the next one waiting."""
         each = max(1, (self.encoder_replicas or self.replicas) // self.replicas)
         return each * self.encoder_pools * (2 if self.gpus_per_actor else 1)
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, VOLUME
-from forte_ray.inputs.mri.volumes import TYPES
-from forte_ray.inputs.readers.base import conformed
-from forte_ray.inputs.readers.footers import encoder_record
+from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.serving.engine import Served
+from forte_ray.sources.formats.base import conformed
+from forte_ray.sources.mri.volumes import TYPES
 from forte_ray.storage.paths import Location
 
 FILE_ROWS = 4096
@@ -26,7 +26,8 @@ class TrafficLog:
         self._folder, self._dropped = folder, dropped
         self._waiting = deque[tuple[Served, pa.Table]]()
         self.rows = 0  # not yet written
-        self._full, self._writing = asyncio.Event(), asyncio.Lock()
+        self._full = asyncio.Event()
+        self._writing = asyncio.Lock()
 
     def add(self, served: Served, embeddings: pa.Table, scores: pa.Table, group: str | None) -> None:
         vectors = dict.fromkeys(served.scorer.vector_columns, pa.list_(pa.float32()))
@@ -62,7 +63,7 @@ class TrafficLog:
                 await self._write_oldest()
 
     async def _write_oldest(self) -> None:
-        """One model's rows. They go back in the queue if that fails."""
+        """Write the rows of the model that has waited longest. They go back in the queue if that fails."""
         if not self._waiting:
             return
         served = self._waiting[0][0]
@@ -78,14 +79,11 @@ class TrafficLog:
             raise
 
     def _write(self, served: Served, table: pa.Table) -> None:
-        record = encoder_record(
-            list(served.scorer.specs.values()),
-            None,
-            table[VOLUME].null_count < len(table),
-            served.scorer.slices,
+        record = EmbeddingRecord(
+            served.scorer.specs, table[VOLUME].null_count < len(table), served.scorer.provenance.slices
         )
         buffer = pa.BufferOutputStream()
-        table = table.combine_chunks().replace_schema_metadata(record)
+        table = table.combine_chunks().replace_schema_metadata(record.as_metadata())
         pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
         name = f"{served.version.fingerprint[:12]}/{datetime.now(UTC):%Y-%m-%d/%H%M%S}-{uuid.uuid4().hex[:12]}.parquet"
         (self._folder / name).write(buffer.getvalue().to_pybytes())

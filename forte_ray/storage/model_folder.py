@@ -9,22 +9,25 @@ from typing import Any, Self
 import numpy as np
 
 from forte_ray.errors import InputError
+from forte_ray.storage.migrations import upgrade_manifest
 from forte_ray.storage.paths import Location, accessing
 
 MANIFEST = "manifest.json"
 FORMAT = "forte-ray-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Checksums = dict[str, dict[str, Any]]
 
 
 def digest(content: Any) -> str:
-    """A fingerprint of anything that JSON can hold."""
+    """Return a fingerprint of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass
 class ModelWriter:
+    """Writes a model's files, and keeps their checksums for the manifest."""
+
     location: Location
     files: Checksums = field(default_factory=dict)
 
@@ -41,6 +44,7 @@ class ModelWriter:
         self.write(name, json.dumps(content).encode())
 
     def finish(self, description: dict[str, Any]) -> None:
+        """Write the manifest, which makes the folder a model."""
         manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **description, "files": self.files}
         manifest["fingerprint"] = digest(manifest)
         (self.location / MANIFEST).write(json.dumps(manifest, indent=1).encode())
@@ -48,7 +52,7 @@ class ModelWriter:
 
 @dataclass(frozen=True)
 class ModelReader:
-    """Opening checks the manifest and the files' sizes. Whoever reads a file checks its content."""
+    """Reads a model's files. ``open`` checks the manifest and the sizes, and ``read`` checks a file's content."""
 
     location: Location
     manifest: dict[str, Any]
@@ -81,7 +85,7 @@ class ModelReader:
                 raise _damaged(location, f"{name} is missing")
             if sizes[name] != entry["bytes"]:
                 raise _damaged(location, f"{name} has {sizes[name]:,} bytes, not {entry['bytes']:,}")
-        return cls(location, manifest)
+        return cls(location, upgrade_manifest(manifest))
 
     def read(self, name: str) -> bytes:
         with accessing(self.location / name):

@@ -22,7 +22,7 @@ def part_at(folder: Location, number: int) -> Location:
 
 
 def as_parquet(table: pa.Table, footer: dict[str, str] | None = None) -> bytes:
-    """``footer`` stays out of the schema, so the files of one folder still have the same."""
+    """Return the table as a Parquet file. ``footer`` stays out of the schema, so a folder's files share one schema."""
     buffer = pa.BufferOutputStream()
     with pq.ParquetWriter(buffer, table.schema, compression="zstd", write_page_checksum=True) as writer:
         writer.write_table(table)
@@ -32,7 +32,7 @@ def as_parquet(table: pa.Table, footer: dict[str, str] | None = None) -> bytes:
 
 
 def write_part(table: pa.Table, folder: Location) -> None:
-    """Named after its first row, and without ROW."""
+    """Write the table, without ROW, to a file that is named after its first row."""
     part_at(folder, table[ROW][0].as_py()).write(
         as_parquet(table.drop_columns(ROW).replace_schema_metadata())
     )
@@ -44,7 +44,7 @@ def read_part(part: Location, columns: list[str] | None = None) -> pa.Table:
 
 
 def parts_in(folder: Location) -> dict[int, File]:
-    """By their numbers, ascending."""
+    """Return a folder's parts by their numbers, in ascending order."""
     named = ((PART.fullmatch(file.location.relative_to(folder)), file) for file in folder.files())
     return dict(sorted((int(match[1]), file) for match, file in named if match))
 
@@ -60,13 +60,14 @@ class WriteStats:
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
-        names = table.column_names
+        names = set(table.column_names)
         failed = table.filter(~usable(table)) if ERROR in names else table[:0]
-        flagged = (
-            pc.sum(table["is_outlier"], min_count=0).as_py() if {"is_outlier", "p_value"} <= {*names} else 0
-        )
+        is_scored = {"is_outlier", "p_value"} <= names
         return cls(
-            len(table), len(failed), flagged, f"{failed[ID][0]}: {failed[ERROR][0]}" if len(failed) else None
+            read=len(table),
+            failed=len(failed),
+            flagged=pc.sum(table["is_outlier"], min_count=0).as_py() if is_scored else 0,
+            first_failure=f"{failed[ID][0]}: {failed[ERROR][0]}" if len(failed) else None,
         )
 
     def __add__(self, later: Self) -> Self:

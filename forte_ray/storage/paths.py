@@ -1,6 +1,7 @@
 """One interface over local disk and S3. Either kind reports trouble as ``OSError``."""
 
 import errno
+import functools
 import glob
 import io
 import os
@@ -19,20 +20,12 @@ from typing import IO, Any, NamedTuple, Self
 
 from forte_ray.errors import FolderInUse, InputError, first_line
 
-PathLike = str | os.PathLike[str]
+USUAL_MODE = 0o666  # of a new file, before the umask
 
 # What a NAS or a system keeps for itself among the user's files: previews, deleted files and older versions.
 SYSTEM_FOLDERS = (
-    *(
-        "__MACOSX",
-        "@eaDir",
-        "@__thumb",
-        "@Recycle",
-        "@Recently-Snapshot",
-        "#recycle",
-        "#snapshot",
-        "~snapshot",
-    ),
+    *("__MACOSX", "@eaDir", "@__thumb", "@Recycle", "@Recently-Snapshot"),
+    *("#recycle", "#snapshot", "~snapshot"),
     *("$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information", "lost+found", "__pycache__"),
 )
 
@@ -54,7 +47,7 @@ class Frozen(OSError):
 
 
 class Archived(str):
-    """The stamp of an object that seems to be ``Frozen``."""
+    """The etag of an object that seems to be ``Frozen``."""
 
     __slots__ = ()
 
@@ -63,16 +56,16 @@ class File(NamedTuple):
     location: "Location"
     size: int
     # Changes when the content does. Empty if there is no content: a link or a list points at nothing.
-    stamp: str
+    etag: str
 
 
-Listed = tuple[str, int, str]  # a file's address, size and stamp
+Listed = tuple[str, int, str]  # a file's address, size and etag
 
 
-def each(function: Callable[..., Any], things: Iterable[Any]) -> list[Any]:
-    """``map`` in threads, which hide S3's latency."""
+def thread_map(function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
+    """Do as ``map`` does, in threads, which hide S3's latency."""
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(function, things))
+        return list(pool.map(function, items))
 
 
 def stream_of(data: bytes | IO[bytes]) -> IO[bytes]:
@@ -82,7 +75,7 @@ def stream_of(data: bytes | IO[bytes]) -> IO[bytes]:
 
 
 def printable(name: str) -> str:
-    """A file's name as valid text: on disk it may hold any bytes."""
+    """Return a file's name as valid text. On disk, a name may hold any bytes."""
     return os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
@@ -91,8 +84,8 @@ class Location(ABC):
     """A file or a folder, by an absolute address that means the same in every process."""
 
     address: str
-    # The address and content of a claim. Once that is gone, nothing is changed through this location.
-    guard: tuple[str, bytes] | None = field(default=None, compare=False, repr=False, kw_only=True)
+    # The address and content of a lease. Once that is gone, nothing is changed through this location.
+    fencing_token: tuple[str, bytes] | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         return printable(self.address)
@@ -112,35 +105,41 @@ class Location(ABC):
         return self.address[len(folder.address) :].lstrip("/")
 
     def at(self, address: str) -> Self:
-        """Another address in the same storage."""
-        return type(self)(address, guard=self.guard)
+        """Return another address in the same storage."""
+        return type(self)(address, fencing_token=self.fencing_token)
 
-    def require_claim(self) -> None:
-        if not self.guard:
+    def require_lease(self) -> None:
+        """Raise ``FolderInUse`` if this location's lease has been lost."""
+        if not self.fencing_token:
             return
+        address, content = self.fencing_token
         with suppress(FileNotFoundError):
-            if self.at(self.guard[0]).read() == self.guard[1]:
+            if self.at(address).read() == content:
                 return
         raise FolderInUse(
-            f"This command has lost its claim on the output folder, so it left {self} as it is. Another "
+            f"This command has lost its lease on the output folder, so it left {self} as it is. Another "
             "command has taken the folder over, or it was deleted."
         )
 
     @abstractmethod
     def read(self, part: range | None = None) -> bytes:
-        """The whole file, or the bytes in a range that starts within it."""
+        """Return the whole file, or the bytes in a range that starts within it."""
 
-    def read_version(self, stamp: str, part: range | None = None) -> bytes:
-        """``read``. Storage that can tell that the file has been replaced raises ``SourceChanged``."""
+    def read_version(self, etag: str, part: range | None = None) -> bytes:
+        """Do as ``read`` does. Storage that can tell that the file has been replaced raises ``SourceChanged``."""
         return self.read(part)
 
     @abstractmethod
-    def write(self, data: bytes | IO[bytes]) -> None:
-        """Write the whole file or none of it."""
+    def write(self, data: bytes | IO[bytes], mode: int = USUAL_MODE) -> None:
+        """Write the whole file or none of it. On a disk, it gets no permission that ``mode`` lacks."""
+
+    def mode_for_copies(self, root: str) -> int:
+        """Return a mode that lets nobody read a copy who can't read this file through the folder ``root``."""
+        return USUAL_MODE
 
     @abstractmethod
     def create(self, data: bytes) -> None:
-        """``write``, unless there is a file already. Of two that try at once, one gets ``FileExistsError``."""
+        """Write a new file. Of two processes that try at once, one gets ``FileExistsError``."""
 
     @abstractmethod
     def remove(self) -> None: ...
@@ -151,24 +150,24 @@ class Location(ABC):
 
     @abstractmethod
     def file(self) -> File | None:
-        """The file at this address, if there is one."""
+        """Return the file at this address, if there is one."""
 
     @abstractmethod
     def listing(self) -> Iterator[Listed]:
-        """Every file below this folder; none if there is no such folder."""
+        """Yield every file below this folder, or nothing if there is no such folder."""
 
     def files(self) -> Iterator[File]:
-        return (File(self.at(address), size, stamp) for address, size, stamp in self.listing())
+        return (File(self.at(address), size, etag) for address, size, etag in self.listing())
 
     def among(self, addresses: Sequence[str]) -> dict[str, File] | None:
-        """The files at those of these ascending addresses in this folder that have one.
+        """Look up several files of this folder at once, by their addresses in ascending order.
 
-        None if the storage has no faster way than to ask for each.
+        Return those that exist, or None if the storage has no faster way than to ask for each.
         """
         return None
 
     def as_pattern(self) -> re.Pattern[str]:
-        """Stars that are only a part of a name count as one."""
+        """Read the address as a glob pattern. Stars that are only a part of a name count as one."""
         from fsspec.utils import glob_translate  # slow to import
 
         parts = (part if part == "**" else re.sub(r"\*+", "*", part) for part in self.address.split("/"))
@@ -176,7 +175,7 @@ class Location(ABC):
 
     @abstractmethod
     def matches(self) -> Iterator[tuple["Location", File]]:
-        """Read the address as a pattern. Yields each file with the match that brought it in."""
+        """Read the address as a glob pattern, and yield each file with the match that brought it in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,18 +185,36 @@ class LocalPath(Location):
             stream.seek(part.start if part else 0)
             return stream.read(len(part) if part else -1)
 
-    def write(self, data: bytes | IO[bytes]) -> None:
-        self._publish(data, os.replace)
+    def write(self, data: bytes | IO[bytes], mode: int = USUAL_MODE) -> None:
+        self._publish(data, os.replace, mode)
+
+    def mode_for_copies(self, root: str) -> int:
+        folders = (folder for folder in PurePath(self.address).parents if folder.is_relative_to(root))
+        needs = [
+            (os.stat(self.address), stat.S_IROTH),
+            *((os.stat(folder), stat.S_IXOTH) for folder in folders),
+        ]
+        if all(status.st_mode & right for status, right in needs):
+            return USUAL_MODE
+        # A copy belongs to the writer's group, which need not be the original's.
+        group_may_read = all(
+            status.st_mode & right or (status.st_mode & right << 3 and status.st_gid == os.getegid())
+            for status, right in needs
+        )
+        return 0o640 if group_may_read else 0o600
 
     def create(self, data: bytes) -> None:
         self._publish(data, os.link)
 
-    def _publish(self, data: bytes | IO[bytes], place: Callable[[str, str], None]) -> None:
-        self.require_claim()
+    def _publish(
+        self, data: bytes | IO[bytes], place: Callable[[str, str], None], mode: int = USUAL_MODE
+    ) -> None:
+        """Write a hidden draft, and give it its name with ``place``."""
+        self.require_lease()
         os.makedirs(self.parent.address, exist_ok=True)
         draft = (self.parent / f".{self.name}.{uuid.uuid4().hex}").address
         try:
-            with open(draft, "wb") as stream:
+            with open(draft, "wb", opener=functools.partial(os.open, mode=mode)) as stream:
                 shutil.copyfileobj(stream_of(data), stream, 8 << 20)
                 stream.flush()
                 os.fsync(stream.fileno())
@@ -209,34 +226,37 @@ class LocalPath(Location):
                 os.remove(draft)
 
     def remove(self) -> None:
-        self.require_claim()
+        self.require_lease()
         os.remove(self.address)
 
     def move(self, target: Self) -> None:
-        self.require_claim()
+        self.require_lease()
         os.makedirs(target.parent.address, exist_ok=True)
         os.replace(self.address, target.address)
 
     def file(self) -> File | None:
-        found = _status(self.address)
-        return found and File(self, *found)
+        size_and_etag = _status(self.address)
+        return size_and_etag and File(self, *size_and_etag)
 
     def listing(self) -> Iterator[Listed]:
         return _walk(self.address)
 
     def matches(self) -> Iterator[tuple[Location, File]]:
-        """``glob`` would follow links in circles for a ``**``, so the folders before that are walked."""
-        start, deep, _ = self.address.partition("**")
-        pattern = self.as_pattern() if deep else None
-        for address in glob.iglob(start.rpartition("/")[0] or "/" if deep else self.address):
-            match = self.at(address.rstrip("/"))
-            for file in [found] if (found := match.file()) else match.files():
-                if own := matching_part(file.location, pattern) if pattern else match:
-                    yield own, file
+        # `glob` would follow links in circles for a `**`, so the folders before that are walked.
+        start, recursive, _ = self.address.partition("**")
+        pattern = self.as_pattern() if recursive else None
+        roots = (start.rpartition("/")[0] or "/") if recursive else self.address
+        for address in glob.iglob(roots):
+            root = self.at(address.rstrip("/"))
+            root_file = root.file()
+            for file in [root_file] if root_file else root.files():
+                match = matching_part(file.location, pattern) if pattern else root
+                if match:
+                    yield match, file
 
 
 def matching_part(file: Location, pattern: re.Pattern[str]) -> Location | None:
-    """The file or the nearest of its folders, if one matches."""
+    """Return the file or the nearest of its folders that matches the pattern, if any does."""
     while not pattern.match(file.address):
         if file.address.count("/") <= 1 + ("://" in file.address):
             return None
@@ -245,6 +265,7 @@ def matching_part(file: Location, pattern: re.Pattern[str]) -> Location | None:
 
 
 def _status(path: str) -> tuple[int, str] | None:
+    """Return the size and the etag of a regular file, or None for anything else."""
     try:
         status = os.stat(path)
     except OSError as error:
@@ -256,19 +277,25 @@ def _status(path: str) -> tuple[int, str] | None:
 
 
 def _walk(root: str) -> Iterator[Listed]:
-    """Each real folder is visited once, by its own name if that lies below the root."""
+    """Yield the files below a folder. Each real folder is visited once, by its own name if that lies below the root."""
     real = os.path.realpath(root)
-    seen, folders, links = set(map(str, PurePath(real).parents)), [(root, real)], deque[str]()
+    seen = set(map(str, PurePath(real).parents))
+    folders = [(root, real)]
+    links: deque[str] = deque()
     while folders or links:
-        folder, real = folders.pop() if folders else (link := links.popleft(), os.path.realpath(link))
+        if folders:
+            folder, real = folders.pop()
+        else:
+            folder = links.popleft()
+            real = os.path.realpath(folder)
         if real in seen:
             continue
         seen.add(real)
         linked = []
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
             for child in children:
-                if found := _status(child.path):
-                    yield child.path, *found
+                if size_and_etag := _status(child.path):
+                    yield child.path, *size_and_etag
                 elif child.name.startswith(".") or child.name in SYSTEM_FOLDERS:
                     continue
                 elif child.is_symlink():
@@ -279,7 +306,7 @@ def _walk(root: str) -> Iterator[Listed]:
 
 
 def drafted(path: str) -> str | None:
-    """If this is what a killed ``LocalPath.write`` left, the path that it was writing."""
+    """If ``path`` is the draft that a killed write left, return the path that was being written."""
     match = re.fullmatch(r"(.*/)?\.([^/]+)\.[0-9a-f]{32}", path)
     return match and (match[1] or "") + match[2]
 

@@ -15,7 +15,9 @@ FOOTER_KEY = "forte_ray_rows"
 
 
 @dataclass(frozen=True)
-class Record:
+class PartRecord:
+    """The source rows that one output file holds."""
+
     partition: int  # its key
     parts: int  # how many files the partition has. 0 in a chunk that still has to be joined with others
     stats: WriteStats
@@ -41,5 +43,6 @@ class Record:
 
 
 def runs_of(keys: np.ndarray) -> np.ndarray:
+    """Return the runs of consecutive keys as an (n, 2) array of first keys and lengths."""
     starts = np.flatnonzero(np.append(True, np.diff(keys) != 1))
     return np.column_stack([keys[starts], np.diff(starts, append=len(keys))])

@@ -12,23 +12,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from forte_ray.errors import DeadEnd, FolderInUse, InputError
-from forte_ray.storage.claim import CLAIMS, claimed, remove_empty, require_free
+from forte_ray.notes import note_again, warnings_to_store
+from forte_ray.storage.lease import LEASES, leased, remove_empty, require_free
+from forte_ray.storage.migrations import upgrade_finish_marker
 from forte_ray.storage.parts import PART
-from forte_ray.storage.paths import File, Location, accessing, drafted, each
+from forte_ray.storage.paths import File, Location, accessing, drafted, thread_map
 
 STARTED = "_run.json"
 FINISHED = "_SUCCESS"
 VOLUMES = "_volumes.parquet"
-LEDGER = "_source.arrows"
+SOURCE_MANIFEST = "_source.arrows"
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 4
+WORK_VERSION = 5
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
     rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector|scans)/[\w-]+\.(faiss|npy|json)"
-    r"|calibration(-content)?\.npy|failed\.json|audit\.json|report\.html|_source\.arrows"
+    r"|calibration(-content)?\.npy|(failed|patient-secret)\.json|audit\.json|report\.html|_source\.arrows"
 )
 _IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")
 # These record which files they were made from, so they are of use after the source has changed.
@@ -36,16 +38,16 @@ _TRACEABLE = re.compile(rf"({WORK}/[a-z]+/)?({PART.pattern}|[\w-]+\.chunk)|{WORK
 
 
 def visible_files(location: Location) -> Iterator[tuple[str, File]]:
-    """What a folder holds, with relative paths, less the likes of ``.DS_Store``."""
+    """Yield a folder's files with their relative paths, except for hidden ones such as ``.DS_Store``."""
     if location.file():
         raise InputError(f"{location} is a file. Give a new or empty folder to write to.")
     files = (file for file in location.files() if not file.location.name.startswith("."))
     named = ((file.location.relative_to(location), file) for file in files)
-    return ((name, file) for name, file in named if not name.startswith(CLAIMS + "/"))
+    return ((name, file) for name, file in named if not name.startswith(LEASES + "/"))
 
 
-def refuse_if_claimed(location: Location) -> None:
-    """Before a large source is listed."""
+def refuse_if_leased(location: Location) -> None:
+    """Raise ``FolderInUse`` early, before a large source is listed."""
     with accessing(location):
         require_free(location)
 
@@ -54,13 +56,18 @@ def holds_other_work(location: Location, what: str = "other files") -> InputErro
     return InputError(f"{location} already holds {what}. Write to a new or empty folder, or delete this one.")
 
 
-def _ours(name: str) -> bool:
+def _is_ours(name: str) -> bool:
     return bool(_RESULT.fullmatch(name) or _IN_WORK.fullmatch(name))
+
+
+def _is_our_draft(name: str) -> bool:
+    target = drafted(name)
+    return target is not None and (_is_ours(target) or target in (STARTED, FINISHED, "manifest.json"))
 
 
 @dataclass
 class RunFolder:
-    """``run`` holds everything that decides the result. Equal ones are the same work."""
+    """An output folder. ``run`` holds everything that decides the result, so two equal ones are the same work."""
 
     location: Location
     run: dict[str, Any]
@@ -70,7 +77,7 @@ class RunFolder:
         return self.location / WORK
 
     def finished(self, marker: str = FINISHED) -> bool:
-        """Whether this very run has already finished here. Refuses a folder with other work in it."""
+        """Return whether this very run has finished here. Raises ``InputError`` if the folder holds other work."""
         with accessing(self.location):
             if all(name == STARTED for name, _ in visible_files(self.location)):
                 return False
@@ -89,30 +96,32 @@ class RunFolder:
             return {}
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Meanwhile no other command can write here, and ``location`` is guarded."""
-        plain = self.location
+    def leased(self) -> Iterator[None]:
+        """Hold the folder's lease. Meanwhile no other command can write here, and ``location`` has the fencing
+        token.
+        """
+        unfenced = self.location
         try:
-            with claimed(plain) as self.location:
+            with leased(unfenced) as self.location:
                 yield
         finally:
-            self.location = plain
+            self.location = unfenced
 
     def begin(self) -> None:
-        """Start from what an interrupted try left."""
+        """Record the run, and keep what is still of use from an interrupted try."""
         with accessing(self.location):
             earlier = self._earlier()
             if earlier.get("work version") != WORK_VERSION:
-                self._remove(_ours)
+                self._remove(_is_ours)
             else:
                 changed = earlier.get("source") != self.run.get("source")
-                self._remove(lambda name: changed and _ours(name) and not _TRACEABLE.fullmatch(name))
+                self._remove(lambda name: changed and _is_ours(name) and not _TRACEABLE.fullmatch(name))
             content = self.run | {"work version": WORK_VERSION}
             (self.location / STARTED).write(json.dumps(content, indent=1).encode())
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """``begin``. Bad input empties the folder, unless it holds work."""
+        """Begin the run. If its input turns out to be bad, empty the folder, unless that holds finished work."""
         self.begin()
         try:
             yield
@@ -120,7 +129,7 @@ class RunFolder:
             with suppress(OSError, FolderInUse):
                 names = (name for name, _ in visible_files(self.location))
                 if isinstance(error, DeadEnd) or not any(n.endswith((".parquet", ".chunk")) for n in names):
-                    self._remove(_ours)
+                    self._remove(_is_ours)
                     (self.location / STARTED).remove()
             raise
 
@@ -132,17 +141,16 @@ class RunFolder:
         for emptied in glob.glob("*chunks", root_dir=self.work.address):
             remove_empty(self.work / emptied)
 
-    def _remove(self, doomed: Callable[[str], bool]) -> None:
-        """Also the drafts that killed writers left. Markers go first, so none outlives what it vouches for."""
+    def _remove(self, is_doomed: Callable[[str], bool]) -> None:
+        """Remove the files with some names, and the drafts that killed writers left."""
         files = []
         for file in self.location.files():
             name = file.location.relative_to(self.location)
-            if doomed(name) or (
-                (meant := drafted(name)) and (_ours(meant) or meant in (STARTED, FINISHED, "manifest.json"))
-            ):
+            if is_doomed(name) or _is_our_draft(name):
                 files.append(file.location)
-        for markers in (True, False):
-            each(lambda file: file.remove(), [file for file in files if (file.name == FINISHED) == markers])
+        # Markers go first, so that none outlives what it vouches for.
+        thread_map(lambda file: file.remove(), [file for file in files if file.name == FINISHED])
+        thread_map(lambda file: file.remove(), [file for file in files if file.name != FINISHED])
         for folder in {file.parent for file in files} - {self.location}:
             remove_empty(folder)
             if folder.parent != self.location:
@@ -152,16 +160,18 @@ class RunFolder:
         return sum(file.size for name, file in visible_files(self.location) if _RESULT.fullmatch(name))
 
     def finish(self, counts: dict[str, Any]) -> None:
-        content = {"counts": counts, "bytes": self._result_bytes()}
+        """Write the marker that vouches for the output, and remove the work folder."""
+        content = {"counts": counts, "bytes": self._result_bytes(), "warnings": warnings_to_store()}
         (self.location / FINISHED).write(json.dumps(content, indent=1).encode())
         self.clear_work()
 
     def counts(self) -> dict[str, Any]:
-        """What ``finish`` recorded."""
+        """Return the counts that ``finish`` recorded, and raise its warnings again."""
         marker = self.location / FINISHED
         try:
-            content = json.loads(marker.read())
+            content = upgrade_finish_marker(json.loads(marker.read()))
             size, counts = content["bytes"], content["counts"]
+            note_again(content["warnings"])
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{marker} is empty or damaged, so it can't vouch for the output. Delete that file, and the "

@@ -23,9 +23,11 @@ from botocore.exceptions import (
 )
 from botocore.exceptions import ConnectionError as NoConnection
 
-from forte_ray.errors import InputError, SourceChanged, note
+from forte_ray.errors import InputError, SourceChanged, without_credentials
+from forte_ray.notes import note
 from forte_ray.storage.addresses import UNSIGNED_VARIABLE
 from forte_ray.storage.paths import (
+    USUAL_MODE,
     Archived,
     Denied,
     File,
@@ -47,8 +49,8 @@ _ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
 _FOLDER_MARKS = ("/", "_$folder$")  # consoles and Hadoop make empty objects to stand for folders
 
 
-class _Contact:
-    """An endpoint that has never answered is not asked again. One that falls silent later is, with a note."""
+class _RetryPolicy:
+    """Decides about retries. An endpoint that has never answered is not asked again, and one that falls silent is."""
 
     answered = False
 
@@ -57,8 +59,8 @@ class _Contact:
         if isinstance(caught_exception, ReadTimeoutError):
             silence = f"{endpoint.host} has given no answer for {_READ_SECONDS} seconds"
             if not self.answered:
-                raise Unreachable(silence)
-            note(f"{silence}. Still waiting for it.")
+                raise Unreachable(without_credentials(silence))
+            note("storage_slow", f"{silence}. Still waiting for it.")
 
 
 @functools.cache
@@ -77,19 +79,23 @@ def _client(endpoint: str | None, region: str | None, unsigned: bool) -> Any:
         client = boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
     except ValueError as error:
         raise InputError(f"The settings for S3 can't be used: {error}") from None
-    client.meta.events.register_first("needs-retry.s3", _Contact())
+    client.meta.events.register_first("needs-retry.s3", _RetryPolicy())
     return client
 
 
-def _stamp(item: dict[str, Any]) -> str:
-    """Of a listing's entry, or of an object's head."""
+def _etag(item: dict[str, Any]) -> str:
+    """Return the etag from a listing's entry, or from an object's head."""
     restored = "expiry-date" in item.get("Restore", "")
     archived = item.get("StorageClass") in _ARCHIVES or "ArchiveStatus" in item
     return Archived(item["ETag"]) if archived and not restored else item["ETag"]
 
 
 def _without_markers(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """An empty object with keys below it is a folder too. Keys ascend, so it waits until those would have come."""
+    """Leave out the empty objects that stand for folders.
+
+    An empty object with keys below it is a folder too. Keys ascend, so it is held back until those would have
+    come.
+    """
     waiting = list[dict[str, Any]]()
     for item in items:
         key = item["Key"]
@@ -102,34 +108,39 @@ def _without_markers(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]
     yield from waiting
 
 
+def _message(location: Location, error: Exception) -> str:
+    """Return an error's message. boto3 quotes its endpoint, which a configuration file may give with a password."""
+    return without_credentials(f"{location}: {error}")
+
+
 @contextmanager
 def _as_os_errors(location: Location) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        status, code = (
-            error.response["ResponseMetadata"]["HTTPStatusCode"],
-            error.response["Error"].get("Code"),
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        code = error.response["Error"].get("Code")
+        is_transient = (
+            (status >= 500 and status not in (501, 507)) or status == 429 or code == "RequestTimeout"
         )
-        passing = (status >= 500 and status not in (501, 507)) or status == 429 or code == "RequestTimeout"
-        kind = Outage if passing else OSError if code == "NoSuchBucket" else _ERRORS.get(status, OSError)
-        raise (Frozen if code == "InvalidObjectState" else kind)(f"{location}: {error}") from error
+        kind = Outage if is_transient else OSError if code == "NoSuchBucket" else _ERRORS.get(status, OSError)
+        raise (Frozen if code == "InvalidObjectState" else kind)(_message(location, error)) from None
     except NoCredentialsError as error:
         raise OSError(
             f"{location}: there are no AWS credentials. For a public bucket, give --no-sign-request or set "
             f"{UNSIGNED_VARIABLE}=yes"
         ) from error
     except NoConnection as error:
-        raise Unreachable(f"{location}: {error}") from error
+        raise Unreachable(_message(location, error)) from None
     except (HTTPClientError, IncompleteReadError) as error:
-        raise Outage(f"{location}: {error}") from error
+        raise Outage(_message(location, error)) from None
     except BotoCoreError as error:
-        raise OSError(f"{location}: {error}") from error
+        raise OSError(_message(location, error)) from None
 
 
 @dataclass(frozen=True, slots=True)
 class S3Path(Location):
-    """The driver's endpoint, region and choice to sign travel with the path. Credentials never do."""
+    """A location on S3. The driver's endpoint, region and choice to sign travel with it, and credentials never do."""
 
     endpoint: str | None
     region: str | None
@@ -138,13 +149,12 @@ class S3Path(Location):
     @classmethod
     def parse(cls, address: str) -> Self:
         variable = next(filter(os.environ.get, _ENDPOINTS), "")
-        if (endpoint := os.environ.get(variable)) and not endpoint.lower().startswith(
-            ("http://", "https://")
-        ):
+        endpoint = os.environ.get(variable)
+        if endpoint and not endpoint.lower().startswith(("http://", "https://")):
             raise InputError(f"{variable} must start with https:// or http://, as in https://{endpoint}.")
         return cls(
             "s3://" + address.removeprefix("s3://").rstrip("/"),
-            endpoint,
+            endpoint and without_credentials(endpoint),  # requests are signed, so boto3 never sends those
             os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
             os.environ.get(UNSIGNED_VARIABLE, "").lower() in ("yes", "true", "1"),
         )
@@ -161,9 +171,9 @@ class S3Path(Location):
         bucket, _, key = self.address.removeprefix("s3://").partition("/")
         return {"Bucket": bucket, "Key": key}
 
-    def read_version(self, stamp: str, part: range | None = None) -> bytes:
+    def read_version(self, etag: str, part: range | None = None) -> bytes:
         try:
-            return self.read(part, IfMatch=str(stamp))
+            return self.read(part, IfMatch=str(etag))
         except FileExistsError:
             raise SourceChanged(self) from None
 
@@ -178,23 +188,23 @@ class S3Path(Location):
                     return body.read()
             return self._s3.get_object(**request)["Body"].read()
 
-    def write(self, data: bytes | IO[bytes]) -> None:
-        self.require_claim()
+    def write(self, data: bytes | IO[bytes], mode: int = USUAL_MODE) -> None:
+        self.require_lease()
         with _as_os_errors(self):
             self._s3.upload_fileobj(stream_of(data), **self._object)
 
     def create(self, data: bytes) -> None:
-        self.require_claim()
+        self.require_lease()
         with _as_os_errors(self):
             self._s3.put_object(Body=data, IfNoneMatch="*", **self._object)
 
     def remove(self) -> None:
-        self.require_claim()
+        self.require_lease()
         with _as_os_errors(self):
             self._s3.delete_object(**self._object)
 
     def move(self, target: Self) -> None:
-        self.require_claim()
+        self.require_lease()
         with _as_os_errors(self):
             self._s3.copy_object(CopySource=self._object, **target._object)
         self.remove()
@@ -212,7 +222,7 @@ class S3Path(Location):
         is_folder = not head["ContentLength"] and (
             "directory" in head.get("ContentType", "") or self._has_keys_below()
         )
-        return None if is_folder else File(self, head["ContentLength"], _stamp(head))
+        return None if is_folder else File(self, head["ContentLength"], _etag(head))
 
     def _first(self, prefix: str) -> list[dict[str, Any]]:
         with _as_os_errors(self):
@@ -226,16 +236,20 @@ class S3Path(Location):
         return False
 
     def _from_a_listing(self) -> File | None:
-        """S3 denies that a key is missing to whoever may not list it. A policy for `team/*` doesn't cover `team`."""
+        """Look the file up in a listing.
+
+        S3 denies that a key is missing to whoever may not list it, and a policy for `team/*` doesn't cover
+        `team`.
+        """
         key = self._object["Key"]
         try:
-            found = [item for item in self._first(key) if item["Key"] == key]
+            items = [item for item in self._first(key) if item["Key"] == key]
         except Denied:
             self._first(key + "/")
             return None
-        if not found or (not found[0]["Size"] and self._has_keys_below()):
+        if not items or (not items[0]["Size"] and self._has_keys_below()):
             return None
-        return File(self, found[0]["Size"], _stamp(found[0]))
+        return File(self, items[0]["Size"], _etag(items[0]))
 
     def listing(self) -> Iterator[Listed]:
         key = self._object["Key"]
@@ -248,12 +262,15 @@ class S3Path(Location):
             for item in _without_markers(
                 itertools.chain.from_iterable(page.get("Contents", []) for page in pages)
             ):
-                yield f"s3://{bucket}/{item['Key']}", item["Size"], _stamp(item)
+                yield f"s3://{bucket}/{item['Key']}", item["Size"], _etag(item)
 
     def among(self, addresses: Sequence[str]) -> dict[str, File] | None:
-        """A request lists a thousand objects, from just before the first address that is still open."""
+        """List a thousand objects with each request, from just before the first address that is still open."""
         bucket, folder = self._object["Bucket"], self._object["Key"]
-        root, wanted, found, after = f"s3://{bucket}/", set(addresses), dict[str, File](), ""
+        root = f"s3://{bucket}/"
+        wanted = set(addresses)
+        files: dict[str, File] = {}
+        after = ""
         with suppress(Denied), _as_os_errors(self):  # the right to read doesn't include the right to list
             while (first := bisect.bisect_right(addresses, root + after)) < len(addresses):
                 page = self._s3.list_objects_v2(
@@ -262,17 +279,19 @@ class S3Path(Location):
                     StartAfter=max(after, addresses[first].removeprefix(root)[:-1]),
                 )
                 for item in page.get("Contents", []):
-                    if (address := root + (after := item["Key"])) in wanted:
-                        own = self.at(address)
-                        file = File(own, item["Size"], _stamp(item)) if item["Size"] else own.file()
-                        found |= {address: file} if file else {}
+                    after = item["Key"]
+                    if (address := root + after) in wanted:
+                        location = self.at(address)
+                        file = File(location, item["Size"], _etag(item)) if item["Size"] else location.file()
+                        if file:
+                            files[address] = file
                 if not page["IsTruncated"]:
                     break
-            return found
+            return files
         return None
 
     def matches(self) -> Iterator[tuple[Location, File]]:
         pattern = self.as_pattern()
-        for address, size, stamp in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
+        for address, size, etag in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
             if match := matching_part(file := self.at(address), pattern):
-                yield match, File(file, size, stamp)
+                yield match, File(file, size, etag)

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import pytest
 import ray
-from samples import contents, embeddings, write_embeddings, write_pictures
+from helpers.samples import contents, embeddings, write_embeddings, write_pictures
 
 import forte_ray
 from forte_ray import Model
 from forte_ray.cli import main
 from forte_ray.cli.arguments import build_parser
-from forte_ray.cluster.options import ENCODER_PLANS, RunOptions
-from forte_ray.drift.auditing import Settings
-from forte_ray.drift.ranking import RULES
+from forte_ray.cli.reference import reference_page
+from forte_ray.detection.detectors import DETECTORS
 from forte_ray.monitoring.history import History
+from forte_ray.options.shared import AuditSettings
 from forte_ray.storage.addresses import locate
-from forte_ray.typicality.detectors import DETECTORS
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def work(tmp_path, monkeypatch):
     for name in ("model", "damaged"):
         Model.fit(embeddings(90)).save(tmp_path / name)
     Model.fit(embeddings(90), groups=list(range(90))).save(tmp_path / "grouped")
-    History(locate(tmp_path / "theirs"), "another", Settings()).claim()
+    History(locate(tmp_path / "theirs"), "another", AuditSettings()).claim()
     (tmp_path / "damaged/shards/0000/reference-0.faiss").write_bytes(b"cut")
     return tmp_path
 
@@ -56,14 +55,14 @@ def work(tmp_path, monkeypatch):
         ("fit rows.parquet --out out --address ray://127.0.0.1:9", "ray job submit"),
         ("fit rows.parquet --out out --address 127.0.0.1:9", "Can't join the Ray cluster.*refused"),
         ("embed rows.parquet --out out", "holds embeddings, not images"),
-        ("score half.parquet --model model --out out", "don't match the model.*no column embedding_b"),
+        ("score half.parquet --model model --out out", "don't match the model.*it needs embedding_b"),
         ("score wide.parquet --model model --out out", "don't match the model.*12 values"),
         ("score photos --model model --out out", "scores embeddings only"),
         ("score rows.parquet --model damaged --out out", "is damaged"),
         ("score rows.parquet --model photos --out out", "is not a model"),
         ("score rows.parquet --model model --out photos", "already holds other files"),
         ("score rows.parquet --model model --out out --alpha 5", "alpha must be between"),
-        ("score rows.parquet --model model --out out --batch-size 0", "batch size must be"),
+        ("score rows.parquet --model model --out out --batch-size 0", "batch_size must be"),
         ("score rows.parquet --model model --out out --keep-columns score", "Can't keep the column score"),
         ("audit rows.parquet --model model --out out --confidence 95", "confidence must be between"),
         ("audit rows.parquet --model model --out out --tolerance 1", "tolerance must be"),
@@ -94,23 +93,23 @@ def test_a_file_name_cannot_drive_the_terminal(work, capfd):
     assert r"a\x1b[2J\nb" in capfd.readouterr().err
 
 
-def test_every_flag_is_a_documented_argument_of_its_function():
-    manual = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+def test_the_page_of_options_is_up_to_date():
+    assert (Path(__file__).parents[2] / "docs/options.md").read_text() == reference_page(), (
+        "run `make reference`"
+    )
+
+
+def test_every_flag_is_an_argument_of_its_function_and_on_the_page():
+    documented = set(re.findall(r"--[a-z-]+", reference_page()))
     choices = {}
     for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
         actions = [action for action in parser._actions if action.dest != "help"]
-        arguments = {*inspect.signature(getattr(forte_ray, name)).parameters, *RunOptions.__annotations__}
-        if name == "monitor":
-            arguments = arguments - {"options"} | {*inspect.signature(forte_ray.audit).parameters}
-        assert {action.dest for action in actions} - {
-            "fail_on_drift",
-            "gate",
-            "no_sign_request",
-        } == arguments - {"run_options"}
-        assert all(flag in manual for action in actions for flag in action.option_strings)
+        arguments = set(inspect.signature(getattr(forte_ray, name)).parameters)
+        assert {action.dest for action in actions} - {"gate", "no_sign_request"} == arguments
+        assert {flag for action in actions for flag in action.option_strings} <= documented
         choices |= {action.dest: action.choices for action in actions}
-    assert (choices["detector"], choices["encoder_plan"]) == (list(DETECTORS), list(ENCODER_PLANS))
-    assert choices["rule"] == list(RULES)
+    assert choices["detector"] == tuple(DETECTORS)
+    assert choices["rule"] == ("strict", "slack")
 
 
 def test_help_imports_nothing_heavy():

@@ -12,20 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from in_process import ABOUT
-from in_process import audit as audit_in_process
-from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
-from simulated import near_hashes
-from tasks import joined, rows_of
+from helpers.in_process import ABOUT
+from helpers.in_process import audit as audit_in_process
+from helpers.samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from helpers.simulated import near_hashes
+from helpers.tasks import joined, rows_of
 
 import forte_ray
-from forte_ray import InputError, Model, Note
+from forte_ray import InputError, Model
 from forte_ray.cli import main
+from forte_ray.engine import ray_executor
 from forte_ray.monitoring import webhook
-from forte_ray.pipeline import tables
 from forte_ray.storage.addresses import locate
 
-pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 POOLS = []  # a pool must outlive its buffers
 
 
@@ -38,17 +38,18 @@ def work(tmp_path_factory):
 
 
 def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_TASK_ROWS", 1500)  # three partitions
+    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 1500)  # three partitions
     rows = np.arange(4400) % 4000
     batch = rows_of(joined(embeddings(3700, 1), embeddings(300, 2, novel=True)), rows)
     batch["b"][[5, 3000]] = np.nan
-    columns = {"patient": rows // 2, "site": rows // 1000}
+    columns = {"pair": rows // 2, "site": rows // 1000}
     source = write_embeddings(tmp_path / "batch.parquet", batch, 500, id=np.arange(4400), **columns)
-    options = {"group_by": "patient", "by": "site", "fdr": 0.2, "confidence": 0.99, "tolerance": 0.01}
-    with pytest.warns(Note, match="fitted without groups"):
-        summary = forte_ray.audit(source, work / "model", tmp_path / "out", keep_columns="site", **options)
+    options = {"group_by": "pair", "by": "site", "fdr": 0.2, "confidence": 0.99, "tolerance": 0.01}
+    model = Model.fit(embeddings(900), groups=range(900), shards=2)
+    model.save(tmp_path / "model")
+    summary = forte_ray.audit(source, tmp_path / "model", tmp_path / "out", keep_columns="site", **options)
 
-    expected, scores, *_ = audit_in_process(Model.load(work / "model"), batch, columns, **options)
+    expected, scores, *_ = audit_in_process(model, batch, columns, **options)
     written = json.loads((tmp_path / "out/audit.json").read_text())
     assert written | ABOUT == asdict(expected)
     assert written.items() <= asdict(summary).items()
@@ -76,10 +77,10 @@ def steady_peaks(monkeypatch):
 @pytest.mark.usefixtures("steady_peaks")
 def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
     """The peak of all that Python, NumPy and Arrow allocate in this process, over 6 files and over 24."""
-    monkeypatch.setattr(tables, "_TASK_ROWS", 8192)
-    for module in ("units", "auditing"):
-        monkeypatch.setattr(f"forte_ray.drift.{module}.SAMPLE_ROWS", 2048)
-    monkeypatch.setattr("forte_ray.drift.shortlist.MOST_LISTED", 200)
+    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 8192)
+    for module in ("units", "learning"):
+        monkeypatch.setattr(f"forte_ray.auditing.{module}.SAMPLE_ROWS", 2048)
+    monkeypatch.setattr("forte_ray.auditing.shortlist.MOST_LISTED", 200)
     peaks, pool = [], pa.default_memory_pool()
     for files in (6, 24):
         for number in range(files):
@@ -125,7 +126,7 @@ def test_a_failed_post_loses_nothing_and_a_rerun_posts_again(work, tmp_path, rec
     receiver.statuses = [500, 500, 500, 302, 503, 204]
     assert main([*command, receiver.url]) == 0
     before = contents(tmp_path)
-    assert main([*command, receiver.url, "--fail-on-drift"]) == 3
+    assert main([*command, receiver.url, "--gate"]) == 3
     assert main([*command, "http://127.0.0.1:9/SECRET"]) == 0
     printed = capfd.readouterr()
     for failure in ("it answered 500", "it answered 302", "no answer"):
@@ -137,7 +138,8 @@ def test_a_failed_post_loses_nothing_and_a_rerun_posts_again(work, tmp_path, rec
     assert contents(tmp_path) == before
     written, posted = json.loads((tmp_path / "out/audit.json").read_text()), receiver.posts[-1]
     del written["breakdown"], written["failures"], written["suspect_groups"]
-    assert posted == written | {"text": written["verdict"], "report": str(tmp_path / "out/report.html")}
+    added = {"text": written["verdict"], "report": str(tmp_path / "out/report.html")}
+    assert posted == written | added | {"source": str(work)}
     assert (posted["drift"], posted["history"]["number"]) == (True, 1)
     assert main([*command[:-1], "--tolerance", "0.5"]) == 2
 
@@ -150,6 +152,7 @@ def test_a_batch_that_all_failed_is_no_audit_of_the_history(work, tmp_path):
     assert not (tmp_path / "history/audits").exists()
 
 
+@pytest.mark.may_warn("few_groups")
 def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
     for patient in range(30):
         write_pictures(tmp_path / f"trusted/{patient}", [2 * patient, 2 * patient + 1])
@@ -196,12 +199,12 @@ def test_the_gate_passes_only_a_sound_and_quiet_batch(work, tmp_path, receiver, 
             receiver.posts[-1]["status"] == json.loads((out / "audit.json").read_text())["status"] == status
         )
         assert f'"state">{status.replace("_", " ").capitalize()}<' in (out / "report.html").read_text()
-        assert main([*command, "--fail-on-drift"]) == (2 if name == "all lost" else 0)
+        assert main(command) == (2 if name == "all lost" else 0)
     assert "Status      broken" in capsys.readouterr().out
 
 
 def test_near_copies_across_tasks_and_columns_that_share_a_results_name(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_TASK_ROWS", 1100)
+    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 1100)
     owners, random = np.arange(3000) % 2500, np.random.default_rng(0)
     theirs = dict.fromkeys(("keep", "reason", "copy_of"), ["theirs"] * 3000)
     for name, seed in (("trusted", 0), ("batch", 1)):
@@ -215,12 +218,13 @@ def test_near_copies_across_tasks_and_columns_that_share_a_results_name(tmp_path
             **theirs,
         )
     fitted = forte_ray.fit(tmp_path / "trusted.parquet", tmp_path / "model")
-    summary = forte_ray.audit(
-        tmp_path / "batch.parquet", tmp_path / "model", tmp_path / "out", keep_columns=list(theirs)
-    )
+    arguments = tmp_path / "batch.parquet", tmp_path / "model", tmp_path / "out"
+    for name in theirs:
+        with pytest.raises(InputError, match=f"Can't keep the column {name}: the output has its own"):
+            forte_ray.audit(*arguments, keep_columns=name)
+    summary = forte_ray.audit(*arguments)
     assert (fitted.copies, fitted.copy_rule, summary.copies) == (500, "near", 500)
     scores = pq.read_table(tmp_path / "out/scores")
-    assert scores["forte_copy_of"].to_pylist() == [None] * 2500 + list(map(str, range(500)))
-    assert scores.select(list(theirs)).to_pydict() == theirs
-    assert scores["forte_keep"].equals(scores["forte_reason"].is_null())
+    assert scores["copy_of"].to_pylist() == [None] * 2500 + list(map(str, range(500)))
+    assert scores["keep"].equals(scores["reason"].is_null())
     assert not (tmp_path / "out/_work").exists()

@@ -7,6 +7,7 @@ import os
 import shutil
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import datasets
@@ -14,17 +15,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
-from sources import put_table, read, tar_of, zip_of
+from helpers.samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from helpers.sources import put_table, read, tar_of, zip_of
 
 import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.columns import IMAGE
 from forte_ray.commands import export as command
-from forte_ray.inputs.copying import placed
+from forte_ray.exporting import plan
+from forte_ray.exporting.copying import placed
 from forte_ray.storage.addresses import locate
 
-pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("cluster"),
+    pytest.mark.may_warn("files_skipped", "repeated_ids"),
+]
 
 
 def image(number):
@@ -69,7 +75,7 @@ def work(cluster, tmp_path_factory):
 
 @pytest.mark.parametrize("dropped", [False, True])
 def test_each_file_comes_out_in_its_own_form(work, root, dropped, monkeypatch):
-    monkeypatch.setattr(command, "_JOB_FILES", 5)
+    monkeypatch.setattr(plan, "_JOB_FILES", 5)
     before, out = contents(work), locate(root) / "out"
     summary = forte_ray.export(work / "scores", out.address, dropped=dropped)
     found = {file.location.relative_to(out): file.location.read() for file in out.files()}
@@ -92,13 +98,15 @@ def test_each_file_comes_out_in_its_own_form(work, root, dropped, monkeypatch):
     )
     assert {name: data for name, data in found.items() if name[0] != "_"} == plain
     with pytest.warns(Note, match="nothing was done again"):
-        assert forte_ray.export(work / "scores", out.address, dropped=dropped) == summary
+        assert (
+            replace(forte_ray.export(work / "scores", out.address, dropped=dropped), warnings=[]) == summary
+        )
     with pytest.raises(InputError, match="differs in its choice of rows"):
         forte_ray.export(work / "scores", out.address, dropped=not dropped)
 
 
 def test_a_cut_off_export_goes_on(work, tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "_JOB_FILES", 5)
+    monkeypatch.setattr(plan, "_JOB_FILES", 5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(command.RunFolder, "finish", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         forte_ray.export(work / "scores", tmp_path / "out")
@@ -145,10 +153,11 @@ def test_repeated_ids_are_told(tmp_path):
         forte_ray.score(source, tmp_path / "model", tmp_path / "scores")
 
 
+@pytest.mark.may_warn("changed_files", "unscored_files")
 def test_a_changed_source_is_reported(work, tmp_path):
     source = write_pictures(tmp_path / "source", range(400, 406))
     forte_ray.embed(source, tmp_path / "embeddings", encoders="numpy:net")
-    forte_ray.score(tmp_path / "embeddings", work / "model", tmp_path / "scores", alpha=0.001)
+    forte_ray.score(tmp_path / "embeddings", work / "model", tmp_path / "scores", alpha=0.01)
     os.utime(source / "plain-400.png", (0, 0))
     (source / "plain-401.png").unlink()
     write_pictures(source, [9])
@@ -198,7 +207,7 @@ def test_a_list_is_a_source_of_just_its_rows(work, tmp_path):
         forte_ray.fit(tmp_path / "picks.csv", tmp_path / "model", from_model=work / "model", fair_sample=True)
 
 
-@pytest.mark.parametrize("version", "12")
+@pytest.mark.parametrize("version", "123")
 def test_stored_scores_give_a_list(version, tmp_path):
     scores = shutil.copytree(Path(__file__).parents[1] / f"stored/{version}/scores", tmp_path / "scores")
     forte_ray.export(scores, tmp_path / "kept.csv")
@@ -216,24 +225,28 @@ def test_an_objects_key_cannot_lead_out_of_the_folder():
     assert placed(locate("/out"), "s3://b/", locate("s3://b/../..//x.jpg")).address == "/out/__/__/x.jpg"
 
 
-def test_inspect_then_fit_on_what_it_kept(tmp_path):
+def test_inspect_drops_the_oddest_if_asked_and_fit_then_refuses_its_rows(tmp_path):
     source = write_pictures(tmp_path / "source", range(95))
     write_pictures(source, range(500, 502), novel=True)
     shutil.copy(source / "plain-000.png", source / "same.png")
     (source / "page.jpg").write_text("<html>")
-    summary = forte_ray.inspect(source, tmp_path / "out", encoders="numpy:net")
+    summary = forte_ray.inspect(source, tmp_path / "out", encoders="numpy:net", oddest=0.05)
     scores = {Path(row["id"]).stem: row for row in pq.read_table(tmp_path / "out/scores").to_pylist()}
     assert (scores["same"]["reason"], scores["same"]["copy_of"]) == ("copy", str(source / "plain-000.png"))
     assert scores["page"]["reason"] == "failed" and not any(scores[f"novel-50{n}"]["keep"] for n in "01")
     assert (summary.read, summary.failed, summary.copies, summary.kept) == (99, 1, 1, 92)
     assert "no error rate" in str(summary) and "no error rate" in summary._repr_html_()
     assert "p_value" not in scores["same"]
-    with pytest.warns(Note, match="flags more than alpha"):
+    with pytest.raises(InputError, match="chosen by their scores"):
         forte_ray.fit(tmp_path / "out", tmp_path / "model", encoders="numpy:net")
+
+    forte_ray.inspect(source, tmp_path / "all", encoders="numpy:net")
+    forte_ray.fit(tmp_path / "all", tmp_path / "model", encoders="numpy:net")
     trusted = json.loads((tmp_path / "model/shards/0000/ids.json").read_text())
-    assert trusted == [row["id"] for row in scores.values() if row["keep"]]
+    assert trusted == [row["id"] for row in scores.values() if row["reason"] not in ("copy", "failed")]
 
 
+@pytest.mark.may_warn("accepted_images")
 def test_fit_from_needs_no_old_image_and_gives_what_the_model_class_gives(tmp_path):
     trusted, new = embeddings(300), embeddings(20, 1, novel=True)
     Model.fit(trusted, shards=2).save(tmp_path / "old")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import write_pictures
-from scans import phantom, save_nifti
+from helpers.samples import write_pictures
+from helpers.scans import phantom, save_nifti
 
 from forte_ray.cli import main
 
-pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 ROOT = Path(__file__).parents[2]
 
 

@@ -1,11 +1,12 @@
 """Each arrival is audited once. The audits themselves are tested elsewhere, so most here only note their rows."""
 
 import json
+from dataclasses import dataclass
 
 import pytest
-from samples import embeddings, picture, write_embeddings, write_pictures
-from scans import phantom, save_nifti
-from sources import put, read
+from helpers.samples import embeddings, picture, write_embeddings, write_pictures
+from helpers.scans import phantom, save_nifti
+from helpers.sources import put, read
 
 import forte_ray
 from forte_ray import InputError, Model
@@ -14,7 +15,7 @@ from forte_ray.commands import monitor as module
 from forte_ray.monitoring.arrivals import Claim
 from forte_ray.storage.addresses import locate
 
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +28,21 @@ def model(tmp_path_factory):
 def check(root, model, monkeypatch):
     """Runs the monitor, with its history inside the watched place. Returns the files of each audit."""
 
-    def audit(batch, *_, **__):
-        return [name.rpartition("/")[2] for name in read(batch)["id"].to_pylist()]
+    @dataclass
+    class Audited:
+        warnings: list
+        names: list
 
-    monkeypatch.setattr(module, "audit", audit)
-    return lambda source=root: forte_ray.monitor(source, model, f"{root}/history").audits
+    def audit(options, batch):
+        return Audited([], [name.rpartition("/")[2] for name in read(batch)["id"].to_pylist()])
+
+    monkeypatch.setattr(module, "run_audit", audit)
+    return lambda source=root: [
+        summary.names for summary in forte_ray.monitor(source, model, f"{root}/history").audits
+    ]
 
 
+@pytest.mark.may_warn("files_skipped", "no_files_yet")
 def test_only_what_is_new(root, check):
     assert check() == []
     put(root, "b.png", "day/c.png")
@@ -52,7 +61,7 @@ def test_only_what_is_new(root, check):
 def test_a_batch_that_was_cut_off_keeps_its_files(root, check, monkeypatch):
     put(root, "a.png", "b.png")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(module, "audit", lambda *_, **__: 1 / 0)
+        patch.setattr(module, "run_audit", lambda *_, **__: 1 / 0)
         check()
     put(root, "c.png")
     locate(f"{root}/b.png").remove()
@@ -85,7 +94,7 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_pa
         main(command)
     write_embeddings(tmp_path / "new/0.parquet", embeddings(40, 2, novel=True))
     assert main(command) == 3
-    monkeypatch.setattr("forte_ray.cluster.session.cluster", None)
+    monkeypatch.setattr("forte_ray.engine.cluster.session.cluster", None)
     assert main(command) == 0
     assert capsys.readouterr().out.endswith("so nothing was done.\n")
     audits = [
@@ -95,6 +104,7 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_pa
     assert len(list(tmp_path.glob("history/reports/*/report.html"))) == 2
 
 
+@pytest.mark.may_warn("no_near_hash", "no_trusted_scans", "ungrouped_model")
 def test_a_scan_among_photographs_does_not_stop_the_series(tmp_path):
     Model.fit([picture(seed) for seed in range(90)], encoders="numpy:net").save(tmp_path / "model")
     write_pictures(tmp_path / "log", range(100, 120))

@@ -6,19 +6,19 @@ import re
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from helpers.samples import contents
+from helpers.scans import PERSON, dicom_object, phantom, save_dicom, save_nifti, save_series
 from pydicom import uid
-from samples import contents
-from scans import PERSON, dicom_object, phantom, save_dicom, save_nifti, save_series
 
 import forte_ray
 from forte_ray import Model
-from forte_ray.cluster.embedded import embedded_cluster
+from forte_ray.engine.cluster.embedded import embedded_cluster
 
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+pytestmark = pytest.mark.slow
 
 
 def test_from_scans_to_a_report(tmp_path, capfd, monkeypatch):
-    monkeypatch.setattr("forte_ray.commands.volumes._TASK_SLICES", 8)
+    monkeypatch.setattr("forte_ray.engine.ray_executor._WIDE_TASK_ROWS", 8)
     for patient in range(30):
         save_nifti(tmp_path / f"trusted/sub-{patient}/t1.nii.gz", phantom(patient))
     for patient in range(6):
@@ -71,9 +71,8 @@ def test_from_scans_to_a_report(tmp_path, capfd, monkeypatch):
     assert in_process["scan_p_value"].to_pylist() == [volumes[0]["p_value"]] * 6 == [1 / 31] * 6
     flagged = sum(volume["is_outlier"] for volume in volumes)
     counts = {"scans": 6, "patients": 6, "flagged": flagged, "failed": 1, "trusted_patients": 30}
-    assert audited.scans == scored.scans == counts and audited.verdict.startswith(
-        "Of 6 scan(s) of 6 patient(s)"
-    )
+    assert audited.scans == scored.scans == counts and "Of 6 scan(s) of 6 patient(s)" in audited.verdict
+    assert audited.status == "broken"
     assert {row["value"]: row["scans"] for row in audited.breakdown["rows"]} == {"A": 3, "B": 3}
 
     page = (out / "audit/report.html").read_text()

@@ -8,21 +8,22 @@ from unittest import mock
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from samples import write_pictures
+from helpers.samples import write_pictures
 
 import forte_ray
-from forte_ray import EncoderSpec, InputError, Model, Note, checkup
+from forte_ray import InputError, Model, Note, diagnostics
 from forte_ray.cli import main
 from forte_ray.commands import doctor
-from forte_ray.encoders import compute, fast_forms
+from forte_ray.encoders import backends, compute
 from forte_ray.encoders.catalogue import CHECKPOINTS
 from forte_ray.encoders.hugging_face import HuggingFaceEncoder
 from forte_ray.encoders.kinds import describe
-from forte_ray.encoders.precisions import check_following, settled
-from forte_ray.inputs.opening import open_source
-from forte_ray.pipeline import chunks, stages
+from forte_ray.encoders.precisions import resolve_precision
+from forte_ray.engine import chunks, stages
+from forte_ray.precision import same_precision
+from forte_ray.sources.open_source import open_source
 
-pytestmark = [pytest.mark.filterwarnings("ignore::forte_ray.Note"), pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def test_scoring_follows_the_model_whatever_is_asked(work, tmp_path):
 def test_hardware_without_int8_imitates_it_and_says_so(work, monkeypatch):
     images = sorted((work / "new").iterdir())
     native = Model.load(work / "model").score(images)["score"]
-    monkeypatch.setattr(fast_forms, "native_int8", lambda: False)
+    monkeypatch.setattr(backends, "native_int8", lambda: False)
     monkeypatch.setattr(compute, "fast_precisions", lambda gpu: ["float32"])
     with pytest.warns(Note, match="not made for int8, so it imitates it"):
         imitated = Model.load(work / "model").score(images)["score"]
@@ -56,7 +57,7 @@ def test_hardware_without_int8_imitates_it_and_says_so(work, monkeypatch):
 
 @pytest.fixture
 def measured(checkpoints, monkeypatch):
-    monkeypatch.setattr("forte_ray.inputs.encoder_spec._MEASURED_IN_INT8", [checkpoints("dinov2")])
+    monkeypatch.setattr("forte_ray.schema.encoder_spec._MEASURED_IN_INT8", [checkpoints("dinov2")])
 
 
 def test_int8_and_floating_point_are_not_mixed_where_the_effect_is_unknown(work, tmp_path):
@@ -64,6 +65,7 @@ def test_int8_and_floating_point_are_not_mixed_where_the_effect_is_unknown(work,
         forte_ray.audit(work / "float32", work / "model", tmp_path / "out")
 
 
+@pytest.mark.may_warn("other_precision")
 def test_embeddings_of_another_precision_are_judged_by_the_distance_of_content(work, measured, tmp_path):
     model = Model.load(work / "model")
     alike = model.audit(pq.read_table(work / "int8"))
@@ -79,40 +81,42 @@ def test_embeddings_of_another_precision_are_judged_by_the_distance_of_content(w
 def test_files_that_differ_in_precision_lose_their_appearance(work, measured):
     with pytest.warns(Note, match="made in different precisions"):
         source = open_source([work / "int8", work / "float32"])
-    assert (source.specs["net"].precision, source.appearances) == ("mixed", {})
+    assert (source.record.specs["net"].precision, source.appearances) == ("mixed", {})
 
 
 def test_a_run_that_goes_on_keeps_its_precision(work, checkpoints, tmp_path, monkeypatch):
     images, encoders = shutil.copytree(work / "new", tmp_path / "new"), f"net={checkpoints('dinov2')}"
 
     def on_hardware(*precisions):
-        monkeypatch.setattr("forte_ray.cluster.plan.fast_precisions", lambda gpu: precisions)
+        monkeypatch.setattr("forte_ray.engine.cluster.plan.fast_precisions", lambda gpu: precisions)
         forte_ray.embed(images, tmp_path / "out", encoders=encoders)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(stages.Stage, "write", mock.Mock(side_effect=KeyboardInterrupt))
         on_hardware("bfloat16", "float32")
     on_hardware("float32")
-    assert open_source(tmp_path / "out").specs["net"].precision == "bfloat16"
+    assert open_source(tmp_path / "out").record.specs["net"].precision == "bfloat16"
 
 
 def test_auto_takes_int8_only_where_its_accuracy_is_known(checkpoints, monkeypatch):
     tiny, other, plugin = describe({"a": checkpoints("dinov2"), "b": checkpoints("resnet"), "c": "numpy:c"})
     with pytest.raises(InputError, match="b has no int8 form"):
-        settled([other], "int8", list)
+        resolve_precision([other], "int8", list, follows_model=False)
     with pytest.raises(InputError, match="fitted in floating point"):
-        check_following([tiny], "int8")
+        resolve_precision([tiny], "int8", None, follows_model=True)
     monkeypatch.setattr(HuggingFaceEncoder, "precisions", lambda spec: ["float32", "bfloat16", "int8"])
     specs = [replace(tiny, checkpoint=CHECKPOINTS["siglip"]), tiny, plugin]
-    found = settled(specs, "auto", lambda: ["int8", "bfloat16", "float32"])
+    found = resolve_precision(specs, "auto", lambda: ["int8", "bfloat16", "float32"], follows_model=False)
     assert [spec.precision for spec in found] == ["int8", "bfloat16", None]
 
 
 def test_what_has_no_record_passes_for_any_floating_point():
-    old, *others = (
-        EncoderSpec("a", "", "", 1, "", None, None, p) for p in (None, "bfloat16", "int8", "mixed")
-    )
-    assert [old.rounds_as(other) for other in (old, *others)] == [True, True, False, False]
+    assert [same_precision(None, other) for other in (None, "bfloat16", "int8", "mixed")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_workers_remark_reaches_the_user_once(work, tmp_path, monkeypatch):
@@ -140,7 +144,7 @@ def test_the_doctor_tries_each_machine(capfd):
 def test_the_doctor_fails_a_machine_whose_results_are_wrong(monkeypatch, capfd):
     def with_a_wrong_search(gpu):
         with mock.patch("forte_ray.index.hits.Points.distances", lambda *given: np.ones(len(given[2]))):
-            return checkup.Checkup("", checks=[checkup._tried(checkup._search, gpu, [])])
+            return diagnostics.Checkup("", checks=[diagnostics._tried(diagnostics._search, gpu, [])])
 
     monkeypatch.setattr(doctor, "check_machine", with_a_wrong_search)
     assert main(["doctor"]) == 1
@@ -149,7 +153,7 @@ def test_the_doctor_fails_a_machine_whose_results_are_wrong(monkeypatch, capfd):
 
 def test_the_doctors_advice():
     machines = [
-        checkup.Checkup("", versions={"torch": own, "ray": "2"}) for own in ("2.13+cpu", "2.13", "2.14")
+        diagnostics.Checkup("", versions={"torch": own, "ray": "2"}) for own in ("2.13+cpu", "2.13", "2.14")
     ]
     versions, cpus = doctor._advice(machines, {"CPU": 8, "GPU": 2})
     assert "torch 2.13 and 2.14" in versions and "about 24 CPUs, and there are 8" in cpus

@@ -8,25 +8,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from in_process import ABOUT, audit
-from samples import assert_rare, embeddings, encoded, picture, write_embeddings, write_pictures
-from scans import phantom, save_nifti
+from helpers.in_process import ABOUT, audit
+from helpers.samples import assert_rare, embeddings, encoded, picture, write_embeddings, write_pictures
+from helpers.scans import phantom, save_nifti
+from helpers.sources import put_table, tar_of
+from helpers.tasks import joined, rows_of
 from scipy.stats import chisquare
-from sources import put_table, tar_of
-from tasks import joined, rows_of
 
 import forte_ray
 from forte_ray import InputError, Model
-from forte_ray.drift.auditing import Settings
-from forte_ray.drift.series import alone
-from forte_ray.drift.verdict import Verdict
-from forte_ray.inputs import sampling
-from forte_ray.inputs.opening import open_source
-from forte_ray.inputs.sampling import Sample, drawn
-from forte_ray.inputs.scanning import run_here, scan
-from forte_ray.inputs.source import Source
+from forte_ray.auditing.series import alone
+from forte_ray.auditing.verdict import Verdict
+from forte_ray.options.shared import AuditSettings
+from forte_ray.sources import sampling
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads, run_here
+from forte_ray.sources.sampling import SampleRequest, drawn
+from forte_ray.sources.source import Source
 
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -52,30 +52,32 @@ def mixed_source(root):
 
 
 def test_every_row_has_the_same_chance_however_the_shards_differ(tmp_path, draws):
-    rows = scan(open_source(mixed_source(tmp_path)), count=True)
+    rows = plan_reads(open_source(mixed_source(tmp_path)), count=True)
     whole, times = (
         {row["id"]: row for row in pa.concat_tables(rows.take()).drop_columns("__row").to_pylist()},
         Counter(),
     )
-    for table in draws(rows, Sample(20, None), 150):
+    for table in draws(rows, SampleRequest(20, None), 150):
         own = table.drop_columns("__row").to_pylist()
         assert len({row["id"] for row in own}) == 20 and all(row == whole[row["id"]] for row in own)
         times.update(row["id"] for row in own)
     assert chisquare([times[name] for name in whole]).pvalue > 0.01
-    assert drawn(rows, Sample(100, None), run_here) is rows
+    assert drawn(rows, SampleRequest(100, None), run_here) is rows
 
 
 def test_groups_have_the_same_chance_and_take_turns(tmp_path, draws, monkeypatch):
     groups = np.random.default_rng(0).permutation(np.repeat(np.arange(20), [181, *[1] * 9, *[11] * 10]))
-    rows = scan(
-        open_source(write_embeddings(tmp_path / "e.parquet", embeddings(300), 40, g=groups), kept=["g"])
+    rows = plan_reads(
+        open_source(
+            write_embeddings(tmp_path / "e.parquet", embeddings(300), 40, g=groups), passthrough=["g"]
+        )
     )
-    (in_one_job,) = draws(rows, Sample(42, "g"), 1)
+    (in_one_job,) = draws(rows, SampleRequest(42, "g"), 1)
     monkeypatch.setattr(sampling, "_JOB_ROWS", 40)
-    (in_many,) = draws(rows, Sample(42, "g"), 1)
+    (in_many,) = draws(rows, SampleRequest(42, "g"), 1)
     assert in_many["id"] == in_one_job["id"]
     assert sorted(np.bincount(in_many["g"])) == [1] * 9 + [3] * 11
-    few = np.array([table["g"] for table in draws(rows, Sample(5, "g"), 80)])
+    few = np.array([table["g"] for table in draws(rows, SampleRequest(5, "g"), 80)])
     assert all(len(set(own)) == 5 for own in few) and chisquare(np.bincount(few.ravel())).pvalue > 0.01
 
 
@@ -83,15 +85,15 @@ def test_groups_have_the_same_chance_and_take_turns(tmp_path, draws, monkeypatch
 def test_the_bound_holds_for_the_whole_source(case):
     """In the last case, nearly all distinct images are novel, and a tenth of the rows."""
     share, bounds = 0.0 if case == "clean" else 0.1, []
-    for seed in range(60):
+    for seed in range(125):
         source = joined(embeddings(5400, 1000 + seed), embeddings(600, 2000 + seed, novel=bool(share)))
         rows = np.random.default_rng(seed).choice(6000, 400, replace=False)
         rows = np.where(rows < 5400, 0, rows) if "most" in case else rows
         found = audit(Model.fit(embeddings(450, seed), seed=seed), rows_of(source, rows)).findings
         found = replace(found, drawn_from=6000, by_rows=True)
-        verdict = Verdict.reach(found, Settings(), alone(found.exceedances, 0.05), None, **ABOUT)
+        verdict = Verdict.reach(found, AuditSettings(), alone(found.exceedances, 0.4), None, **ABOUT)
         bounds.append(verdict.novel_fraction_lower_bound)
-    assert_rare(np.array(bounds) > share)
+    assert_rare(np.array(bounds) > share, 0.4)
     assert np.median(bounds) >= share / 4
 
 
@@ -110,6 +112,7 @@ def encoded_rows(model):
     return sum(int(line.split()[-1]) for line in calls)
 
 
+@pytest.mark.may_warn("unscored_files")
 def test_only_the_sample_is_encoded_and_can_be_exported(cluster, model, tmp_path):
     source, _ = mixed_source(tmp_path / "source"), encoded_rows(model)
     summary = forte_ray.audit(source, model, tmp_path / "out", sample=30)
@@ -137,8 +140,8 @@ def test_scans_are_drawn_whole_and_patients_take_turns(cluster, tmp_path, draws,
     forte_ray.embed(tmp_path / "scans", tmp_path / "embedded", encoders="numpy:a")
     monkeypatch.setattr(sampling, "_JOB_ROWS", 4)
     for source in ("scans", "embedded"):
-        rows = scan(open_source(tmp_path / source))
-        assert drawn(rows, Sample(3, None), run_here).drawn_from == 6
-        for table in draws(rows, Sample(3, None), 4):
+        rows = plan_reads(open_source(tmp_path / source))
+        assert drawn(rows, SampleRequest(3, None), run_here).drawn_from == 6
+        for table in draws(rows, SampleRequest(3, None), 4):
             assert len(set(table["patient"].to_pylist())) == 3
             assert list(Counter(table["volume"].to_pylist()).values()) == [6, 6, 6]

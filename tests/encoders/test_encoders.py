@@ -11,13 +11,13 @@ import pytest
 import torch
 import transformers as hf
 from fetch_checkpoints import REAL_ENCODERS
+from helpers.samples import picture
+from helpers.tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
-from samples import picture
 from sklearn.datasets import load_sample_image
-from tiny_checkpoints import ARCHITECTURES, class_token, plain_call, pooler
 
 from forte_ray import InputError, hardware
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
@@ -27,8 +27,8 @@ from forte_ray.encoders.kinds import describe
 from forte_ray.images import shaping
 from forte_ray.images.decoding import decode
 from forte_ray.images.geometry import Geometry
-from forte_ray.inputs.encoder_spec import EncoderSpec
-from forte_ray.inputs.memory import image_rows
+from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.sources.memory import image_rows
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def pillows_resizing(monkeypatch):
 
 
 def embed(specs, images, gpu=False, precision="float32", column="embedding"):
-    table = Embedder(specs, gpu=gpu, precision=precision)(to_pixels(*next(image_rows(images)), specs))
+    table = Embedder(specs, gpu=gpu, precision=precision)(to_pixels(*next(iter(image_rows(images))), specs))
     return np.stack(table[f"{column}_{specs[0].name}"].to_pylist())
 
 
@@ -108,6 +108,7 @@ def test_the_fastest_preset_sees_the_same_part_of_an_image_smaller(photos, pillo
 
 
 @pytest.mark.parametrize("name", REAL_ENCODERS)
+@pytest.mark.slow
 def test_a_real_encoder_matches_the_plain_call(name, photos, request):
     try:
         folder, _ = fetch(CHECKPOINTS[name])
@@ -135,17 +136,17 @@ def test_on_a_gpu(name, precision, checkpoints, photos):
 def test_half_precision_only_where_it_is_fast(monkeypatch):
     for features, expected in [({"avx2": True}, torch.float32), ({"amx_bf16": True}, torch.bfloat16)]:
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda features=features: features)
-        assert hardware.fastest_precision(torch.device("cpu")) == expected
+        assert hardware.fastest_dtype(torch.device("cpu")) == expected
     for major, expected in [(6, torch.float32), (7, torch.float16), (9, torch.bfloat16)]:
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, major=major: (major, 0))
-        assert hardware.fastest_precision(torch.device("cuda")) == expected
+        assert hardware.fastest_dtype(torch.device("cuda")) == expected
 
 
 def test_each_image_is_decoded_once_and_equal_geometries_share_pixels(checkpoints, monkeypatch):
     specs = describe(parse_encoders([checkpoints(name) for name in ("vit_msn", "dinov2", "vit_mae")]))
     decoded = []
-    monkeypatch.setattr(shaping, "decode", lambda image, edge: decoded.append(image) or image)
-    table = to_pixels(*next(image_rows([picture(0), picture(1, size=(1, 30_000))])), specs)
+    monkeypatch.setattr(shaping, "decode", lambda image, edge, levels: decoded.append(image) or image)
+    table = to_pixels(*next(iter(image_rows([picture(0), picture(1, size=(1, 30_000))]))), specs)
     assert len(decoded) == 2
 
     def pixel_columns():
@@ -180,11 +181,11 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same(photos):
     exif[0x0112] = 6
     photos[0].resize((3001, 2203)).save(file := io.BytesIO(), "JPEG", exif=exif)
     assert decode(file.getvalue(), 512).size == (551, 751)
-    _, (found,) = shaping.shaped(file.getvalue(), [geometry])
+    _, (found,) = shaping.decode_and_resize(file.getvalue(), [geometry])
     assert (
         np.abs(found.astype(int) - geometry.by_pillow(ImageOps.exif_transpose(Image.open(file)))).mean() < 3
     )
-    assert shaping.shaped(file.getvalue(), [geometry, None])[1][1].shape == (3001, 2203, 3)
+    assert shaping.decode_and_resize(file.getvalue(), [geometry, None])[1][1].shape == (3001, 2203, 3)
 
 
 def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, request):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from samples import assert_rare, distances, embeddings, kth_other, write_embeddings
+from helpers.samples import assert_rare, distances, embeddings, kth_other, write_embeddings
 from scipy import integrate, stats
 
 import forte_ray
@@ -76,7 +76,7 @@ def test_the_tests_keep_their_level_and_find_a_shift(random):
         )
         return [found[f"{name}_p"] for name in ("kolmogorov_smirnov", "mann_whitney", "z")]
 
-    for rejected in np.transpose([p_values(0) for _ in range(400)]) <= 0.05:
+    for rejected in np.transpose([p_values(0) for _ in range(1000)]) <= 0.05:
         assert_rare(rejected)
     assert max(p_values(0.5)) < 1e-4
 

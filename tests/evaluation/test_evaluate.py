@@ -2,32 +2,30 @@ import json
 
 import numpy as np
 import pytest
+from helpers.samples import distances, embeddings, write_embeddings
+from helpers.tasks import auroc
 from PIL import Image
-from samples import distances, embeddings, write_embeddings
 from scipy.stats import norm
-from tasks import auroc
 
 import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.cli import main
 from forte_ray.evaluation.baselines import BASELINES, baseline_scores
-from forte_ray.evaluation.protocols import CONTROL, Experiment, Scores, subsets_of
+from forte_ray.evaluation.protocols import CONTROL, Experiment, MethodScores, subsets_of
 from forte_ray.evaluation.results import figures
-from forte_ray.evaluation.samples import Sample, unit_length
-
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
+from forte_ray.evaluation.samples import SetSample, unit_length
 
 
 def sample(name, views):
-    return Sample(name, views, np.arange(len(views["a"])))
+    return SetSample(name, views, np.arange(len(views["a"])))
 
 
 def test_figures_by_hand_and_on_gaussians():
-    found = figures(Scores("", (), "", np.array([0, 1, 2, 5.0]), np.array([-1, 2, *[9] * 18])))
+    found = figures(MethodScores("", (), "", np.array([0, 1, 2, 5.0]), np.array([-1, 2, *[9] * 18])))
     assert found == {"auroc": pytest.approx(100 * (2.5 + 18 * 4) / 80), "fpr95": 50}
     ordinary, novel = np.random.default_rng(0).normal([[0], [2]], size=(2, 50_000))
     expected = {"auroc": 100 * norm.cdf(2 / np.sqrt(2)), "fpr95": 100 * norm.sf(2 - norm.ppf(0.95))}
-    assert figures(Scores("", (), "", ordinary, novel)) == pytest.approx(expected, abs=1)
+    assert figures(MethodScores("", (), "", ordinary, novel)) == pytest.approx(expected, abs=1)
 
 
 def test_each_subset_scores_as_a_model_fitted_on_it_would():

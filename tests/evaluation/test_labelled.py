@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from samples import write_embeddings
+from helpers.samples import write_embeddings
 from scipy.spatial.distance import mahalanobis
 from scipy.special import softmax
 from sklearn.covariance import ledoit_wolf
@@ -9,8 +9,6 @@ from sklearn.linear_model import LogisticRegression
 import forte_ray
 from forte_ray import InputError
 from forte_ray.evaluation.labelled import LABELLED, nnguide, probe, rmds, vim
-
-pytestmark = pytest.mark.filterwarnings("ignore::forte_ray.Note")
 
 
 def clusters(classes, seed=0):

@@ -4,9 +4,9 @@ import zlib
 
 import numpy as np
 import pytest
+from helpers.samples import encoded, picture
+from helpers.sources import read
 from PIL import Image
-from samples import encoded, picture
-from sources import read
 
 from forte_ray import InputError, Model
 from forte_ray.columns import IMAGE
@@ -134,7 +134,7 @@ def test_odd_sizes_and_wrong_names_are_scored(checkpoints, tmp_path, architectur
     assert np.isfinite(model.score(sorted(tmp_path.iterdir()))["score"].to_pylist()).all()
 
 
-@pytest.mark.filterwarnings("ignore::forte_ray.Note")
+@pytest.mark.may_warn("files_skipped")
 def test_every_real_file_is_read_or_is_in_the_docs(real_data, pytestconfig):
     rows, images, unread = read(real_data / "formats").to_pylist(), {}, []
     assert len(rows) == sum(

@@ -8,8 +8,8 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from helpers.samples import encoded
 from PIL import Image, ImageOps, PngImagePlugin
-from samples import encoded
 
 from forte_ray.errors import Unreadable
 from forte_ray.images.decoding import decode

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from forte_ray import InputError, Model
-from forte_ray.index import cells
+from forte_ray.index import ivf
 from forte_ray.index.shard import Split
 
 
@@ -25,7 +25,7 @@ def test_it_is_close_to_exact_and_survives_saving(tmp_path):
 
 
 def test_p_values_hold_even_when_the_search_is_poor(monkeypatch):
-    monkeypatch.setattr(cells, "_PROBED", 1)
+    monkeypatch.setattr(ivf, "_PROBED", 1)
     flagged, found = [], []
     for seed in range(6):
         trusted, new = ({"a": x} for x in np.random.default_rng(seed).normal(size=(2, 4500, 48)))
@@ -42,7 +42,7 @@ def test_p_values_hold_even_when_the_search_is_poor(monkeypatch):
 
 
 def test_queries_whose_cells_are_too_small_are_searched_exactly(monkeypatch):
-    monkeypatch.setattr(cells, "_PROBED", 1)
+    monkeypatch.setattr(ivf, "_PROBED", 1)
     scores = Model.fit(clusters(3300, 1), index="approximate", k=60).score(clusters(100, 2))
     assert np.isfinite(scores["score"]).all()
 

@@ -5,18 +5,15 @@ import faiss
 import numpy as np
 import pytest
 import torch
+from helpers.samples import brute_counts, distances, kth_other
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import brute_counts, distances, kth_other
 
 from forte_ray import InputError, prdc
-from forte_ray.index import flat, int8_tiles, tiles
+from forte_ray.index import flat, tiles
 from forte_ray.index import vector_index as part
 from forte_ray.index.hits import Points
 from forte_ray.index.vector_index import VectorIndex
-from forte_ray.int8_products import Int8Matrix, native_int8
-
-INT8 = pytest.param(torch.int8, marks=pytest.mark.skipif(not native_int8(), reason="needs int8 products"))
 
 
 @st.composite
@@ -79,15 +76,12 @@ def tiled(dtype=None, tile=64, pairs=2000):
         patch.setattr(part, "_TILED_WORK", 0)
         patch.setattr(tiles, "_TILE", {"cpu": tile, "cuda": tile})
         patch.setattr(tiles, "_MAX_PAIRS", pairs)
-        patch.setattr(part, "_INT8_WIDTHS", range(1, 1000) if dtype == torch.int8 else ())
-        patch.setattr(int8_tiles, "_TILE", tile)
-        patch.setattr(int8_tiles, "_MAX_PAIRS", pairs)
         if dtype:
-            patch.setattr(tiles, "fastest_precision", lambda device: dtype)
+            patch.setattr(tiles, "fastest_dtype", lambda device: dtype)
         yield
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, INT8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("tile", [32, 256])
 @given(awkward_sets())
 def test_tiled_search_equals_brute_force(dtype, tile, case):
@@ -98,7 +92,7 @@ def test_tiled_search_equals_brute_force(dtype, tile, case):
         np.testing.assert_array_equal(prdc(reference, queries, k, shards=3), expected)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, INT8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_tiles_recheck_few_pairs_of_wide_vectors(dtype, monkeypatch):
     points = np.random.default_rng(0).normal(100, size=(580, 768)).astype(np.float32)
     rechecked, exact = [], Points.distances
@@ -125,15 +119,6 @@ def test_products_outside_the_margin_are_reported(monkeypatch):
         prdc(*np.random.default_rng(0).normal(size=(2, 100, 8)))
 
 
-@pytest.mark.parametrize("dtype", [INT8])
-@pytest.mark.parametrize("factor", [0.7, 1.3])
-def test_wrong_int8_products_are_reported(dtype, factor, monkeypatch):
-    products = Int8Matrix.__call__
-    monkeypatch.setattr(Int8Matrix, "__call__", lambda *args: products(*args) * factor)
-    with tiled(dtype), pytest.raises(RuntimeError, match="less precise"):
-        prdc(*np.random.default_rng(0).normal(size=(2, 100, 64)))
-
-
 @pytest.mark.parametrize("kind", [faiss.IndexFlatL2, faiss.IndexFlatIP])
 def test_faiss_products_that_are_rounded_as_in_tf32_are_reported(kind, monkeypatch):
     top = flat._Flat._top
@@ -143,7 +128,7 @@ def test_faiss_products_that_are_rounded_as_in_tf32_are_reported(kind, monkeypat
         return top(self, rounded, width)
 
     monkeypatch.setattr(flat._Flat, "_top", coarsely)
-    with pytest.raises(RuntimeError, match="less precise than float32"):
+    with pytest.raises(RuntimeError, match="less precise"):
         prdc(*np.random.default_rng(0).normal(size=(2, 200, 8)))
 
 

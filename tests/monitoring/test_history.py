@@ -5,23 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import simulated
-from in_process import ABOUT, audit
-from samples import assert_rare, embeddings
-from tasks import joined, rows_of
+from helpers import simulated
+from helpers.in_process import ABOUT, audit
+from helpers.samples import assert_rare, embeddings
+from helpers.tasks import joined, rows_of
 
 from forte_ray import InputError, Model, Note
-from forte_ray.drift.auditing import Settings
-from forte_ray.drift.bounds import Exceedances
-from forte_ray.drift.series import Evidence, in_series
+from forte_ray.auditing.bounds import Exceedances
+from forte_ray.auditing.series import Evidence, in_series
 from forte_ray.monitoring.history import History
+from forte_ray.options.shared import AuditSettings
 from forte_ray.storage.addresses import locate
 
 PLAIN = simulated.gaussian(8)
 
 
 def test_a_series_of_ordinary_audits_seldom_alarms():
-    series = [simulated.first_alarm(PLAIN, 30, 200, [0] * 12, seed) for seed in range(300)]
+    series = [simulated.first_alarm(PLAIN, 30, 200, [0] * 12, seed) for seed in range(1000)]
     assert_rare([alarm is not None for alarm in series])
 
 
@@ -29,7 +29,7 @@ def test_a_series_of_ordinary_audits_seldom_alarms():
 def test_all_bounds_of_a_series_hold_together(fraction):
     """Large batches and a small calibration set: all audits err together, if they err."""
     wrong = []
-    for seed in range(200):
+    for seed in range(250):
         random, earlier, worst = np.random.default_rng(seed), [], 0
         calibration = PLAIN(random, 20, 0)
         for number in range(1, 9):
@@ -37,7 +37,7 @@ def test_all_bounds_of_a_series_hold_together(fraction):
                 {"distance": simulated.exceedances(calibration, PLAIN(random, 3000, fraction))}, frozenset()
             )
             bounds = in_series(earlier, this, number, 0.2)
-            worst = max(worst, bounds.own["distance"], bounds.pooled)
+            worst = max(worst, bounds.batch["distance"], bounds.pooled)
             earlier.append(this)
         wrong.append(worst > fraction)
     assert_rare(wrong, 0.2)
@@ -53,7 +53,7 @@ def faint(keys=(), drift=False):
 def test_faint_evidence_adds_up_but_not_past_an_alarm_or_over_the_same_images():
     earlier = [faint([i]) for i in range(15)]
     bounds = in_series(earlier, faint([99]), 16, 0.05)
-    assert (bounds.own["distance"], bounds.audits) == (0, 16)
+    assert (bounds.batch["distance"], bounds.audits) == (0, 16)
     assert 0 < bounds.pooled < 0.01
     assert in_series([*earlier[:-1], faint(drift=True)], faint(), 16, 0.05).pooled == 0
     assert in_series(earlier, faint(range(100)), 16, 0.05).pooled == 0
@@ -71,7 +71,7 @@ def findings(model):
 
 
 def opened(root, model="a model", **settings):
-    history = History(locate(root) / "history", model, Settings(**settings))
+    history = History(locate(root) / "history", model, AuditSettings(**settings))
     history.check()
     history.claim()
     return history
@@ -92,7 +92,7 @@ def test_a_batch_counts_once(root, model, findings):
     assert len(list((history.location / "audits").files())) == 3
 
 
-@pytest.mark.filterwarnings("ignore::forte_ray.Note")
+@pytest.mark.may_warn("already_in_history")
 def test_audits_at_once_lose_nothing(root, findings, monkeypatch):
     history, chosen = opened(root), [*findings, findings[0]]
     barrier, waited, judge, turns = (

@@ -6,8 +6,8 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from in_process import audit
-from samples import embeddings
+from helpers.in_process import audit
+from helpers.samples import embeddings
 
 from forte_ray import InputError, Model, Note
 from forte_ray.monitoring import webhook

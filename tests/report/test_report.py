@@ -8,24 +8,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from in_process import ABOUT, audit, inspected, numbered
+from helpers.in_process import ABOUT, audit, inspected, numbered
+from helpers.samples import PARTS, embeddings, encoded, picture, with_appearance
+from helpers.tasks import joined
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from samples import PARTS, embeddings, encoded, picture, with_appearance
-from tasks import joined
 
 from forte_ray import Model, Note
-from forte_ray.drift import shortlist
-from forte_ray.drift.auditing import Settings
-from forte_ray.drift.in_memory import BatchInMemory
-from forte_ray.inputs.id_lists import IdList
+from forte_ray.auditing import shortlist
+from forte_ray.detection.space import Space
+from forte_ray.executor import LocalExecutor
 from forte_ray.monitoring.history import History
-from forte_ray.report.exhibits import Exhibits, Named
+from forte_ray.options.shared import AuditSettings
 from forte_ray.report.notebook import report_in_frame
 from forte_ray.report.page import audit_page, inspection_page
-from forte_ray.report.thumbnails import Album
+from forte_ray.report.rows import Named, ReportRows
+from forte_ray.report.thumbnail_source import ThumbnailSource
+from forte_ray.sources.id_lists import IdList
 from forte_ray.storage.addresses import locate
-from forte_ray.typicality.space import Space
 
 MARKUP = """"'><img src=x onerror="document.title='run'"><script>document.title='run'</script>{{7*7}}&amp;"""
 TRUSTED = embeddings(300)
@@ -63,17 +63,17 @@ def visit(browser, tmp_path):
     assert set(events) == {(tmp_path / "report.html").as_uri()}
 
 
-def report(model, audited, albums=None, series=None):
+def report(model, audited, thumbnail_sources=None, series=None):
     found = audited.findings
-    exhibits = Exhibits.gather(
-        found.shortlist, found.labels, found.groups, audited.batch, model._scorer.space, model._index
+    report_rows = ReportRows.gather(
+        found.shortlist, found.labels, found.groups, audited.executor, model._scorer.space, model._index
     )
-    return audit_page(series or [audited.verdict], found, exhibits, albums, "/runs/1")
+    return audit_page(series or [audited.verdict], found, report_rows, thumbnail_sources, "/runs/1")
 
 
-def album(path, ids, images):
+def thumbnail_source(path, ids, images):
     pq.write_table(pa.table({"id": ids, "image": images}), path, row_group_size=40)
-    return Album.of_reference([], path)
+    return ThumbnailSource.of_reference([], path)
 
 
 def greys(count):
@@ -105,13 +105,21 @@ def full(tmp_path_factory):
     model = Model.fit(TRUSTED, ids=trusted_ids)
     columns = {"id": ids, MARKUP: ["north"] * 130 + [MARKUP] * 30, "error": [MARKUP] * 2 + [None] * 158}
     audited = audit(model, BATCH, columns, by=MARKUP)
-    settings = Settings(tolerance=0.01)
+    settings = AuditSettings(tolerance=0.01)
     (first := History(locate(work / "history"), "first", settings)).claim()
     first.add(audit(model, embeddings(100, 5)).findings, **ABOUT | {"source": MARKUP})
     about = ABOUT | {"source": MARKUP, "model": MARKUP, "created": "2026-02-03T04:05:06+00:00"}
     series = History(first.location, "second", settings, ["first"]).add(audited.findings, **about)
-    albums = album(work / "n.parquet", ids, greys(160)), album(work / "t.parquet", trusted_ids, greys(300))
-    return report(model, audited, albums, series), series[-1], audited.scores.to_pandas(), trusted_ids
+    thumbnail_sources = (
+        thumbnail_source(work / "n.parquet", ids, greys(160)),
+        thumbnail_source(work / "t.parquet", trusted_ids, greys(300)),
+    )
+    return (
+        report(model, audited, thumbnail_sources, series),
+        series[-1],
+        audited.scores.to_pandas(),
+        trusted_ids,
+    )
 
 
 def test_the_first_screen_and_every_count_agree_and_markup_stays_text(visit, full):
@@ -217,11 +225,15 @@ def test_an_inspection_claims_no_error_rate_and_runs_in_a_notebooks_frame(visit,
         [with_appearance(150), with_appearance(150)[:3], with_appearance(4, 1, damaged=True)]
     )
     _, found = inspected(rows, PARTS)
-    exhibits = Exhibits.gather(
-        found.shortlist, found.labels, [], BatchInMemory(numbered(rows)), Space({"a": 12}, True)
+    report_rows = ReportRows.gather(
+        found.shortlist, found.labels, [], LocalExecutor(numbered(rows)), Space({"a": 12}, True)
     )
-    albums = [album(tmp_path / "images.parquet", list(map(str, range(157))), greys(157))]
-    (tmp_path / "inner.html").write_bytes(inspection_page(found, exhibits, albums, "source", "run", None))
+    thumbnail_sources = [
+        thumbnail_source(tmp_path / "images.parquet", list(map(str, range(157))), greys(157))
+    ]
+    (tmp_path / "inner.html").write_bytes(
+        inspection_page(found, report_rows, thumbnail_sources, "source", "run", None)
+    )
     page = visit(report_in_frame(str(tmp_path / "inner.html"), "").encode()).frame_locator("iframe")
     assert "no error rate" in page.locator("header").inner_text()
     page.locator("[data-show][value=copy]").click()
@@ -240,7 +252,8 @@ def test_without_thumbnails_no_pixel_is_in_the_file(visit):
     assert page.locator("#groups, #history, #breakdown, #failures").count() == 0
 
 
-@pytest.mark.parametrize(("errors", "says"), [([None], "too few"), (["lost"], "says nothing")])
+@pytest.mark.may_warn("alpha_out_of_reach")
+@pytest.mark.parametrize(("errors", "says"), [([None], "too few"), (["lost"], "No image could be scored")])
 def test_a_batch_of_one_row(visit, errors, says):
     model = Model.fit(embeddings(18), detector="gmm")
     page = visit(report(model, audit(model, embeddings(1, 3), {"error": pa.array(errors, pa.string())})))
@@ -256,18 +269,20 @@ def test_the_largest_report_is_under_ten_megabytes(tmp_path):
     errors = [f"e{row // 3}{long}" for row in range(150)] + [None] * 450
     batch = joined(embeddings(500, 1), embeddings(100, 2, novel=True))
     audited = audit(model, batch, {"id": ids, "site": ids, "error": errors}, by="site")
-    history = History(locate(tmp_path / "history"), "model", Settings())
+    history = History(locate(tmp_path / "history"), "model", AuditSettings())
     series = 5000 * history.add(audited.findings, **ABOUT | {"source": long})
-    albums = (
-        album(tmp_path / "n.pq", ids, [noise] * 600),
-        album(tmp_path / "t.pq", trusted_ids, [noise] * 600),
+    thumbnail_sources = (
+        thumbnail_source(tmp_path / "n.pq", ids, [noise] * 600),
+        thumbnail_source(tmp_path / "t.pq", trusted_ids, [noise] * 600),
     )
-    content = report(model, audited, albums, series)
+    content = report(model, audited, thumbnail_sources, series)
     assert 9_000_000 < len(content) < 10_000_000
 
 
 def test_thumbnails_follow_ids_and_never_guess(tmp_path):
-    found = album(tmp_path / "images.parquet", ["a", "twin", "twin", "b", "broken"], [*greys(4), b"<html>"])
+    found = thumbnail_source(
+        tmp_path / "images.parquet", ["a", "twin", "twin", "b", "broken"], [*greys(4), b"<html>"]
+    )
     wanted = [
         Named(0, "a"),
         Named(2, "twin"),
@@ -285,7 +300,8 @@ def test_thumbnails_follow_ids_and_never_guess(tmp_path):
     moved = {"source": [str(tmp_path / "moved")], "image_column": None}
     with pytest.warns(Note, match="There are no files at .*--reference-images"):
         assert (
-            Album.of_reference([moved, *found.origins], None).find(dict.fromkeys(wanted, 9))[0] == addresses
+            ThumbnailSource.of_reference([moved, *found.origins], None).find(dict.fromkeys(wanted, 9))[0]
+            == addresses
         )
 
 
@@ -293,7 +309,9 @@ def test_a_thumbnail_is_small_and_carries_no_metadata(tmp_path):
     exif = Image.Exif()
     exif[0x013B] = "Patient Name"
     picture(0, size=(3000, 9)).save(tmp_path / "a.jpg", exif=exif, comment="Patient Name")
-    (address,) = Album.of_reference([], tmp_path).find({Named(5, str(tmp_path / "a.jpg")): 160})[0].values()
+    (address,) = (
+        ThumbnailSource.of_reference([], tmp_path).find({Named(5, str(tmp_path / "a.jpg")): 160})[0].values()
+    )
     data = base64.b64decode(address.partition(",")[2])
     assert b"Patient" not in data
     assert Image.open(io.BytesIO(data)).size == (160, 1)

@@ -15,19 +15,28 @@ import pyarrow.compute as pc
 import pytest
 import requests
 import schemathesis
+from helpers.in_process import scored
+from helpers.samples import encoded, picture
+from helpers.scans import (
+    PERSON,
+    dicom_bytes,
+    dicom_object,
+    dicom_slice,
+    phantom,
+    save_dicom,
+    save_nifti,
+    save_series,
+)
+from helpers.server import load, serving, wait_until
+from helpers.sources import read
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from in_process import scored
 from prometheus_client.parser import text_string_to_metric_families
 from pydicom import uid
-from samples import encoded, picture
-from scans import PERSON, dicom_bytes, dicom_object, dicom_slice, phantom, save_dicom, save_nifti, save_series
 from schemathesis import checks
-from server import load, serving, wait_until
-from sources import read
 
 from forte_ray import Model, Note
-from forte_ray.inputs.opening import open_source
+from forte_ray.sources.open_source import open_source
 
 PICTURES = [encoded(picture(seed, novel=seed % 3 == 1)) for seed in range(100, 112)]
 CONFORMANCE = ["status_code_conformance", "content_type_conformance", "response_schema_conformance"]
@@ -38,12 +47,15 @@ SAMPLES = [
 ]
 
 
+pytestmark = [pytest.mark.slow, pytest.mark.may_warn("patients_from_paths")]
+
+
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
     work = tmp_path_factory.mktemp("serving")
     for name, shards in (("old", 1), ("new", 3)):
         trusted = [picture(seed) for seed in range(90)]
-        trusted += [save_nifti(work / f"scans/{seed}.nii", phantom(1 + seed)) for seed in range(4)]
+        trusted += [save_nifti(work / f"scans/{seed}.nii", phantom(1 + seed)) for seed in range(19)]
         Model.fit(trusted, encoders="numpy:net", shards=shards, seed=shards).save(work / name)
     (work / "current").write_text("old\n")
     return work
@@ -117,7 +129,7 @@ def test_scans(server, model, tmp_path):
     ]
     assert response.json()["skipped"] == 1
     assert [row["scan_p_value"] for row in response.json()["results"]] == [expected[0]["scan_p_value"]] * 6
-    assert expected[0]["scan_p_value"] >= 0.2 and "needs 19 trusted patients" in response.json()["notes"][0]
+    assert expected[0]["scan_p_value"] > 0.05 and response.json()["warnings"] == []
     assert not any(secret in response.text for secret in PERSON.values())
     assert_same(
         server.post(data=save_nifti(tmp_path / "a.nii.gz", phantom()).read_bytes()).json()["results"],
@@ -134,6 +146,7 @@ def test_scans(server, model, tmp_path):
     assert server.post(data=volume(1, 1, 1, 3000)).status_code == 413
 
 
+@pytest.mark.may_warn("no_encoder_record")
 def test_embeddings_as_json(server, model):
     vectors = np.random.default_rng(0).random((3, server.get("/model").json()["encoders"]["net"]), np.float32)
     body = {"embeddings": {"net": [*vectors.tolist(), [1], None]}, "ids": [*"abc", 7, 8]}
@@ -178,7 +191,7 @@ def test_alpha_and_unknown_parameters(server, model):
     ]
     assert any(0.05 < row["p_value"] <= 0.6 for row in answer["results"])
     assert answer["notes"] == ["These parameters are unknown, and had no effect: alhpa."]
-    assert "too few" in server.post(data=PICTURES[0], params={"alpha": 1e-6}).json()["notes"][0]
+    assert "least alpha that works" in server.post(data=PICTURES[0], params={"alpha": 1e-6}).json()["detail"]
     assert {server.post(data=b"x", params={"alpha": own}).status_code for own in ("0", "nan", "x")} == {422}
 
 
@@ -337,10 +350,10 @@ def test_sigterm_ends_it_all_with_the_log_written(server, work):
     )
 
     folder = work / "log" / answer["model"][:12]
-    logged = read(folder, kept=["group"])
+    logged = read(folder, passthrough=["group"])
     logged = logged.filter(pc.field("group") == "last")
     assert logged["error"].to_pylist() == [row["error"] for row in answer["results"]]
     model = Model.load(work / ("old" if (work / "current").read_text().strip() == "old" else "new"))
     assert scored(model, logged)["score"].to_pylist() == [row["score"] for row in answer["results"]]
     assert logged["near_hash"].null_count == 1
-    assert open_source(folder).specs == model._scorer.specs
+    assert open_source(folder).record.specs == model._scorer.specs

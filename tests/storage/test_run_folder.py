@@ -61,7 +61,7 @@ def test_the_life_of_a_folder(root):
 )
 def test_bad_input_leaves_only_work_that_can_go_on(tmp_path, error, parts, kept):
     run = RunFolder(locate(tmp_path / "out"), {})
-    with pytest.raises(InputError, match="too small"), run.claimed(), run.writing():
+    with pytest.raises(InputError, match="too small"), run.leased(), run.writing():
         for row in range(parts):
             write_part(rows(row), run.work / "stage")
         raise error("too small")

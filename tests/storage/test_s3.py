@@ -5,13 +5,13 @@ from urllib.parse import parse_qs, urlsplit
 
 import boto3
 import pytest
-from s3_server import proxy
-from sources import put, read, tar_of
+from helpers.s3_server import proxy
+from helpers.sources import put, read, tar_of
 
 from forte_ray import InputError
 from forte_ray.errors import SourceChanged, Unreadable
-from forte_ray.inputs.access import parsing, read_file
-from forte_ray.inputs.opening import open_source
+from forte_ray.sources.access import parsing, read_file
+from forte_ray.sources.open_source import open_source
 from forte_ray.storage import s3
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Denied, Unreachable

@@ -1,0 +1,169 @@
+"""Sums over a scored batch. Their size depends on the calibration set, never on the batch."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.auditing.bounds import ranks
+from forte_ray.auditing.units import DISTINCT, REPEATS, counted
+from forte_ray.columns import ERROR, ID, ROW, usable
+from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
+from forte_ray.sources.formats.tars import CUT_SHORT
+
+LEARNED = "learned_score"
+TOP_ROWS = 24
+MAX_CAUSES = 30
+_EXAMPLES = 3
+
+# Each kind of evidence, by name, with its column.
+EVIDENCE = {"distance": "score", "learned": LEARNED}
+Calibrations = dict[str, np.ndarray]  # ascending scores of the calibration units, for each kind in use
+
+
+def scores_of(table: pa.Table, kind: str) -> np.ndarray:
+    """Return the rows' scores by one kind of evidence. A row without a score is below every threshold."""
+    return table[EVIDENCE[kind]].fill_null(-np.inf).to_numpy()
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """How often a batch's distinct images come again."""
+
+    flagged_images: int
+    of_flagged: int  # their repeats
+    other_images: int
+    of_others: int
+    of_commonest_other: int
+
+    @classmethod
+    def of(cls, images: pa.Table) -> Self:
+        """Count the repeats in a table that has a row for each distinct image."""
+        flagged = images["is_outlier"].to_numpy().astype(bool)
+        repeats = images[REPEATS].to_numpy()
+        others = repeats[~flagged]
+        return cls(
+            int(flagged.sum()),
+            int(repeats[flagged].sum()),
+            len(others),
+            int(others.sum()),
+            int(others.max(initial=0)),
+        )
+
+    @property
+    def suspicious(self) -> int:
+        """The repeats of all flagged images, and of the commonest other image.
+
+        A batch in which every image comes five times is sound, though some are flagged by chance. So a flagged
+        image is allowed as many repeats as the other images have on average.
+        """
+        usual = (self.of_others - self.of_commonest_other) / max(self.other_images - 1, 1)
+        return max(0, round(self.of_flagged - usual * self.flagged_images)) + self.of_commonest_other
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.flagged_images + other.flagged_images,
+            self.of_flagged + other.of_flagged,
+            self.other_images + other.other_images,
+            self.of_others + other.of_others,
+            max(self.of_commonest_other, other.of_commonest_other),
+        )
+
+
+@dataclass(frozen=True)
+class RankHistogram:
+    """Where a batch's scores rank among the calibration scores, by each kind of evidence."""
+
+    units: dict[str, np.ndarray]  # for each kind, (n + 1,): the units with each rank among calibration
+    images: dict[str, np.ndarray]  # the same of distinct images
+    top: dict[str, list[tuple[float, int]]]  # for each kind, minus the highest scores, with their rows
+    repeats: Repeats
+
+    @classmethod
+    def of(cls, table: pa.Table, calibrations: Calibrations) -> Self:
+        def histogram(rows: pa.Table, kind: str) -> np.ndarray:
+            places = ranks(calibrations[kind], scores_of(rows, kind))
+            return np.bincount(places, minlength=len(calibrations[kind]) + 1)
+
+        def top(kind: str) -> list[tuple[float, int]]:
+            negated = -scores_of(images, kind)
+            rows = images[ROW].to_numpy()
+            return [(float(negated[i]), int(rows[i])) for i in np.lexsort((rows, negated))[:TOP_ROWS]]
+
+        units, images = table.filter(counted(table)), table.filter(table[DISTINCT])
+        return cls(
+            {kind: histogram(units, kind) for kind in calibrations},
+            {kind: histogram(images, kind) for kind in calibrations},
+            {kind: top(kind) for kind in calibrations},
+            Repeats.of(images),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            {kind: self.units[kind] + other.units[kind] for kind in self.units},
+            {kind: self.images[kind] + other.images[kind] for kind in self.images},
+            {kind: sorted(self.top[kind] + other.top[kind])[:TOP_ROWS] for kind in self.top},
+            self.repeats + other.repeats,
+        )
+
+
+def lost_files(table: pa.Table) -> np.ndarray:
+    """Return a mask of the failed rows that each stand for all that is lost of a damaged archive or table."""
+    lost = np.zeros(len(table), bool)
+    failed = np.flatnonzero(~usable(table))
+    for place, row in zip(failed, table.select([ID, ERROR]).take(failed).to_pylist(), strict=True):
+        is_container = row[ID].lower().endswith(CONTAINER_SUFFIXES)
+        lost[place] = is_container or row[ERROR].startswith(CUT_SHORT)
+    return lost
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """Counts over every row of a batch, copies included."""
+
+    counts: Counter[str]
+    histogram: np.ndarray  # of scores
+    failures: Counter[str]  # for the commonest causes
+    examples: dict[str, list[tuple[int, str, str]]]  # the first rows with each cause: row, id and error
+
+    @classmethod
+    def of(cls, table: pa.Table, flags: dict[str, np.ndarray], edges: np.ndarray) -> Self:
+        good = usable(table)
+        failures = Counter[str]()
+        examples: dict[str, list[tuple[int, str, str]]] = {}
+        for row in table.filter(~good).select([ROW, ID, ERROR]).to_pylist():
+            cause = re.sub(r"\b\d+\b", "N", row[ERROR])
+            failures[cause] += 1
+            if failures[cause] <= _EXAMPLES:
+                examples.setdefault(cause, []).append((row[ROW], row[ID], row[ERROR]))
+        counts = Counter({name: int(mask.sum()) for name, mask in {"failed": ~good, **flags}.items()})
+        scores = np.clip(table["score"].drop_null().to_numpy(), edges[0], edges[-1])
+        return cls(counts + Counter(read=len(table)), np.histogram(scores, edges)[0], failures, examples)
+
+    def causes(self) -> list[dict[str, Any]]:
+        """Return the causes of the failures, the commonest first."""
+        causes = sorted(self.failures, key=lambda cause: (-self.failures[cause], cause))[:MAX_CAUSES]
+        described = []
+        for cause in causes:
+            _, ids, errors = zip(*self.examples[cause], strict=True)
+            wording = errors[0] if len(errors) == self.failures[cause] and len(set(errors)) == 1 else cause
+            described.append({"cause": wording, "count": self.failures[cause], "examples": list(ids)})
+        if rest := self.counts["failed"] - sum(self.failures[cause] for cause in causes):
+            described.append({"cause": "other causes", "count": rest, "examples": []})
+        return described
+
+    def __add__(self, other: Self) -> Self:
+        failures = Counter(dict((self.failures + other.failures).most_common(10 * MAX_CAUSES)))
+        examples = {
+            cause: sorted(self.examples.get(cause, []) + other.examples.get(cause, []))[:_EXAMPLES]
+            for cause in failures
+        }
+        return type(self)(self.counts + other.counts, self.histogram + other.histogram, failures, examples)
+
+
+def example_failure(causes: list[dict[str, Any]]) -> str | None:
+    """Return the first row with the commonest of ``RowCounts.causes``, as its id and that cause."""
+    return f"{causes[0]['examples'][0]}: {causes[0]['cause']}" if causes else None

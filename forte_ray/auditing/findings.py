@@ -1,0 +1,55 @@
+"""All that an audit has measured of a batch. A verdict is reached from this."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.auditing.bounds import Exceedances
+from forte_ray.auditing.counts import Calibrations, RankHistogram, RowCounts
+from forte_ray.auditing.discoveries import Discoveries
+from forte_ray.auditing.ranking import Rule
+from forte_ray.auditing.shortlist import Shortlist
+from forte_ray.auditing.units import (
+    DuplicateStats,
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    duplicates: DuplicateStats
+    calibrations: Calibrations
+    rank_histogram: RankHistogram
+    discoveries: Discoveries
+    rules: dict[str, Rule]  # none, if nothing was learned
+    edges: np.ndarray  # of the histogram in ``row_counts``
+    row_counts: RowCounts
+    breakdown: dict[str, Any] | None
+    groups: list[dict[str, Any]]  # of suspects, as in `audit.json`
+    shortlist: Shortlist
+    labels: list[str]  # the names of its rows' labels
+    views: list[str]  # that the scores by distance are of
+    possible_views: int  # how many such lists this model may give
+    near_copies: bool  # whether all rows' were looked for
+    reference_scores: np.ndarray  # of all calibration rows, ascending
+    least_alpha: float  # at which every image or scan could have been flagged
+    model_has_groups: bool
+    judged_scans: pa.Table | None = None  # a row for each
+    scans: dict[str, Any] | None = None  # as in `audit.json`
+    scan_exceedances: Exceedances | None = None
+    files: int | None = None  # in the source, if the batch was read from files
+    drawn_from: int | None = None  # the source's rows or scans, if the batch is a sample of them
+    by_rows: bool = False  # the bound is on a share of all rows, and not of the distinct images
+
+    @property
+    def exceedances(self) -> dict[str, Exceedances]:
+        """The counts that the bounds rest on, for each kind of evidence.
+
+        A sample can't tell a source's distinct images. So its copies count too, and each as an ordinary row.
+        """
+        by_kind = {kind: Exceedances.of(histogram) for kind, histogram in self.rank_histogram.units.items()}
+        scored = self.row_counts.counts["read"] - self.row_counts.counts["failed"]
+        if self.by_rows:
+            by_kind = {kind: replace(counts, batch=scored) for kind, counts in by_kind.items()}
+        return by_kind | ({"scans": self.scan_exceedances} if self.scan_exceedances else {})

@@ -1,0 +1,101 @@
+"""What an audit says of each row, once the thresholds are known."""
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.auditing.breakdown import VALUE
+from forte_ray.auditing.counts import LEARNED, lost_files, scores_of
+from forte_ray.auditing.discoveries import COUNTED_AS, Discoveries
+from forte_ray.auditing.duplicates import COPY_OF
+from forte_ray.auditing.ranking import Rule
+from forte_ray.auditing.shortlist import KIND
+from forte_ray.auditing.suspect_groups import SKETCH, SuspectGroups
+from forte_ray.auditing.units import (
+    DISTINCT,
+    REPEATS,
+    UNIT,
+)
+from forte_ray.columns import (
+    ERROR,
+    KNOWN,
+    SUSPECT_GROUP,
+    VIEW,
+    VOLUME,
+    usable,
+)
+from forte_ray.dedup.clusters import COPY
+
+# What an audit adds to the columns of `score`.
+AUDIT_COLUMNS = (
+    "is_discovery",
+    LEARNED,
+    "is_learned_outlier",
+    "is_learned_discovery",
+    "copy_of",
+    SUSPECT_GROUP,
+)
+
+
+def flags_of(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) -> dict[str, np.ndarray]:
+    """Return a mask of the scored rows for each thing that an audit counts."""
+    lots = table[COPY].to_numpy() % 2**32 / 2**32  # the high bits pick the counted rows
+    flags = {name: rule.rejects(scores_of(table, "learned"), lots) for name, rule in rules.items()}
+    flags |= {COUNTED_AS[kind]: mask for kind, mask in discoveries.among(table).items()}
+    flags |= {
+        name: table[column].fill_null(False).to_numpy()
+        for name, column in {"flagged": "is_outlier", "trusted": KNOWN}.items()
+    }
+    suspects = discoveries.suspects(table)
+    slices = (
+        table[VOLUME].is_valid().to_numpy() if VOLUME in table.column_names else np.zeros(len(table), bool)
+    )
+    return flags | {
+        "suspects": suspects,
+        "only_flagged": flags["flagged"] & ~suspects,
+        "slices": slices,
+        "failed_slices": slices & ~usable(table),
+        "lost_files": lost_files(table),
+    }
+
+
+def results_of(
+    table: pa.Table, flags: dict[str, np.ndarray], discoveries: Discoveries, groups: SuspectGroups
+) -> dict[str, pa.Array]:
+    """Return the columns that the report shows of each row."""
+    kinds = np.select(
+        [~usable(table), flags["suspects"], flags["flagged"]], ["failed", "suspect", "flagged"], "kept"
+    )
+    return {
+        KIND: pa.array(kinds, pa.string()),
+        **{name: table[name] for name in ("score", "p_value", "nearest_id", "nearest_distance")},
+        "keep": pa.array(kinds == "kept"),
+        "reason": discoveries.reasons(table),
+        "copy_of": table[COPY_OF],
+        SUSPECT_GROUP: groups.of(table, flags["suspects"]),
+    }
+
+
+def output_of(
+    table: pa.Table, flags: dict[str, np.ndarray], results: dict[str, pa.Array], rule: str
+) -> pa.Table:
+    """Return the rows as `scores/` has them."""
+
+    def flag(name: str) -> pa.Array:
+        if name not in flags:
+            return pa.nulls(len(table), pa.bool_())
+        return pa.array(flags[name], mask=~usable(table))
+
+    added = (
+        flag("discoveries"),
+        table[LEARNED],
+        flag(rule),
+        flag("learned_discoveries"),
+        results["copy_of"],
+        results[SUSPECT_GROUP],
+    )
+    output = table.drop_columns([COPY, UNIT, DISTINCT, REPEATS, COPY_OF, VIEW, VALUE, LEARNED, KNOWN, SKETCH])
+    for name in ("keep", "reason"):
+        output = output.set_column(output.schema.get_field_index(name), name, results[name])
+    for name, values in zip(AUDIT_COLUMNS, added, strict=True):
+        output = output.add_column(output.schema.get_field_index(ERROR), name, values)
+    return output

@@ -1,0 +1,235 @@
+"""The steps of ``audit``, from a batch of embeddings to the evidence, on any executor."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.auditing.breakdown import VALUE, break_down
+from forte_ray.auditing.counts import LEARNED, Calibrations, RankHistogram, RowCounts
+from forte_ray.auditing.discoveries import Discoveries
+from forte_ray.auditing.duplicates import Copies, find_clusters
+from forte_ray.auditing.findings import Findings
+from forte_ray.auditing.group_captions import with_guesses
+from forte_ray.auditing.learning import Learned, learn
+from forte_ray.auditing.ranking import Rule
+from forte_ray.auditing.row_results import flags_of, output_of, results_of
+from forte_ray.auditing.scan_evidence import scan_counts, scan_exceedances, with_scans
+from forte_ray.auditing.shortlist import LABELS, Shortlist, label_names
+from forte_ray.auditing.suspect_groups import SKETCH, Sketcher, SuspectGroups
+from forte_ray.auditing.units import (
+    DISTINCT,
+    REPEATS,
+    UNIT,
+    UNSEEN,
+    DuplicateStats,
+    TrustedUnits,
+    with_keys,
+)
+from forte_ray.columns import (
+    ERROR,
+    KNOWN,
+    ROW,
+    VIEW,
+    contrasts_of,
+    spread,
+    usable,
+)
+from forte_ray.dedup.clusters import COPY
+from forte_ray.detection.scorer import Scorer
+from forte_ray.detection.scoring import judge_scans
+from forte_ray.executor import Blocks, Both, Executor
+from forte_ray.index.sharded import ShardedIndex
+from forte_ray.notes import note
+from forte_ray.options.shared import AuditSettings
+
+_CENTRED_ON = 1000  # trusted rows
+
+
+def audit_rows(
+    executor: Executor,
+    scorer: Scorer,
+    index: ShardedIndex,
+    settings: AuditSettings,
+    passthrough: Sequence[str] = (),
+    of_slices: bool = False,
+) -> Findings:
+    """Write each row once with its results, and return what they add up to.
+
+    ``scorer`` is bound to the rows. ``settings.group_by`` and ``settings.by`` name columns that the rows have, and
+    ``passthrough`` those to copy to the output.
+    """
+    duplicates, copies = _find_copies(executor, scorer, settings.group_by)
+    scorer = _suited(scorer, duplicates)
+    trusted = TrustedUnits.draw(index, scorer.calibration)
+    learned = learn(executor, duplicates, trusted, scorer, index)
+    calibrations = {"distance": trusted.scores} | ({"learned": learned.calibration} if learned else {})
+    rules = Rule.both(learned.calibration, settings.alpha, settings.risk) if learned else {}
+
+    sketcher = Sketcher.around(index.vectors(np.sort(trusted.others[:_CENTRED_ON])))
+    scored = executor.store(
+        _Scoring(scorer, index, learned, copies, settings, passthrough, calibrations, sketcher), "Scoring"
+    )
+    rank_histogram, discoveries, breakdown = _weigh(scored, calibrations, settings)
+
+    columns = {name: name for name in passthrough} | ({settings.by: VALUE} if settings.by else {})
+    groups = SuspectGroups.none()
+    if min(discoveries.thresholds.values()) < np.inf:
+        groups = SuspectGroups.find(scored, discoveries.suspects, discoveries.reasons, columns)
+    edges = _edges(scorer.calibration.scores, rank_histogram)
+    most_telling = [row for _, row in rank_histogram.top.get("learned", [])]
+    finishing = _Finishing(
+        executor.writer(), discoveries, rules, settings.rule, groups, columns, most_telling, edges
+    )
+    row_counts, shortlist = scored.map_reduce(finishing)
+
+    labels = label_names(list(columns))
+    described = groups.described(labels, shortlist.drawn.table[LABELS].to_pylist())
+    findings = Findings(
+        duplicates=duplicates,
+        calibrations=calibrations,
+        rank_histogram=rank_histogram,
+        discoveries=discoveries,
+        rules=rules,
+        edges=edges,
+        row_counts=row_counts,
+        breakdown=breakdown,
+        groups=with_guesses(described, groups.members(), executor, scorer, sketcher),
+        shortlist=shortlist,
+        labels=labels,
+        views=scorer.views,
+        possible_views=2 if scorer.appearance else 1,
+        near_copies=scorer.near_copies and not duplicates.unhashed,
+        reference_scores=scorer.calibration.scores,
+        least_alpha=scorer.least_alpha(of_slices=False),
+        model_has_groups=bool(scorer.provenance.group_by),
+    )
+    return _with_scans(findings, executor, scorer, settings) if of_slices else findings
+
+
+def _find_copies(executor: Executor, scorer: Scorer, group_by: str | None) -> tuple[DuplicateStats, Copies]:
+    keys = executor.store(
+        functools.partial(
+            with_keys, space=scorer.space, group_by=group_by, appearance_spec=scorer.appearance_spec
+        ),
+        "Checking",
+    )
+    clusters = find_clusters(keys, scorer.near_copies)
+    return clusters.map_reduce(DuplicateStats.of), Copies.stored(clusters, executor.blob_store("Copies"))
+
+
+def _suited(scorer: Scorer, duplicates: DuplicateStats) -> Scorer:
+    """Warn of the rows that lack a hash or an appearance. Only if all lack an appearance is that view dropped."""
+    if duplicates.unhashed and scorer.near_copies:
+        note(
+            "no_near_hash",
+            f"{duplicates.unhashed:,} row(s) have no near_hash, so only their exact copies count once. Resized "
+            "copies among them can raise a false alarm. Give the images, or embed them again.",
+        )
+    if not duplicates.unseen:
+        return scorer
+    note(
+        "no_appearance",
+        f"{duplicates.unseen:,} row(s) have no appearance, so they are judged by the distance of their content "
+        "alone. The result holds, and damage such as blur will mostly go unseen in them. Give the images, or embed "
+        "them again.",
+    )
+    if duplicates.unseen < duplicates.scored:
+        return scorer
+    return replace(scorer.content_only(), learns_ranking=False)
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    """Adds to the scores of each row its unit, its learned score, and a sketch if it could become a suspect."""
+
+    scorer: Scorer
+    index: ShardedIndex
+    learned: Learned | None
+    copies: Copies
+    settings: AuditSettings
+    passthrough: Sequence[str]
+    calibrations: Calibrations
+    sketcher: Sketcher
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        scorer, settings = self.scorer, self.settings
+        keys = with_keys(table, scorer.space, settings.group_by, scorer.appearance_spec)
+        cluster = self.copies.columns(keys)
+        good = usable(keys)
+        scored = scorer.score(table, self.index, settings.alpha, self.passthrough, for_audit=True)
+        learned = pa.nulls(len(table), pa.float64())
+        if self.learned:
+            # A calibration image that comes again is in the pool twice, and each would vouch for the other.
+            # A row without an appearance was embedded elsewhere, perhaps with other rounding.
+            unranked = scored[KNOWN].drop_null().to_numpy() | keys[UNSEEN].to_numpy()[good]
+            vectors = scorer.space.vectors(table)[1]
+            learned = spread(self.learned.scores(vectors, cluster[UNIT].to_numpy()[good], unranked), good)
+        labels = table[settings.by].to_pylist() if settings.by else [None] * len(table)
+        values = pa.array([None if label is None else str(label) for label in labels], pa.string())
+        for name, column in {COPY: keys[COPY], **cluster, VALUE: values, LEARNED: learned}.items():
+            scored = scored.append_column(name, column)
+        # Benjamini–Hochberg names no row whose p-value is over its level.
+        p_values = [Discoveries(self.calibrations, {}).p_values(scored, kind) for kind in self.calibrations]
+        in_reach = good & (np.min(p_values, axis=0) <= 1.001 * settings.fdr)
+        return scored.append_column(SKETCH, self.sketcher(table, scorer, scored[VIEW], in_reach))
+
+
+def _weigh(
+    scored: Blocks, calibrations: Calibrations, settings: AuditSettings
+) -> tuple[RankHistogram, Discoveries, dict[str, Any] | None]:
+    """Rank one row of each unit among the calibration scores, and find the thresholds for suspects."""
+    narrow = [ROW, ERROR, COPY, UNIT, DISTINCT, REPEATS, "score", "is_outlier", LEARNED, VALUE]
+    units = scored.shuffle(lambda table: table.select(narrow), UNIT)
+    rank_histogram = units.map_reduce(functools.partial(RankHistogram.of, calibrations=calibrations))
+    discoveries = Discoveries.at(calibrations, rank_histogram.images, settings.fdr)
+    breakdown = break_down(units, settings.by, discoveries, settings.risk) if settings.by else None
+    return rank_histogram, discoveries, breakdown
+
+
+@dataclass(frozen=True)
+class _Finishing:
+    """Writes scored rows with their results, counts them, and picks some for the report."""
+
+    write: Callable[[pa.Table], None]
+    discoveries: Discoveries
+    rules: dict[str, Rule]
+    chosen_rule: str
+    groups: SuspectGroups
+    columns: dict[str, str]  # from the user's names to the table's
+    most_telling: list[int]  # rows that are listed even if they are kept
+    edges: np.ndarray
+
+    def __call__(self, table: pa.Table) -> Both[RowCounts, Shortlist]:
+        flags = flags_of(table, self.discoveries, self.rules)
+        results = results_of(table, flags, self.discoveries, self.groups)
+        self.write(output_of(table, flags, results, self.chosen_rule))
+        listed = Shortlist.of(
+            table, results, self.columns, also=np.isin(table[ROW].to_numpy(), self.most_telling)
+        )
+        return Both(RowCounts.of(table, flags, self.edges), listed)
+
+
+def _with_scans(findings: Findings, executor: Executor, scorer: Scorer, settings: AuditSettings) -> Findings:
+    judged = judge_scans(executor, scorer, settings.alpha, settings.by, settings.group_by)
+    contrasts = contrasts_of(judged)
+    scorer.check_alpha(settings.alpha, True, contrasts, refuse=False)
+    return replace(
+        findings,
+        judged_scans=judged,
+        scans=scan_counts(judged, scorer),
+        scan_exceedances=scan_exceedances(judged, scorer.scans) if scorer.scans and len(judged) else None,
+        least_alpha=scorer.least_alpha(True, contrasts),
+        breakdown=findings.breakdown and with_scans(findings.breakdown, judged),
+    )
+
+
+def _edges(calibration: np.ndarray, rank_histogram: RankHistogram) -> np.ndarray:
+    """Return bins that show the reference's shape, and as much of the batch's tail as leaves room for that."""
+    low, high = np.quantile(calibration, [0.002, 0.998])
+    top = max((-negated for negated, _ in rank_histogram.top["distance"]), default=high)
+    bins = np.clip(1.5 * np.sqrt(min(len(calibration), rank_histogram.images["distance"].sum())), 10, 40)
+    return np.linspace(low, np.clip(top, high, 2 * high - low) + (low == high), int(bins) + 1)

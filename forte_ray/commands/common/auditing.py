@@ -1,0 +1,204 @@
+"""One audit from start to end, for `audit` and for `monitor`."""
+
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from forte_ray.auditing.findings import Findings
+from forte_ray.auditing.row_results import AUDIT_COLUMNS
+from forte_ray.auditing.series import alone
+from forte_ray.auditing.steps import audit_rows
+from forte_ray.auditing.verdict import Verdict, now
+from forte_ray.columns import PATIENT, passthrough_columns
+from forte_ray.commands.common.embedding import embeddings_of
+from forte_ray.commands.common.opening import (
+    asking_for_groups,
+    open_batch,
+)
+from forte_ray.commands.common.summaries import AuditSummary, require_some_success
+from forte_ray.commands.common.volumes import slices_of, volume_summary, write_volumes
+from forte_ray.detection.model_files import StoredModel
+from forte_ray.detection.scorer import Scorer
+from forte_ray.engine.ray_executor import RayExecutor
+from forte_ray.engine.runs import Run, run_identity
+from forte_ray.errors import AllFailed
+from forte_ray.monitoring import webhook as webhooks
+from forte_ray.monitoring.history import History, grouping_of
+from forte_ray.notes import note, warnings_to_store
+from forte_ray.options.commands import AuditOptions
+from forte_ray.options.shared import AuditSettings
+from forte_ray.report.cards import Card, cards_of
+from forte_ray.report.page import audit_page
+from forte_ray.report.rows import ReportRows
+from forte_ray.report.thumbnail_source import ThumbnailSource
+from forte_ray.sources.list_files import Listing
+from forte_ray.sources.sampling import SampleRequest
+from forte_ray.sources.scored_runs import LEAST_ALPHA
+from forte_ray.sources.source import Source
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.parts import WriteStats
+from forte_ray.storage.paths import Location
+from forte_ray.storage.run_folder import RunFolder, refuse_if_leased
+from forte_ray.validation import parsing_stored
+
+
+def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditSummary:
+    """Do the work of ``forte_ray.audit``. ``listings``, if given, take the place of the options' source."""
+    model = StoredModel.open(locate(options.model))
+    out = locate(options.out)
+    scorer = model.scorer
+    webhook_format = options.webhook and webhooks.format_for(options.webhook, options.webhook_format)
+    settings = AuditSettings(
+        **options.shared_with(AuditSettings, group_by=options.group_by or scorer.provenance.group_by)
+    )
+    passthrough = passthrough_columns(options.keep_columns, [*scorer.columns, *AUDIT_COLUMNS])
+    needed = passthrough_columns(
+        [name for name in (settings.group_by, settings.by, *passthrough) if name], []
+    )
+    refuse_if_leased(out)
+    batch, specs = open_batch(scorer, listings or options.source, options, needed)
+    batch = replace(batch, raw_patients=PATIENT in passthrough)
+    thumbnail_sources = None
+    if options.thumbnails:
+        thumbnail_sources = (
+            ThumbnailSource.of_batch(batch, options.images),
+            ThumbnailSource.of_reference(scorer.provenance.origins, options.reference_images),
+        )
+    history = None if options.history is None else locate(options.history)
+    identity = run_identity(
+        "audit",
+        options,
+        batch,
+        passthrough,
+        model=model.fingerprint,
+        group_by=settings.group_by,
+        history=history and history.address,
+        thumbnails=thumbnail_sources
+        and [next(iter(thumbnail_source.origins), None) for thumbnail_source in thumbnail_sources],
+    )
+    sample = SampleRequest(options.sample, settings.group_by) if options.sample else None
+    run = Run(RunFolder(out, identity), batch, specs, options, model.manifest_file, sample)
+    try:
+        with asking_for_groups(None if options.group_by else settings.group_by):
+            run.carry_out(_Audit(run, model, settings, passthrough, history, thumbnail_sources))
+    except AllFailed:
+        _announce(out, batch, options.webhook, webhook_format)
+        raise
+    run.folder.counts()  # this checks that the output is whole, and raises its warnings again
+    return _announce(out, batch, options.webhook, webhook_format)
+
+
+@dataclass(frozen=True)
+class _Audit:
+    """The work that is tried again after a fault."""
+
+    run: Run
+    model: StoredModel
+    settings: AuditSettings  # as the user gave them
+    passthrough: Sequence[str]
+    history: Location | None
+    thumbnail_sources: (
+        tuple[ThumbnailSource, ThumbnailSource] | None
+    )  # of the batch, and of the trusted images
+
+    def __call__(self) -> None:
+        run, out = self.run, self.run.folder.location
+        scorer = self.model.scorer.bind(
+            run.rows.described(self.settings.group_by), "audit", self.settings.alpha
+        )
+        settings = self._with_grouping()
+        series = None
+        if self.history:
+            series = History(self.history, self.model.fingerprint, settings, scorer.provenance.extends)
+            series.check()
+        run.session.start()
+        if series:
+            series.claim()
+
+        findings, report_rows = self._examine(scorer, settings)
+        cards: list[Card] = []
+        if findings.judged_scans is not None:
+            volumes = write_volumes(out / "scores", findings.judged_scans)
+            cards = cards_of(volumes, scorer, functools.partial(slices_of, out / "scores"))
+        run.check_ids()
+        out.require_lease()  # before the history is written to
+        verdicts = self._judge(findings, settings, series)
+        self._finish(verdicts, findings, report_rows, cards)
+
+    def _with_grouping(self) -> AuditSettings:
+        """Return the settings with the columns that these rows are really grouped and broken down by."""
+        named = self.settings.group_by
+        grouping = self.run.rows.grouping(named)
+        if self.history and not named and grouping_of(self.history, bool(self.model.scorer.scans)) is None:
+            grouping = None  # a stray scan among photographs doesn't change the terms of a series
+        return replace(self.settings, group_by=grouping, by=self.settings.by or grouping)
+
+    def _examine(self, scorer: Scorer, settings: AuditSettings) -> tuple[Findings, ReportRows]:
+        run, rows = self.run, self.run.rows
+        embeddings = embeddings_of(run).with_pseudonyms(scorer.secret_or(run.secret))
+        with RayExecutor(run, embeddings, run.folder.location / "scores") as executor:
+            index = executor.hold(self.model.shards())
+            findings = audit_rows(
+                executor, scorer, index, settings, rows.carried(self.passthrough), rows.of_slices
+            )
+            report_rows = ReportRows.gather(
+                findings.shortlist, findings.labels, findings.groups, executor, scorer.space, index
+            )
+        findings = replace(
+            findings,
+            files=run.folder.run["source"]["files"],
+            drawn_from=rows.drawn_from,
+            by_rows=bool(rows.drawn_from) and not settings.group_by,
+        )
+        return findings, report_rows
+
+    def _judge(self, findings: Findings, settings: AuditSettings, series: History | None) -> list[Verdict]:
+        """Return the latest verdicts of the series, which end with this audit's."""
+        about: dict[str, Any] = {
+            "source": str(self.run.source),
+            "model": str(self.model.reader.location),
+            "model_fingerprint": self.model.fingerprint,
+            "skipped": self.run.rows.skipped,
+            "created": now(),
+        }
+        if series and findings.duplicates.units:
+            return series.add(findings, **about)
+        return [Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)]
+
+    def _finish(
+        self, verdicts: list[Verdict], findings: Findings, report_rows: ReportRows, cards: list[Card]
+    ) -> None:
+        run = self.run
+        out = self.run.folder.location
+        verdict = verdicts[-1]
+        thumbnail_sources = self.thumbnail_sources and (
+            self.thumbnail_sources[0].knowing(run.rows),
+            self.thumbnail_sources[1],
+        )
+        (out / "report.html").write(
+            audit_page(verdicts, findings, report_rows, thumbnail_sources, str(out), cards)
+        )
+        (out / "audit.json").write(replace(verdict, warnings=warnings_to_store()).to_json())
+        stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
+        require_some_success(run.folder, stats, out / "scores")
+        out_of_reach = {LEAST_ALPHA: findings.least_alpha} if verdict.alpha < findings.least_alpha else {}
+        run.finish({**findings.row_counts.counts, **out_of_reach})
+
+
+def _announce(out: Location, source: Source, webhook: str | None, form: str | None) -> AuditSummary:
+    """Post the verdict, and return the summary. Everything is stored by now, so nothing here can lose a result."""
+    with parsing_stored(out / "audit.json"):
+        verdict = Verdict.from_json(json.loads((out / "audit.json").read()))
+        report = str(out / "report.html")
+    volumes = volume_summary(out / "scores")
+    problem = None
+    if webhook and form:
+        problem = webhooks.post(webhook, form, replace(verdict, source=str(source.shared_folder())), report)
+    if problem:
+        note(
+            "webhook_failed",
+            f"The webhook failed: {problem}. The audit is saved, and the same command will post it again.",
+        )
+    return AuditSummary(**vars(verdict), out=str(out), report=report, volumes=volumes, webhook_error=problem)

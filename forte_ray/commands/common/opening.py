@@ -1,0 +1,73 @@
+"""Open a command's source, with or without a model to suit."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from forte_ray.detection.scorer import Scorer
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.kinds import describe
+from forte_ray.errors import InputError
+from forte_ray.options.commands import FitOptions, InspectOptions
+from forte_ray.options.shared import SourceOptions
+from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.sources.list_files import Listing
+from forte_ray.sources.open_source import Sources, open_source, open_unscored
+from forte_ray.sources.source import MissingColumn, Source
+
+
+def open_batch(
+    scorer: Scorer,
+    source: Sources | Sequence[Listing],
+    options: SourceOptions,
+    passthrough: Sequence[str],
+    only_kept: bool = False,
+) -> tuple[Source, list[EncoderSpec]]:
+    """Open a source to be read as the model's own images were. Also return the encoders that it must go through."""
+    batch = open_source(
+        source,
+        encoders=list(scorer.space.widths),
+        passthrough=passthrough,
+        slices=scorer.provenance.slices,
+        only_kept=only_kept,
+        **options.shared_with(SourceOptions),
+    )
+    return replace(batch, decoder=scorer.decoder), scorer.image_encoders() if batch.holds_images else []
+
+
+def open_without_model(
+    options: FitOptions | InspectOptions,
+    passthrough: Sequence[str],
+    appearance: bool = True,
+    only_kept: bool = False,
+) -> tuple[Source, list[EncoderSpec]]:
+    """Open the source of a command that chooses its own encoders, and return those if it holds images."""
+    checkpoints = parse_encoders("default" if options.encoders is None else options.encoders)
+    source = open_unscored(
+        options.source,
+        None if options.encoders is None else list(checkpoints),
+        passthrough=passthrough,
+        slices=options.slices,
+        only_kept=only_kept,
+        **options.shared_with(SourceOptions),
+    )
+    return source, describe(checkpoints, appearance) if source.holds_images else []
+
+
+def encoders_identity(source: Source, specs: Sequence[EncoderSpec]) -> list[str]:
+    """Return what a run's identity records of the encoders that it runs, or else of its columns of embeddings."""
+    return [spec.identity() for spec in specs] or list(source.widths)
+
+
+@contextmanager
+def asking_for_groups(models_groups: str | None) -> Iterator[None]:
+    """Explain a missing column, if it is the one that the model's groups came from."""
+    try:
+        yield
+    except MissingColumn as error:
+        if error.column != models_groups:
+            raise
+        raise InputError(
+            f"{error} The model was fitted with groups, so these rows need them too. Name their column with "
+            "--group-by, or give --group-by id if the rows are independent."
+        ) from None

@@ -1,0 +1,261 @@
+"""What each command returns. As text, it is what the command line prints."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from forte_ray.auditing.status import percent
+from forte_ray.auditing.verdict import Verdict, about_group
+from forte_ray.errors import AllFailed, rounded_up
+from forte_ray.notes import Warned
+from forte_ray.report.notebook import Shown, report_in_frame
+from forte_ray.storage.parts import WriteStats
+from forte_ray.storage.paths import Location
+from forte_ray.storage.run_folder import RunFolder
+
+Line = tuple[str, int | str, str]  # a label, a figure and a remark
+
+USUAL_BATCH = 1000  # that `fit` speaks of
+
+
+def _lines(*lines: Line | None) -> str:
+    return "\n".join(
+        f"{label:<12}{f'{figure:>9,}' if isinstance(figure, int) else figure}  {remark}".rstrip()
+        for label, figure, remark in filter(None, lines)
+    )
+
+
+def _failed(count: int, first: str | None, where: str) -> Line:
+    first = first and first.replace("\n", "\\n")
+    return "Failed", count, f"(see {where}; the first is {first})" if count else ""
+
+
+def _skipped(count: int) -> Line | None:
+    return ("Skipped", count, "(DICOM or CIFTI objects that hold no image)") if count else None
+
+
+def _volumes(file: str | None, scans: dict[str, Any] | None, alpha: float) -> list[Line | None]:
+    lines: list[Line | None] = []
+    if scans:
+        patients = f"(of {scans['patients']:,} patient(s); the rows above are slices)"
+        lines.append(("Scans", scans["scans"], patients))
+        if trusted := scans["trusted_patients"]:
+            chance = scans["scans"] * math.floor(alpha * (trusted + 1) + 1e-9) / (trusted + 1)
+            expected = f"(about {chance:,.1f} expected by chance, from {trusted:,} trusted patient(s))"
+            lines.append(("  flagged", scans["flagged"], expected))
+        if scans["failed"]:
+            lines.append(("  failed", scans["failed"], ""))
+    if file:
+        lines.append(("Volumes", file, ""))
+    return lines
+
+
+def _most_novel(breakdown: dict[str, Any]) -> Line | None:
+    bounds = [(row["value"], row["novel_fraction_lower_bound"]) for row in breakdown["rows"]]
+    named = [f"{value!r} at least {percent(bound)}" for value, bound in bounds if bound]
+    return ("Most novel", f"by {breakdown['column']}: {', '.join(named[:3])}", "") if named else None
+
+
+def require_some_success(folder: RunFolder, rows: WriteStats, written_to: Location) -> None:
+    """Raise ``AllFailed`` if every row failed. The rows stay, for their reasons, and a rerun tries them all again."""
+    if rows.failed == rows.read:
+        folder.clear_work()
+        raise AllFailed(
+            f"All {rows.read:,} row(s) failed. The first is {rows.first_failure}. "
+            f"The `error` column in {written_to} has the rest."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSummary(Shown, Warned):
+    """What `embed` has read and written."""
+
+    out: str
+    encoders: list[str]
+    read: int
+    embedded: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Rows read", self.read, ""),
+            ("Embedded", self.embedded, f"(by {', '.join(self.encoders)})"),
+            _failed(self.failed, self.first_failure, "the `error` column"),
+            _skipped(self.skipped),
+            ("Embeddings", self.out, ""),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSummary(Shown, Warned):
+    """What `fit` has read, and what its model can do."""
+
+    out: str
+    encoders: list[str]
+    detector: str
+    shards: int
+    read: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+    copies: int
+    reference: int
+    anchors: int
+    calibration: int
+    views: list[str]
+    copy_rule: str  # near or exact
+    patients: int | None  # that a scan is compared with
+    smallest_alpha: float = 1
+    detectable_fraction: float | None = None  # of plainly novel images, in a batch of 1,000
+    added: int | None = None  # to the model that it extends
+    picked: int = 0  # of all that were ever added, those that are no fair sample
+
+    def __str__(self) -> str:
+        copy_rule = f"(by the {self.copy_rule} rule: each image counts once)" if self.copies else ""
+        caution = "(the error rate is not promised for images like these)" if self.picked else ""
+        provable = "no drift: it has too few images or groups"
+        if self.detectable_fraction:
+            share = percent(self.detectable_fraction, up=True)
+            provable = f"drift in a batch of {USUAL_BATCH:,}, if about {share} of it is plainly novel"
+        return _lines(
+            ("Rows read", self.read, ""),
+            _failed(self.failed, self.first_failure, "failed.json"),
+            _skipped(self.skipped),
+            ("Copies", self.copies, copy_rule),
+            ("Trusted", self.reference + self.anchors + self.calibration, f"(by {', '.join(self.encoders)})"),
+            None if self.added is None else ("  added", self.added, caution),
+            ("Patients", self.patients, "(each new scan is ranked among theirs)") if self.patients else None,
+            ("Judges", " and ".join(self.views), ""),
+            ("Can flag", f"at any alpha from {rounded_up(self.smallest_alpha)}", ""),
+            ("Can prove", provable, ""),
+            ("Model", self.out, ""),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSummary(Shown, Warned):
+    """What `score` has read and flagged."""
+
+    out: str
+    alpha: float
+    read: int
+    scored: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+    flagged: int
+    expected_by_chance: float  # flags, if every scored row were ordinary
+    volumes: str | None  # the file with a row for each volume
+    scans: dict[str, Any] | None = None  # as in `audit.json`
+
+    def __str__(self) -> str:
+        chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"
+        return _lines(
+            ("Rows read", self.read, ""),
+            ("Scored", self.scored, ""),
+            _failed(self.failed, self.first_failure, "the `error` column"),
+            _skipped(self.skipped),
+            ("Flagged", self.flagged, chance),
+            ("Scores", self.out, ""),
+            *_volumes(self.volumes, self.scans, self.alpha),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSummary(Verdict):
+    """The keys of ``audit.json``, and where things went."""
+
+    out: str
+    report: str
+    volumes: str | None
+    webhook_error: str | None
+
+    def __str__(self) -> str:
+        sampled = "(a random sample: the counts below are its own)" if self.drawn_from else ""
+        suspects = self.discoveries if self.suspects is None else self.suspects
+        lines: list[Line | None] = [
+            ("Rows read", self.read, sampled),
+            ("Scored", self.scored, f"(copies, which count once: {self.copies:,})" if self.copies else ""),
+            _failed(self.failed, self.first_failure, "the report"),
+            _skipped(self.skipped),
+            ("Flagged", self.flagged, f"(at alpha {self.alpha:g})"),
+            ("Suspects", suspects, "(named by the audit)"),
+        ]
+        for group in self.suspect_groups or ():
+            lines.append((f"  group {group['group']}", group["size"], f"({about_group(group)})"))
+        if self.breakdown:
+            lines.append(_most_novel(self.breakdown))
+        if self.history:
+            lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
+        lines += [
+            ("Status", self.status, ""),
+            *_volumes(self.volumes, self.scans, self.alpha),
+            ("Report", self.report, ""),
+        ]
+        return f"{self.verdict}\n{self.explanation}".rstrip() + f"\n\n{_lines(*lines)}"
+
+    def _repr_html_(self) -> str:
+        return report_in_frame(self.report, str(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectSummary(Warned):
+    """What `inspect` has read and kept."""
+
+    out: str
+    report: str
+    read: int
+    kept: int
+    failed: int
+    first_failure: str | None
+    skipped: int
+    copies: int
+    odd_content: int
+    odd_appearance: int
+    views: list[str]
+    scans: dict[str, int] | None  # how many `scans` there are, and how many are `kept`
+
+    def __str__(self) -> str:
+        odd = self.odd_content + self.odd_appearance
+        views = f"({self.odd_content:,} by content, {self.odd_appearance:,} by appearance)"
+        lines = _lines(
+            ("Rows read", self.read, ""),
+            _failed(self.failed, self.first_failure, "the report"),
+            _skipped(self.skipped),
+            ("Copies", self.copies, ""),
+            ("Oddest", odd, views)
+            if odd
+            else ("Oddest", "are in the report, and are kept unless you give --oddest", ""),
+            ("Kept", self.kept, ""),
+            ("Scans", self.scans["scans"], f"({self.scans['kept']:,} kept; the rows above are slices)")
+            if self.scans
+            else None,
+            ("Report", self.report, ""),
+        )
+        return f"With nothing trusted there is no error rate: every set has its oddest images. Look at them.\n\n{lines}"
+
+    def _repr_html_(self) -> str:
+        return report_in_frame(self.report, str(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSummary(Shown, Warned):
+    """What `export` has written."""
+
+    out: str
+    of: int  # rows in the run
+    rows: int  # written, other than scans' slices
+    scans: int
+    changed: int  # left out, since their files have changed
+    lost: int  # chosen, but with nothing that can be read
+
+    def __str__(self) -> str:
+        return _lines(
+            ("Exported", self.rows, f"(of {self.of:,} rows)") if self.rows or not self.scans else None,
+            ("Scans", self.scans, "") if self.scans else None,
+            ("Changed", self.changed, "(left out)") if self.changed else None,
+            ("Unreadable", self.lost, "(there is nothing to copy)") if self.lost else None,
+            ("Written to", self.out, ""),
+        )

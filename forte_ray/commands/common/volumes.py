@@ -1,0 +1,103 @@
+"""A row for each volume: its verdict, and the sums of its slices' scores."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from forte_ray.columns import ID, PATIENT, VOLUME
+from forte_ray.detection.mri.scan_summaries import GROUP_VALUE, VALUE
+from forte_ray.storage.parts import parts_in, read_part
+from forte_ray.storage.paths import File, Location, thread_map
+from forte_ray.storage.run_folder import VOLUMES
+
+_SUMS = ("scored", "failed", "flagged", "total")
+
+
+def _merged(table: pa.Table) -> pa.Table:
+    ranked = table.sort_by([("max_score", "descending"), ("most_atypical", "ascending")])
+    operations = [*((name, "sum") for name in _SUMS), ("max_score", "max"), ("most_atypical", "first")]
+    merged = ranked.group_by([VOLUME, PATIENT], use_threads=False).aggregate(operations)
+    names = {f"{name}_{operation}": name for name, operation in operations}
+    return merged.rename_columns(names)
+
+
+def _of_part(file: File, flag: str) -> pa.Table:
+    """Sum one part's slices by volume. The column ``flag`` is true for a flagged slice, or is not null for a copy."""
+    slices = read_part(file.location, [ID, VOLUME, PATIENT, "score", flag]).filter(
+        pc.field(VOLUME).is_valid()
+    )
+    scores = slices["score"]
+    count = functools.partial(pc.cast, target_type=pa.int64())
+    columns = {
+        VOLUME: slices[VOLUME],
+        PATIENT: slices[PATIENT],
+        "scored": count(scores.is_valid()),
+        "failed": count(scores.is_null()),
+        "flagged": count(slices[flag].fill_null(False) if flag == "is_outlier" else slices[flag].is_valid()),
+        "total": scores,
+        "max_score": scores,
+        "most_atypical": pc.if_else(scores.is_valid(), slices[ID], pa.scalar(None, pa.string())),
+    }
+    return _merged(pa.table(columns))
+
+
+def _summed(scores: Location, flag: str) -> pa.Table:
+    table = _merged(
+        pa.concat_tables(thread_map(functools.partial(_of_part, flag=flag), parts_in(scores).values()))
+    )
+    means = pc.divide(table["total"], table["scored"].cast(pa.float64()))
+    table = table.set_column(table.schema.get_field_index("total"), "mean_score", means)
+    return table.sort_by([("mean_score", "descending"), (VOLUME, "ascending")])
+
+
+def _write(table: pa.Table, scores: Location) -> None:
+    pq.write_table(table, buffer := pa.BufferOutputStream())
+    (scores / VOLUMES).write(buffer.getvalue().to_pybytes())
+
+
+def write_inspected_volumes(scores: Location, oddest: float) -> dict[str, int]:
+    """Write `inspect`'s row for each scan, and return how many there are and are kept.
+
+    A scan is not kept if it failed, if all its slices are copies, or if its mean score is among the ``oddest``.
+    """
+    table = _summed(scores, "copy_of")
+    failed, copy = table["failed"].to_numpy() > 0, table["flagged"].to_numpy() == table["scored"].to_numpy()
+    sound = ~failed & ~copy
+    reasons = np.select(
+        [failed, copy, np.cumsum(sound) <= round(oddest * sound.sum())], ["failed", "copy", "oddest"], ""
+    )
+    table = table.drop_columns("flagged").append_column("keep", [reasons == ""])
+    _write(table.append_column("reason", pa.array(reasons, pa.string(), mask=reasons == "")), scores)
+    return {"scans": len(table), "kept": int(np.sum(reasons == ""))}
+
+
+def write_volumes(scores: Location, verdicts: pa.Table) -> pa.Table:
+    """Write a row for each scan beside the scores, with the highest mean score first, and return those rows."""
+    table = _summed(scores, "is_outlier")
+    in_order = verdicts.take(
+        pc.index_in(pc.cast(table[VOLUME], pa.string()), verdicts[VOLUME].combine_chunks())
+    )
+    for name in in_order.drop_columns([VOLUME, PATIENT, VALUE, GROUP_VALUE]).column_names:
+        table = table.append_column(name, in_order[name])
+    _write(table, scores)
+    return table
+
+
+def slices_of(scores: Location, volumes: Sequence[str]) -> pa.Table:
+    """Return the VOLUME and the ID of these volumes' scored slices, in order."""
+
+    def of_part(file: File) -> pa.Table:
+        slices = read_part(file.location, [VOLUME, ID, "score"])
+        return slices.filter(
+            pc.field(VOLUME).isin(pa.array(volumes, pa.string())) & pc.field("score").is_valid()
+        )
+
+    return pa.concat_tables(thread_map(of_part, parts_in(scores).values()))
+
+
+def volume_summary(scores: Location) -> str | None:
+    return str(scores / VOLUMES) if (scores / VOLUMES).file() else None

@@ -1,0 +1,1 @@
+"""Find the rows that show one picture."""

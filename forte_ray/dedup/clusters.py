@@ -1,0 +1,189 @@
+"""Duplicate clusters: the rows that show one picture, however often it was resized or compressed again.
+
+A cluster's representative is its largest picture, and of equals the first. Each row carries its representative's
+number and hash, so a cluster is never parted by a shuffle, and only representatives are compared. In each round,
+they are sorted by some of their hashes' bits and meet their neighbours in that order. Time grows as n log n, and
+memory as n.
+"""
+
+import functools
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.columns import ROW
+from forte_ray.executor import Step
+from forte_ray.images.perceptual_hash import COARSE, FINE, SIZE
+
+COPY = "__copy"  # a hash of the exact image
+PERCEPTUAL_HASH = "__perceptual_hash"  # as bytes, or null. In a cluster, it is the representative's.
+REPRESENTATIVE = "__representative"  # the row that stands for this one
+ORIGINAL = "__original"  # whether this is the first row with its exact image
+BUCKET = "__bucket"
+
+_BYTES = COARSE + FINE + SIZE
+_COARSE_LIMIT, _FINE_LIMIT = 28, 32  # bits that may differ, of 256 each
+_TINY, _TINY_FINE_LIMIT = 64**2, 72  # a picture with fewer pixels loses its fine detail to compression
+_ROUNDS, _SORTS, _WINDOW = 8, 2, 6
+_BUCKET_BITS = 10  # only rows that share these meet in a round, so the result doesn't depend on the tasks
+_KEY_BITS = 40
+_CROWD_SAMPLE, _CROWD_MARGIN, _CROWDED = 1000, 1.5, 0.2
+
+
+def perceptual_hashes(near_hashes: pa.ChunkedArray) -> pa.Array:
+    """Return the hashes as bytes. Text that is no perceptual hash becomes null."""
+    is_hash = pc.match_substring_regex(near_hashes, f"^[0-9a-f]{{{2 * _BYTES}}}$").fill_null(False)
+    texts = pc.if_else(is_hash, near_hashes, pa.scalar(None, pa.string())).to_pylist()
+    return pa.array([text and bytes.fromhex(text) for text in texts], pa.large_binary())
+
+
+class _Hashes(NamedTuple):
+    """The perceptual hashes of some rows, as arrays."""
+
+    rows: np.ndarray  # (n,)
+    words: np.ndarray  # (n, 8) uint64: the coarse bits, then the fine
+    sizes: np.ndarray  # (n,)
+
+    @classmethod
+    def of(cls, table: pa.Table) -> Self:
+        """Unpack the hashes of a table, whose rows must all have one."""
+        column = table[PERCEPTUAL_HASH].combine_chunks().cast(pa.binary(_BYTES))
+        data = np.frombuffer(column.buffers()[1] or b"", np.uint8)[column.offset * _BYTES :]
+        data = data[: len(table) * _BYTES].reshape(-1, _BYTES)
+        words = data[:, :-SIZE].copy().view("<u8")
+        sizes = data[:, -SIZE:].copy().view(">u4")[:, 0]
+        return cls(table[ROW].to_numpy(), words, sizes.astype(np.int64))
+
+    def key(self, number: int, sort: int = 0) -> np.ndarray:
+        """Return a sort key from some coarse bits. The highest bits are the same for all sorts of round ``number``."""
+        shared = np.random.RandomState(number).permutation(8 * COARSE)
+        for_this_sort = np.random.RandomState(sort).permutation(shared[_BUCKET_BITS:])
+        key = np.zeros(len(self.rows), np.int64)
+        words = self.words[:, :4].T.copy().view(np.int64)
+        for bit in [*shared[:_BUCKET_BITS], *for_this_sort[: _KEY_BITS - _BUCKET_BITS]]:
+            key = key << 1 | words[bit // 64] >> int(bit % 64) & 1
+        return key
+
+    def select(self, which: np.ndarray | slice) -> Self:
+        return type(self)(*(column[which] for column in self))
+
+    def match(self, other: Self, margin: float = 1) -> np.ndarray:
+        """Return a mask of the rows whose hashes are close to those of ``other``, row by row."""
+        differing = np.bitwise_count(self.words ^ other.words).astype(np.uint16)
+        coarse, fine = (sum(differing.T[half]) for half in (slice(4), slice(4, 8)))
+        limit = np.where(np.minimum(self.sizes, other.sizes) < _TINY, _TINY_FINE_LIMIT, _FINE_LIMIT)
+        return (coarse <= margin * _COARSE_LIMIT) & (fine <= margin * limit)
+
+
+def _is_representative(table: pa.Table) -> np.ndarray:
+    return (table[ROW].to_numpy() == table[REPRESENTATIVE].to_numpy()) & table[
+        PERCEPTUAL_HASH
+    ].is_valid().to_numpy()
+
+
+def _with(table: pa.Table, columns: dict[str, np.ndarray | pa.ChunkedArray]) -> pa.Table:
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def _join_exact(table: pa.Table) -> pa.Table:
+    rows = table[ROW].to_numpy()
+    order = np.argsort(table[ROW].to_numpy())
+    _, first, cluster = np.unique(table[COPY].to_numpy()[order], return_index=True, return_inverse=True)
+    places = np.empty_like(order)
+    places[order] = order[first[cluster]]
+    return _with(
+        table,
+        {
+            REPRESENTATIVE: rows[places],
+            ORIGINAL: rows[places] == rows,
+            PERCEPTUAL_HASH: table[PERCEPTUAL_HASH].take(places),
+        },
+    )
+
+
+def _absorb(hashes: _Hashes, ranks: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Return for each representative the place of the one that it joins, or its own.
+
+    It joins only one that it matches itself.
+    """
+    leaders = np.arange(len(key))
+    buckets = key >> _KEY_BITS - _BUCKET_BITS
+    # Equal keys are shuffled. In order of rank, a pass would take only a window's worth of a large cluster.
+    active = np.lexsort((hashes.rows * 0x5851F42D4C957F2D, key))
+    while len(active):
+        active_hashes = hashes.select(active)
+        best = active.copy()
+        matched = np.zeros(len(active), bool)
+        for gap in range(1, min(_WINDOW + 1, len(active))):
+            left = np.flatnonzero(
+                active_hashes.select(slice(-gap)).match(active_hashes.select(slice(gap, None)))
+            )
+            left = left[buckets[active[left]] == buckets[active[left + gap]]]
+            for this, that in ((left, left + gap), (left + gap, left)):
+                best[this] = np.where(ranks[active[that]] < ranks[best[this]], active[that], best[this])
+                matched[this] = True
+        stays = np.zeros(len(key), bool)
+        stays[active[best == active]] = True
+        joins = (best != active) & stays[best]
+        leaders[active[joins]] = best[joins]
+        active = active[matched & ~joins]
+    while not np.array_equal(further := leaders[leaders], leaders):
+        leaders = further
+    return leaders
+
+
+def _join_near(table: pa.Table, number: int) -> pa.Table:
+    for sort in range(_SORTS):
+        places = np.flatnonzero(_is_representative(table))
+        hashes = _Hashes.of(table.select([ROW, PERCEPTUAL_HASH]).take(places))
+        ranks = np.argsort(np.lexsort((hashes.rows, -hashes.sizes)))
+        leaders = _absorb(hashes, ranks, hashes.key(number, sort))
+        moved = np.flatnonzero(leaders != np.arange(len(leaders)))
+        if len(moved):
+            lost = pc.index_in(table[REPRESENTATIVE], pa.array(hashes.rows[moved])).fill_null(-1).to_numpy()
+            new = np.where(lost < 0, np.arange(len(table)), places[leaders[moved]][lost])
+            table = _with(table, {name: table[name].take(new) for name in (REPRESENTATIVE, PERCEPTUAL_HASH)})
+    return table
+
+
+def _then_bucket(table: pa.Table, step: Step, number: int) -> pa.Table:
+    table = step(table)
+    hashed = table[PERCEPTUAL_HASH].is_valid().to_numpy()
+    buckets = table[REPRESENTATIVE].to_numpy().copy()
+    key = _Hashes.of(table.select([ROW, PERCEPTUAL_HASH]).filter(hashed)).key(number)
+    buckets[hashed] = key >> _KEY_BITS - _BUCKET_BITS
+    return _with(table, {BUCKET: buckets})
+
+
+def clustering_steps(near: bool) -> list[tuple[Step, str]]:
+    """Return the steps that give each row its REPRESENTATIVE, each with the key to shuffle by afterwards.
+
+    Rows with the same COPY must be together at the start. Unless ``near`` is set, only exact copies are joined.
+    """
+    joins: list[Step] = [_join_exact]
+    if near:
+        joins += [functools.partial(_join_near, number=number) for number in range(_ROUNDS)]
+    bucketed = [functools.partial(_then_bucket, step=step, number=n) for n, step in enumerate(joins[:-1])]
+    return [*((step, BUCKET) for step in bucketed), (joins[-1], REPRESENTATIVE)]
+
+
+def find_representatives(keys: pa.Table, near: bool) -> np.ndarray:
+    """Return the place of each row's representative, for rows that are all in this table and ascend."""
+    table = keys.select([ROW, COPY, PERCEPTUAL_HASH])
+    for step, _ in clustering_steps(near):
+        table = step(table)
+    return np.searchsorted(table[ROW].to_numpy(), table[REPRESENTATIVE].to_numpy())
+
+
+def tells_apart(keys: pa.Table, representatives: np.ndarray, fewest: int) -> bool:
+    """Return whether perceptual hashes suit these images. Those of one scene, or of digits, shade into each other."""
+    distinct = keys.take(np.unique(representatives))
+    if len(distinct) < min(fewest, len(np.unique(keys[COPY].to_numpy()))):
+        return False
+    distinct = distinct.filter(distinct[PERCEPTUAL_HASH].is_valid())
+    sample = _Hashes.of(distinct.take(np.random.default_rng(0).permutation(len(distinct))[:_CROWD_SAMPLE]))
+    size = len(sample.rows)
+    crowded = sum(sample.match(sample.select(slice(i, i + 1)), _CROWD_MARGIN).sum() > 1 for i in range(size))
+    return crowded <= _CROWDED * size

@@ -1,0 +1,1 @@
+"""A verdict for each MRI scan, from the embeddings of its slices."""

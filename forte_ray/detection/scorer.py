@@ -1,0 +1,310 @@
+"""All of a fitted model but its shards: small enough for the driver and for every task."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.columns import (
+    ERROR,
+    ID,
+    KNOWN,
+    ROW,
+    VIEW,
+    appearance_column,
+    embedding_column,
+    spread,
+    usable,
+)
+from forte_ray.detection.appearance import Appearance, AppearanceSpec
+from forte_ray.detection.calibration import Calibration
+from forte_ray.detection.detectors import Detector
+from forte_ray.detection.features import Features
+from forte_ray.detection.input_checks import doubt_about_rounding, out_of_reach, require_same_embeddings
+from forte_ray.detection.mri.scan_model import TrustedScans, unjudged
+from forte_ray.detection.mri.scan_summaries import Summariser
+from forte_ray.detection.prdc import COUNTS
+from forte_ray.detection.provenance import Provenance
+from forte_ray.detection.space import Space
+from forte_ray.errors import DeadEnd, InputError, listed, require_share
+from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.index.hits import Hits
+from forte_ray.index.shard import Split, Vectors
+from forte_ray.index.sharded import ShardedIndex
+from forte_ray.notes import WarningRecord, note
+from forte_ray.options.shared import USUAL_ALPHA
+from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.schema.input_schema import InputSchema
+from forte_ray.sources.mri.pseudonyms import patient_secret
+
+Purpose = Literal["score", "audit", "extend"]
+
+_SAME_IMAGE = 0.1  # of a query's radius: an encoder's rounding moves an image less than this
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores rows against a model's index, and decides whether an input suits the model."""
+
+    space: Space
+    specs: dict[str, EncoderSpec]  # for the encoders whose making is on record
+    features: Features
+    shards: int
+    detector: Detector
+    joint_calibration: Calibration  # of content and appearance together, if the model has both
+    rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
+    provenance: Provenance
+    content_calibration: Calibration  # for rows that have no appearance
+    appearance: Appearance | None
+    scans: TrustedScans | None = None
+    secret: str = field(default="", repr=False)  # for pseudonyms, if the trusted rows came in groups
+    warnings: Sequence[WarningRecord] = ()  # from fitting
+    # ``bind`` turns these off for an input that doesn't allow them.
+    uses_appearance: bool = True
+    learns_ranking: bool = True
+
+    @property
+    def k(self) -> int:
+        return self.features.k
+
+    @property
+    def index_bytes(self) -> int:
+        """The bytes of the vectors in all its shards."""
+        return self.space.bytes_of(sum(self.rows[split.name.lower()] for split in Split))
+
+    @property
+    def near_copies(self) -> bool:
+        """Whether near copies counted once in the trusted set, as they then must in a batch."""
+        return self.provenance.copies == "near"
+
+    @property
+    def views(self) -> list[str]:
+        return ["content", "appearance"] if self.appearance_spec else ["content"]
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.joint_calibration if self.appearance_spec else self.content_calibration
+
+    @property
+    def appearance_spec(self) -> AppearanceSpec | None:
+        """The encoder and the parts of the appearance, if that view is judged."""
+        if self.appearance and self.uses_appearance:
+            return AppearanceSpec(self.appearance.encoder, self.appearance.parts)
+        return None
+
+    def content_only(self) -> Self:
+        return replace(self, uses_appearance=False)
+
+    @property
+    def vector_columns(self) -> list[str]:
+        """The columns that ``score`` reads."""
+        appearance = [appearance_column(self.appearance_spec.encoder)] if self.appearance_spec else []
+        return [*map(embedding_column, self.space.widths), *appearance]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that ``score`` adds to a row, in order."""
+        counts = [f"{count}_{encoder}" for encoder in self.space.widths for count in COUNTS]
+        return ["score", "p_value", "is_outlier", *counts, "nearest_id", "nearest_distance", "keep", "reason"]
+
+    def score(
+        self,
+        table: pa.Table,
+        index: ShardedIndex,
+        alpha: float,
+        passthrough: Sequence[str] = (),
+        for_audit: bool = False,
+        radii: Vectors | None = None,
+    ) -> pa.Table:
+        """Return a row of ``columns`` for each row of embeddings, with nulls where a row has failed.
+
+        The ``passthrough`` columns are copied. ``for_audit`` adds KNOWN and VIEW. ``radii`` are for the
+        two-sample form.
+        """
+        table, vectors = self.space.vectors(table)
+        good = usable(table)
+        statistics, features = self.features.of(index, vectors, radii=radii)
+        scores, p_values, views = self._scores_by_both_views(table, self.detector.score(features), for_audit)
+
+        # The user trusts all three sides, so the closest image is looked for in all three.
+        first = next(iter(vectors))
+        held_out = index.search(Split.CALIBRATION, {first: vectors[first]}, 1)[first]
+        nearest = Hits.merge([held_out, *statistics.neighbours])
+
+        values = list(map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]))
+        values += [pa.array(nearest.ids, pa.string()), self._cosine_distances(vectors[first], nearest, index)]
+        results = dict(zip(self.columns, (spread(column, good) for column in values), strict=False))
+        view = spread(pa.array(views, pa.string()), good).fill_null("failed")
+        results["keep"] = pc.invert(results["is_outlier"].fill_null(True))
+        results["reason"] = pc.if_else(results["keep"], pa.scalar(None, pa.string()), view)
+        if for_audit:
+            radius = statistics.neighbours[0].values[:, -1]
+            results[KNOWN] = spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * radius), good)
+            results[VIEW] = view
+        carried = {name: table[name] for name in (ERROR, *passthrough, ROW)}
+        return pa.table({ID: table[ID], **results, **carried})
+
+    def _scores_by_both_views(
+        self, table: pa.Table, content_scores: np.ndarray, for_audit: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return for each usable row its score, its p-value, and the view that finds it odder."""
+        scores = content_scores.copy()
+        p_values = self.content_calibration.p_values(scores)
+        views = np.full(len(scores), "content", object)
+        if not (self.appearance and self.uses_appearance):
+            return scores, p_values, views
+        appearance_scores = self.appearance.scores(table)[usable(table)]
+        lacking = np.isnan(appearance_scores)
+        having = np.flatnonzero(~lacking)
+        scores[having], by_appearance = self.appearance.join(scores[having], appearance_scores[having])
+        p_values[having] = self.calibration.p_values(scores[having])
+        views[having[by_appearance]] = "appearance"
+        if for_audit:
+            # An audit ranks all rows together, so the others get the lowest score that they could have had.
+            scores[lacking] = self.appearance.join(scores[lacking], np.full(lacking.sum(), -np.inf))[0]
+        return scores, p_values, views
+
+    def _cosine_distances(self, queries: np.ndarray, nearest: Hits, index: ShardedIndex) -> pa.Array:
+        """Turn the Euclidean distances to the nearest rows into cosine distances. An embedding of zeros has none."""
+        squares = np.square(nearest.values[:, 0])
+        if self.space.unit_length:
+            return pa.array(squares / 2)
+        rows, places = np.unique(nearest.rows, return_inverse=True)
+        points = next(iter(index.vectors(rows).values()))[places]
+        a, b = (np.linalg.norm(side.astype(np.float64), axis=1) for side in (queries, points))
+        distances = (squares - np.square(a - b)) / np.where(a * b > 0, 2 * a * b, 1)
+        return pa.array(np.clip(distances, 0, 2), mask=a * b == 0)
+
+    @property
+    def summariser(self) -> Summariser:
+        return Summariser(self.space.widths, self.appearance, self.uses_appearance)
+
+    @property
+    def decoder(self) -> int:
+        """The version of the rules by which its images were decoded."""
+        return min((spec.decoder for spec in self.specs.values()), default=DECODER_VERSION)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether it can audit rows that come by patient, and so needs one secret for all their pseudonyms."""
+        return bool(self.scans or self.provenance.group_by)
+
+    def secret_or(self, make: Callable[[], str]) -> str:
+        """Return the secret for a batch's pseudonyms. A model without groups keeps none, so any will do."""
+        return self.secret if self.has_groups else make()
+
+    def bind(self, schema: InputSchema, purpose: Purpose, alpha: float = USUAL_ALPHA) -> Self:
+        """Check an input against the model, and choose how it is judged. Every entry point calls this.
+
+        Returns a scorer that uses only the views and the evidence that are valid for this input, and warns of any
+        that it leaves out. Raises ``InputError`` if the input, or scoring at ``alpha``, can give no valid result.
+        """
+        if schema.widths is None:
+            self.image_encoders()
+        else:
+            require_same_embeddings(schema, self.space.widths, self.specs, self.provenance.slices)
+        self._check_groups(schema, purpose)
+        if purpose != "extend":
+            self.check_alpha(alpha, schema.of_slices, schema.contrasts, refuse=purpose == "score")
+        return self if schema.widths is None else self._for_embeddings(schema, purpose)
+
+    def _check_groups(self, schema: InputSchema, purpose: Purpose) -> None:
+        if self.provenance.group_by and not schema.grouped and purpose != "score":
+            raise InputError(
+                "The model was fitted with groups, so these rows need them too. Give groups, or range(n) if the "
+                "rows are independent."
+            )
+        if (schema.grouped or schema.of_slices) and not (self.provenance.group_by or schema.independent):
+            note(
+                "ungrouped_model",
+                "These rows come in groups, and the model was fitted without. If its trusted images came in groups "
+                "too, its p-values are too small: fit it again with --group-by.",
+            )
+        if schema.of_slices and not self.scans:
+            note(
+                "no_trusted_scans",
+                "This model holds no trusted scans, so scans get no verdict. Fit it again, on whole scans.",
+            )
+        if schema.of_slices and self.has_groups and not (self.secret or patient_secret()):
+            note(
+                "no_patient_secret",
+                "This model was fitted before models had a secret, so a guess at a patient's id can be checked "
+                "against the pseudonyms. Fit it afresh, and start a new history.",
+            )
+
+    def _for_embeddings(self, schema: InputSchema, purpose: Purpose) -> Self:
+        """Leave out the views and the evidence that these embeddings can't support.
+
+        The appearance and a classifier would both notice other rounding. The distance of content hardly does.
+        """
+        if doubt := doubt_about_rounding(schema.record.specs, self.specs, list(self.space.widths)):
+            if purpose == "extend":
+                raise InputError(f"{doubt['message']} So they can't join it. Give the images.")
+            note(
+                doubt["code"],
+                f"{doubt['message']} So they are judged by the distance of their content alone, and damage and subtle "
+                "drift will mostly go unseen. Give the images, or embed them as the reference was.",
+            )
+            return replace(self.content_only(), learns_ranking=False)
+        if (
+            self.appearance_spec
+            and self.appearance_spec.encoder not in schema.appearances
+            and purpose != "extend"
+        ):
+            note(
+                "no_appearance",
+                f"These embeddings have no {appearance_column(self.appearance_spec.encoder)}, so they are judged by "
+                "content alone. The p-values hold, and damage such as blur will mostly go unseen. Give the images.",
+            )
+            return self.content_only()
+        return self
+
+    def least_alpha(self, of_slices: bool, contrasts: Collection[str | None] = ()) -> float:
+        """Return the least alpha at which every image, or every scan of these contrasts, could be flagged."""
+        if of_slices and self.scans:
+            return 1 / (1 + min(map(self.scans.patients_for, contrasts or [None])))
+        return self.calibration.least_alpha
+
+    def check_alpha(
+        self, alpha: float, of_slices: bool, contrasts: Collection[str | None] = (), refuse: bool = True
+    ) -> None:
+        """Refuse an alpha at which nothing could be flagged, or only warn of it."""
+        require_share("alpha", alpha)
+        of_scans = of_slices and bool(self.scans)
+        least_alpha = self.least_alpha(of_slices, contrasts)
+        needed_groups = math.ceil(1 / alpha) - 1
+        if alpha < least_alpha:
+            rarest = min(contrasts, key=self.scans.patients_for, default=None) if self.scans else None
+            message = out_of_reach(alpha, least_alpha, of_scans, rarest)
+            if refuse:
+                raise DeadEnd(message)
+            note("alpha_out_of_reach", message)
+        elif not of_scans and self.calibration.groups < needed_groups:
+            note(
+                "few_groups",
+                f"The calibration rows come from only {self.calibration.groups:,} group(s), so the share of ordinary "
+                f"rows flagged may be far from alpha {alpha:g}. Fit on at least {3 * needed_groups:,} groups.",
+            )
+
+    def judge(self, sums: pa.Table, alpha: float) -> pa.Table:
+        """Return a verdict for each scan, from all of its ``Summariser.sums``."""
+        about, summaries = self.summariser.summaries(sums)
+        return self.scans.judge(about, summaries, alpha) if self.scans else unjudged(about)
+
+    @property
+    def takes_images(self) -> bool:
+        return self.specs.keys() >= self.space.widths.keys()
+
+    def image_encoders(self) -> list[EncoderSpec]:
+        """Return the specs to embed images with. Raises ``InputError`` if the model has no record of one."""
+        if unknown := [encoder for encoder in self.space.widths if encoder not in self.specs]:
+            raise InputError(
+                "This model scores embeddings only, not images: the embeddings that it was fitted on don't "
+                f"record how they were made ({listed(unknown)}). Score embeddings made the same way, or fit "
+                "on images or on the output of `forte-ray embed`."
+            )
+        return [self.specs[encoder] for encoder in self.space.widths]

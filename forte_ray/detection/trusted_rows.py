@@ -1,0 +1,136 @@
+"""The first step of ``fit``: check the trusted rows, count each image once, and split them in three."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.columns import CONTRAST, ERROR, GEOMETRY, ID, PATIENT, ROW, VOLUME, appearance_column, usable
+from forte_ray.detection.appearance import TRAINING_ROWS, AppearanceSpec, appearances
+from forte_ray.detection.centres import MOST_CLUSTERED
+from forte_ray.detection.extending import EarlierModel
+from forte_ray.detection.space import Space
+from forte_ray.detection.splits import GROUP, PICKED, SIDE, find_copies, row_keys, split, split_further
+from forte_ray.errors import DeadEnd, InputError
+from forte_ray.executor import Executor
+from forte_ray.index.shard import Split, TrustedRows
+from forte_ray.notes import note
+from forte_ray.options.shared import FitSettings
+from forte_ray.sources.formats.base import text_array
+
+_HAS_APPEARANCE = "__has_appearance"
+
+
+@dataclass(frozen=True)
+class SplitRows:
+    """What ``fit`` knows of the trusted rows before any vector is indexed. The arrays hold ascending row numbers."""
+
+    keys: pa.Table  # a few numbers for each row that was read
+    failures: list[dict[str, str]]
+    copy_rule: str
+    members: TrustedRows
+    added: np.ndarray  # the members that an earlier model didn't have
+    picked: np.ndarray  # the members that a user accepted, now or earlier
+    appearance_spec: AppearanceSpec | None  # the form of the appearance, if every new row has one
+    appearance_rows: np.ndarray  # the members that the appearance is fitted on
+    accepted_appearances: np.ndarray  # those of them that were picked, and so become further centres
+
+    def on(self, side: Split) -> np.ndarray:
+        return self.members.rows[self.members.sides == side]
+
+    def counts(self) -> dict[str, int]:
+        """Return how many rows were read, failed, were copies, and went to each side."""
+        copies = len(self.keys) - len(self.failures) - len(self.members.rows)
+        counts = {"read": len(self.keys), "failed": len(self.failures), "skipped": 0, "copies": copies}
+        return counts | {side.name.lower(): len(self.on(side)) for side in Split}
+
+
+def split_rows(
+    executor: Executor,
+    space: Space,
+    appearance_spec: AppearanceSpec | None,
+    settings: FitSettings,
+    earlier: EarlierModel | None,
+) -> SplitRows:
+    """Read a few numbers for each row, and deal the distinct images to the three sides."""
+    keys = executor.gather(
+        functools.partial(_keys_of, space=space, group_by=settings.group_by, appearance_spec=appearance_spec),
+        "Checking",
+    )
+    failures = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist()
+    good = keys.filter(usable(keys))
+    representatives, copy_rule = find_copies(good, settings.copies, settings.k)
+    if earlier:
+        members = split_further(good, representatives, earlier.fair, settings.seed)
+        new = good.filter(good[SIDE].is_null())
+        picked = np.intersect1d(good[ROW].filter(good[PICKED].fill_null(not earlier.fair)), members.rows)
+    else:
+        members = _split_usable(good, representatives, failures, settings)
+        new = good
+        picked = members.rows[:0]
+    appearance_rows, accepted = _rows_for_appearance(good, members, picked, settings.seed)
+    return SplitRows(
+        keys=keys,
+        failures=failures,
+        copy_rule=copy_rule,
+        members=members,
+        added=np.intersect1d(new[ROW].to_numpy(), members.rows),
+        picked=picked,
+        appearance_spec=appearance_spec and _if_all_have(appearance_spec, new, extending=bool(earlier)),
+        appearance_rows=appearance_rows,
+        accepted_appearances=accepted,
+    )
+
+
+def _keys_of(
+    table: pa.Table, space: Space, group_by: str | None, appearance_spec: AppearanceSpec | None
+) -> pa.Table:
+    has_appearance = (
+        appearances(table, *appearance_spec)[0] if appearance_spec else np.zeros(len(table), bool)
+    )
+    keys = row_keys(table, space, group_by).append_column(_HAS_APPEARANCE, [has_appearance])
+    if {VOLUME, PATIENT, GEOMETRY} <= {*table.column_names}:  # they are slices, and not just named so
+        keys = keys.append_column(PATIENT, keys[GROUP] if group_by else table[PATIENT])
+        for name in (VOLUME, CONTRAST):
+            keys = keys.append_column(name, text_array(table[name].combine_chunks()))
+    return keys
+
+
+def _split_usable(
+    keys: pa.Table, representatives: np.ndarray, failures: list[dict[str, str]], settings: FitSettings
+) -> TrustedRows:
+    """Split the usable rows. If they are too few, say how many failed, since that is the likely cause."""
+    try:
+        return split(keys[ROW].to_numpy(), representatives, keys[GROUP].to_numpy(), settings.k, settings.seed)
+    except InputError as error:
+        if not failures:
+            raise
+        first = failures[0]
+        raise DeadEnd(
+            f"{error} {len(failures):,} rows failed, such as {first[ID]}: {first[ERROR]}."
+        ) from None
+
+
+def _if_all_have(appearance_spec: AppearanceSpec, new: pa.Table, extending: bool) -> AppearanceSpec | None:
+    lacking = np.count_nonzero(~new[_HAS_APPEARANCE].to_numpy())
+    if not lacking:
+        return appearance_spec
+    problem = f"{lacking:,} row(s) have no {appearance_column(appearance_spec.encoder)}"
+    if extending:
+        raise DeadEnd(f"{problem}, which the model needs. Give the images.")
+    note("no_appearance", f"{problem}, so the model judges content alone.")
+    return None
+
+
+def _rows_for_appearance(
+    keys: pa.Table, members: TrustedRows, picked: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sample of the members outside the calibration set, with the picked ones first in line; and those."""
+    has_appearance = np.isin(members.rows, keys[ROW].filter(keys[_HAS_APPEARANCE]))
+    eligible = np.random.default_rng(seed).permutation(
+        members.rows[(members.sides != Split.CALIBRATION) & has_appearance]
+    )
+    accepted = eligible[np.isin(eligible, picked)][:MOST_CLUSTERED]
+    in_line = np.append(accepted, eligible[~np.isin(eligible, accepted)])
+    return np.sort(in_line[:TRAINING_ROWS]), accepted

@@ -1,0 +1,1 @@
+"""A vision transformer's blocks with 8-bit integer products."""

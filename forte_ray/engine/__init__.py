@@ -1,0 +1,1 @@
+"""All that runs on Ray: its executor, the Ray Data stages, the resource plan, and resuming."""

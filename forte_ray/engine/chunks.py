@@ -1,0 +1,32 @@
+"""Rows travel between stages in chunks, each serialized into one row of a Dataset.
+
+So Ray never cuts or joins them, and every try of a run forms the same batches.
+"""
+
+import pickle
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.columns import deserialize, serialize
+from forte_ray.engine.cluster.faults import limit_attempts
+
+
+class Chunk(NamedTuple):
+    table: pa.Table
+    about: Any = None  # passes through every stage as it is
+    remarks: tuple[str, ...] = ()  # that the driver is to pass on to the user
+
+    def as_block(self) -> pa.Table:
+        data = serialize(self.table)  # pa.array would copy it
+        offsets = pa.py_buffer(np.array([0, data.size], np.int64))
+        rows = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
+        return pa.table({"rows": rows, "about": [pickle.dumps((self.about, self.remarks))]})
+
+
+def chunks_in(block: pa.Table) -> Iterator[Chunk]:
+    limit_attempts()
+    for rows, about in zip(block["rows"], block["about"], strict=True):
+        yield Chunk(deserialize(rows.as_buffer()), *pickle.loads(about.as_py()))

@@ -1,0 +1,97 @@
+"""A cluster of the command's own: on loopback, calling nobody, and gone afterwards.
+
+Left to itself, Ray asks cloud metadata addresses who hosts it, binds the routable address and writes
+a token into the user's home. docs/privacy.md lists what stops each.
+"""
+
+import os
+import secrets
+import shutil
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+
+from forte_ray.engine.cluster import internals
+from forte_ray.notes import note
+
+_QUIET = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Linux on loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_LONGEST_TEMP_DIR = 18  # Ray's sockets lie about 80 characters further down, and their paths may have 103
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _private_home(scratch: Path) -> dict[str, str]:
+    """Return the environment for Ray's daemons. With this file in their home, they skip the metadata services."""
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def embedded_cluster(keep_logs: bool, **init: Any) -> Iterator[None]:
+    """Start a cluster on this machine, and end it afterwards. ``init`` goes to ``ray.init``."""
+    base = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    scratch = Path(tempfile.mkdtemp(prefix="fr-", dir=base if len(base) <= _LONGEST_TEMP_DIR else "/tmp"))
+    workers = {"HOME": str(Path.home())}  # for the model cache and ~/.aws
+    with ExitStack() as stack:
+        if keep_logs:
+            note("logs_kept", f"Ray's logs are kept in {scratch}.")
+        else:
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        stack.enter_context(environment({**_QUIET, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        stack.enter_context(internals.rereading_environment())
+        stack.callback(_stop, scratch)
+        with environment(_private_home(scratch)):
+            # Ray opens its own folder to everyone, so that one lies inside the private one.
+            internals.start_local(str(scratch / "r"), runtime_env={"env_vars": workers}, **init)
+        yield
+
+
+def _stop(scratch: Path) -> None:
+    """End the daemons and all that they started, even if ``ray.init`` was interrupted half way."""
+    with _deaf_to_interrupts():
+        processes = []
+        for child in psutil.Process().children():
+            with suppress(psutil.Error):
+                if str(scratch) in " ".join(child.cmdline()):
+                    processes += [child, *child.children(recursive=True)]
+        try:
+            ray.shutdown()
+        finally:
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.kill()
+            psutil.wait_procs(processes, timeout=5)
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Ignore Ctrl-C, since an impatient second one would cut the clean-up short."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield

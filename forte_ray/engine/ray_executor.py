@@ -1,0 +1,172 @@
+"""The executor on Ray. Each stage is stored in the run's work folder, so a run that is resumed skips it."""
+
+import functools
+import io
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import ray
+
+from forte_ray.columns import deserialize, serialize
+from forte_ray.engine.cluster.index_actors import actor_index
+from forte_ray.engine.runs import Run
+from forte_ray.engine.searching import Search
+from forte_ray.engine.stages import Stage
+from forte_ray.executor import (
+    Arrays,
+    BlobStore,
+    Blocks,
+    Executor,
+    SearchStep,
+    Step,
+    Sum,
+    TableReader,
+    cut_by_key,
+)
+from forte_ray.index.sharded import ShardedIndex, ShardSet
+from forte_ray.sources.rows import Partition, Rows
+from forte_ray.storage.parts import WriteStats, parts_in, read_part, write_part
+from forte_ray.storage.paths import Location
+
+_NARROW_TASK_ROWS = 1_000_000  # of a stored stage, for which a task holds about 200 bytes each
+_WIDE_TASK_ROWS = 50_000  # of embeddings
+_READER_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class RayExecutor(Executor):
+    """Runs each step as a stage over a source's rows. Use it in a ``with`` block, which ends the actors of its
+    indexes.
+
+    Its rows may be images only for ``search_and_write``, which embeds and scores them in one pass.
+    """
+
+    run: Run
+    rows: Rows
+    out: Location  # the folder that the output's Parquet files go to
+    _actors: ExitStack = field(default_factory=ExitStack)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._actors.__exit__(*exception)
+
+    @property
+    def count(self) -> int:
+        return self.rows.count
+
+    def blocks(self) -> Blocks:
+        return RayBlocks([[partition] for partition in self.rows.partitions(_WIDE_TASK_ROWS)])
+
+    def store(self, step: Step, label: str) -> Blocks:
+        folder = Stage(self.run, label, self.rows, step).store()
+        files = [file.location for file in parts_in(folder).values()]
+        tasks = min(math.ceil(self.count / _NARROW_TASK_ROWS), len(files))
+        cuts = (len(files) * task // tasks for task in range(tasks + 1))
+        return RayBlocks([files[start:stop] for start, stop in itertools.pairwise(cuts)])
+
+    def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
+        return Stage(self.run, label, self.rows, step, only=rows).gather()
+
+    def reader(self, rows: np.ndarray) -> TableReader:
+        return functools.partial(_read_in_turn, self.rows.partitions(_READER_ROWS, rows))
+
+    def hold(self, shards: ShardSet, gpu_share: float = 1) -> ShardedIndex:
+        return self._actors.enter_context(self.run.session.index(shards, self.count, gpu_share))
+
+    def blob_store(self, label: str) -> BlobStore:
+        return _FolderStore(self.run.folder.work / label.lower())
+
+    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
+        file = self.run.folder.work / label.lower() / "arrays.npz"
+        if not file.file():
+            buffer = io.BytesIO()
+            np.savez(buffer, allow_pickle=False, **make())
+            file.write(buffer.getvalue())
+        return dict(np.load(io.BytesIO(file.read()), allow_pickle=False))
+
+    def writer(self) -> Callable[[pa.Table], None]:
+        return functools.partial(write_part, folder=self.out)
+
+    def write(self, step: Step, label: str) -> WriteStats:
+        return Stage(self.run, label, self.rows, step, numbered=False).write(self.out)
+
+    def search_and_write(self, step: SearchStep, shards: ShardSet, label: str) -> WriteStats:
+        """Encoder actors search a copy of the index themselves, unless it is so large that it needs actors."""
+        plan = self.run.plan(shards.size, len(shards.makers)) if self.rows.source.holds_images else None
+        search: Step | Search
+        if not plan:
+            search = functools.partial(step, index=self.hold(shards))
+        elif plan.index:
+            index = self._actors.enter_context(actor_index(shards.makers, plan.index))
+            search = functools.partial(step, index=index)
+        else:
+            search = Search(step, shards.makers)
+        from_source = self.rows is self.run.rows
+        return Stage(self.run, label, self.rows, search, plan=plan, numbered=False, alone=from_source).write(
+            self.out
+        )
+
+
+def _read_in_turn(partitions: Iterable[Partition]) -> Iterator[pa.Table]:
+    for partition in partitions:
+        yield from partition.read()
+
+
+@dataclass(frozen=True)
+class RayBlocks:
+    """Blocks in Ray's object store. They use plain tasks, since Ray Data's shuffle needs CPUs that a small cluster
+    lacks.
+    """
+
+    inputs: Sequence[Sequence[Any]]  # of each task: files, partitions, or references to tables
+
+    def shuffle(self, step: Step, key: str) -> "RayBlocks":
+        count = len(self.inputs)
+        shared_step = ray.put(step)
+        cut = ray.remote(_cut).options(num_returns=count)
+        slices: list[Any] = [cut.remote(shared_step, key, count, *inputs) for inputs in self.inputs]
+        return RayBlocks([slices] if count == 1 else list(zip(*slices, strict=True)))
+
+    def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
+        task = ray.remote(_sum)
+        shared_step = ray.put(step)
+        sums = [task.remote(shared_step, *inputs) for inputs in self.inputs]
+        return functools.reduce(operator.add, (ray.get(sums.pop()) for _ in self.inputs))
+
+
+def _tables(inputs: Sequence[Any]) -> Iterator[pa.Table]:
+    """Files are read one at a time. The slices from a shuffle belong together."""
+    if isinstance(inputs[0], Location):
+        return map(read_part, inputs)
+    if isinstance(inputs[0], Partition):
+        return _read_in_turn(inputs)
+    return iter([pa.concat_tables(inputs)])
+
+
+def _cut(step: Step, key: str, count: int, *inputs: Any) -> Any:
+    slices = cut_by_key(pa.concat_tables(map(step, _tables(inputs))).combine_chunks(), key, count)
+    return slices[0] if count == 1 else slices  # Ray doesn't unpack a single result
+
+
+def _sum(step: Callable[[pa.Table], Sum], *inputs: Any) -> Sum:
+    return functools.reduce(operator.add, map(step, _tables(inputs)))
+
+
+@dataclass(frozen=True)
+class _FolderStore:
+    folder: Location
+
+    def __setitem__(self, number: int, table: pa.Table) -> None:
+        (self.folder / f"{number}.chunk").write(serialize(table, "zstd").to_pybytes())
+
+    def __getitem__(self, number: int) -> pa.Table:
+        return deserialize((self.folder / f"{number}.chunk").read())

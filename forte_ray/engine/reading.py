@@ -1,0 +1,112 @@
+"""The first stages: from a source's partitions to a Dataset of chunks, and from images to pixels."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+from ray.data.block import BlockMetadata
+
+from forte_ray.columns import IMAGE
+from forte_ray.encoders.embedding import to_pixels
+from forte_ray.engine.chunks import Chunk, chunks_in
+from forte_ray.engine.cluster.faults import limit_attempts
+from forte_ray.engine.cluster.plan import Plan
+from forte_ray.schema.encoder_spec import EncoderSpec
+
+Read = Callable[[], Iterator[Chunk]]
+
+_CHUNKS = 200  # a small job has about so many, to be shared out
+_MOST_PARTITIONS = 16_384
+_STALLED_SECONDS = 3600
+
+
+def largest_chunk(specs: Sequence[EncoderSpec], plan: Plan) -> int:
+    if not all(spec.geometry for spec in specs):  # those images travel at their own size
+        return 32
+    return 1024 if plan.pools[0].gpus else 128
+
+
+def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[int, int]:
+    """Return the rows in a chunk, which is the most that a fault costs a worker, and the rows in a partition.
+
+    Both are steps of two, so a few more files rarely change them.
+    """
+    partition = 2 ** math.ceil(math.log2(max(math.sqrt(rows), rows / _MOST_PARTITIONS, 1)))
+    if not plan:
+        partition = max(8 * partition, 1024)
+        return min(partition, 8192), partition
+    pool = plan.pools[0]
+    most = largest_chunk(specs, plan)
+    chunk = int(np.clip(2 ** (rows // _CHUNKS).bit_length() // 2, 32, most))
+    chunk = math.ceil(chunk / pool.batch_size) * pool.batch_size
+    return chunk, math.ceil(partition / chunk) * chunk
+
+
+def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    with ThreadPoolExecutor(1) as fetcher:
+        coming = fetcher.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = fetcher.submit(next, chunks, None)
+            yield chunk
+
+
+def _blocks(read: Read) -> Iterator[pa.Table]:
+    limit_attempts()
+    return map(Chunk.as_block, _one_ahead(read()))
+
+
+class _Source(ray.data.Datasource):
+    def __init__(self, reads: Sequence[Read]) -> None:
+        super().__init__()
+        self._reads = reads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Source, ([],)  # each task has its own read, and needs no others
+
+    def get_name(self) -> str:
+        return "Source"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ray.data.ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [ray.data.ReadTask(functools.partial(_blocks, read), unknown) for read in self._reads]
+
+
+def read(reads: Sequence[Read], verbose: bool, streams: int | None = None) -> ray.data.Dataset:
+    """Return a Dataset with a task for each read, which also does the next stage's work.
+
+    With ``streams``, so many tasks only read, and each chunk is taken on by any free CPU.
+    """
+    apart: dict[str, Any] = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=streams)}
+    dataset = ray.data.read_datasource(
+        _Source(reads), override_num_blocks=len(reads), **apart if streams else {}
+    )
+    context = dataset.context  # this dataset's own copy
+    context.target_max_block_size = 1  # so each chunk moves on as soon as it is made
+    context.enable_progress_bars = False
+    context.print_on_execution_start = verbose
+    context.raise_original_map_exception = True
+    context.execution_no_progress_timeout_s = _STALLED_SECONDS
+    return dataset
+
+
+def decoded(table: pa.Table, specs: Sequence[EncoderSpec]) -> pa.Table:
+    images: Iterable[bytes | None] = (cell.as_py() for cell in table[IMAGE])
+    return to_pixels(table.drop_columns(IMAGE), images, specs)
+
+
+def decode(chunks: ray.data.Dataset, specs: Sequence[EncoderSpec]) -> ray.data.Dataset:
+    """Turn each image into its hashes and small uint8 pixels."""
+
+    def decode(block: pa.Table) -> Iterator[pa.Table]:
+        for table, about, _ in chunks_in(block):
+            yield Chunk(decoded(table, specs), about).as_block()
+
+    return chunks.map_batches(decode, batch_format="pyarrow", batch_size=None)

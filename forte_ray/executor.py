@@ -1,0 +1,195 @@
+"""The one interface that ``fit``, ``score``, ``audit`` and ``inspect`` are written against, and its local form.
+
+An executor holds a set of rows, which can be read many times, and runs steps over them. No call brings all the
+rows' vectors to one process. ``RayExecutor`` is the other form.
+"""
+
+import functools
+import itertools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.columns import ROW
+from forte_ray.index.sharded import LocalIndex, ShardedIndex, ShardSet
+from forte_ray.storage.parts import WriteStats
+
+Step = Callable[[pa.Table], pa.Table]  # gives a row for each row, in order
+SearchStep = Callable[..., pa.Table]  # the same, and it also takes `index=`
+TableReader = Callable[[], Iterable[pa.Table]]
+Arrays = dict[str, np.ndarray]
+
+_BATCH_ROWS = 4096
+
+
+class Summable(Protocol):
+    def __add__(self, other: Self) -> Self: ...
+
+
+Sum = TypeVar("Sum", bound=Summable)
+OtherSum = TypeVar("OtherSum", bound=Summable)
+
+
+class Both(NamedTuple, Generic[Sum, OtherSum]):
+    """Two sums from one pass."""
+
+    first: Sum
+    second: OtherSum
+
+    def __add__(self, other: Any) -> Self:
+        return type(self)(self.first + other.first, self.second + other.second)
+
+
+class Blocks(Protocol):
+    """Rows in one or more tables, any of which may be empty."""
+
+    def shuffle(self, step: Step, key: str) -> "Blocks":
+        """Apply ``step`` to each table, then bring together the rows that are equal in the int64 column ``key``."""
+
+    def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
+        """Apply ``step`` to each table, and add up the results."""
+
+
+class BlobStore(Protocol):
+    """Small tables by number, which any process can store or fetch."""
+
+    def __setitem__(self, number: int, table: pa.Table) -> None: ...
+
+    def __getitem__(self, number: int) -> pa.Table: ...
+
+
+class Executor(ABC):
+    """A ``label`` names a stage, for progress and for resuming. ``rows`` are ascending row numbers."""
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
+    def blocks(self) -> Blocks:
+        """Return the rows as they are."""
+
+    @abstractmethod
+    def store(self, step: Step, label: str) -> Blocks:
+        """Apply ``step`` to all rows, and keep the results where they were made. It must keep ROW, ID and ERROR."""
+
+    @abstractmethod
+    def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
+        """Apply ``step`` to some rows, or to all, and return the results here, in row order."""
+
+    def take(self, rows: np.ndarray, label: str) -> pa.Table:
+        """Return a few rows."""
+        return self.gather(lambda table: table, label, rows)
+
+    @abstractmethod
+    def reader(self, rows: np.ndarray) -> TableReader:
+        """Return a function that yields these rows in order, in whichever process calls it."""
+
+    @abstractmethod
+    def hold(self, shards: ShardSet, gpu_share: float = 1) -> ShardedIndex:
+        """Make the shards where they will live. They last as long as the executor."""
+
+    @abstractmethod
+    def blob_store(self, label: str) -> BlobStore:
+        """Return a store that lasts as long as the executor."""
+
+    @abstractmethod
+    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
+        """Return what ``make`` gave the first time, so that another machine's rounding can't change it half way."""
+
+    @abstractmethod
+    def writer(self) -> Callable[[pa.Table], None]:
+        """Return a function that adds rows to the output, in whichever process calls it."""
+
+    @abstractmethod
+    def write(self, step: Step, label: str) -> WriteStats:
+        """Apply ``step`` to all rows, and add the results to the output."""
+
+    def search_and_write(self, step: SearchStep, shards: ShardSet, label: str) -> WriteStats:
+        """Do as ``write`` does, for a step that searches these shards."""
+        return self.write(functools.partial(step, index=self.hold(shards)), label)
+
+
+@dataclass(frozen=True)
+class LocalBlocks:
+    tables: Sequence[pa.Table]
+
+    def shuffle(self, step: Step, key: str) -> "LocalBlocks":
+        table = pa.concat_tables(map(step, self.tables)).combine_chunks()
+        return LocalBlocks(cut_by_key(table, key, len(self.tables)))
+
+    def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
+        return functools.reduce(operator.add, map(step, self.tables))
+
+
+def cut_by_key(table: pa.Table, key: str, count: int) -> list[pa.Table]:
+    """Return so many tables, with the rows that are equal in the int64 column ``key`` in the same one."""
+    if count == 1:
+        return [table]
+    places = table[key].to_numpy() % count
+    return [table.filter(places == place) for place in range(count)]
+
+
+@dataclass(frozen=True)
+class LocalExecutor(Executor):
+    """The rows are one Arrow table, and the shards live in this process."""
+
+    table: pa.Table
+    gpu: bool = False
+    parts: int = 1  # how many blocks `store` makes. Tests use several, as a cluster has.
+    written: list[pa.Table] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.table)
+
+    def output(self) -> pa.Table:
+        """Return all that was written, without the rows' numbers."""
+        return pa.concat_tables(self.written).drop_columns(ROW)
+
+    def _batches(self, rows: np.ndarray | None = None) -> Iterator[pa.Table]:
+        """Yield at least one batch if no rows are named, so that an empty input has a schema."""
+        for start in range(0, max(1, self.count), _BATCH_ROWS):
+            batch = self.table.slice(start, _BATCH_ROWS)
+            if rows is None:
+                yield batch
+                continue
+            first, last = np.searchsorted(rows, [start, start + _BATCH_ROWS])
+            if first < last:
+                yield batch.take(rows[first:last] - start)
+
+    def blocks(self) -> Blocks:
+        return LocalBlocks(list(self._batches()))
+
+    def store(self, step: Step, label: str) -> Blocks:
+        table = self.gather(step, label)
+        cuts = [len(table) * part // self.parts for part in range(self.parts + 1)]
+        return LocalBlocks([table[start:stop] for start, stop in itertools.pairwise(cuts)])
+
+    def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
+        return pa.concat_tables(map(step, self._batches(rows)))
+
+    def reader(self, rows: np.ndarray) -> TableReader:
+        return functools.partial(self._batches, rows)
+
+    def hold(self, shards: ShardSet, gpu_share: float = 1) -> ShardedIndex:
+        return LocalIndex(make(gpu=self.gpu) for make in shards.makers)
+
+    def blob_store(self, label: str) -> BlobStore:
+        return dict[int, pa.Table]()
+
+    def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
+        return make()
+
+    def writer(self) -> Callable[[pa.Table], None]:
+        return self.written.append
+
+    def write(self, step: Step, label: str) -> WriteStats:
+        self.written.append(self.gather(step, label))
+        return WriteStats.of(self.written[-1])

@@ -1,0 +1,1 @@
+"""Copy the chosen rows of a source, with the tables that describe them."""

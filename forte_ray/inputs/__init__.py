@@ -1,1 +1,0 @@
-"""Sources to files to rows."""

@@ -1,0 +1,173 @@
+"""Warnings as data. Each has a code and a message, and is kept with the result that it is about.
+
+docs/warnings.md lists the codes.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ParamSpec, TypedDict, TypeVar
+
+from forte_ray.errors import without_credentials
+
+Arguments = ParamSpec("Arguments")
+Summary = TypeVar("Summary", bound=Any)
+
+# These are stored with a result. Their messages name no file, id or value of the user's.
+ABOUT_THE_RESULT = (
+    "accepted_images",
+    "accepted_left_out",
+    "already_in_history",
+    "alpha_out_of_reach",
+    "crawl_tables_skipped",
+    "encoder_fallback",
+    "exact_copies_only",
+    "few_groups",
+    "index_on_cpu",
+    "missing_column",
+    "mixed_contrasts",
+    "mixed_precision",
+    "no_appearance",
+    "no_encoder_record",
+    "no_gpu",
+    "no_near_hash",
+    "no_patient_secret",
+    "no_trusted_scans",
+    "one_row_per_group",
+    "other_precision",
+    "patients_from_paths",
+    "patients_from_studies",
+    "precision_ignored",
+    "precision_imitated",
+    "resumed_on_cpu",
+    "too_few_images",
+    "ungrouped_model",
+    "unknown_parameters",
+)
+
+# These are stored too. Their messages may name files or ids, so a webhook gets the sentence that is given here.
+NAMING_FILES = {
+    "changed_files": "Files that have changed since they were scored are left out.",
+    "derived_scans_skipped": "Masks, label maps and other derivatives of scans are left out.",
+    "files_skipped": "Files that hold no image are left out.",
+    "metadata_not_exported": "A table that describes the images is not exported.",
+    "metadata_repeats": "A table has several rows for some images.",
+    "metadata_without_files": "A table names files that are not there.",
+    "no_captions": "The groups of suspects get no guess at what they show.",
+    "no_thumbnails": "The report lacks some thumbnails.",
+    "partial_encoder_record": "Only some of the files record how their embeddings were made.",
+    "repeated_ids": "Some rows repeat an earlier row's id.",
+    "unscored_files": "The source has files that the run didn't score.",
+}
+
+# These tell how one call went. They are not stored, so a run that was resumed writes the same bytes as any other.
+ABOUT_THE_CALL = (
+    "already_done",
+    "column_retyped",
+    "logs_kept",
+    "monitor_overlap",
+    "no_files_yet",
+    "retrying",
+    "rollout_failed",
+    "storage_slow",
+    "waiting_for_worker",
+    "webhook_failed",
+    "webhook_format",
+)
+
+CODES = frozenset([*ABOUT_THE_RESULT, *NAMING_FILES, *ABOUT_THE_CALL])
+
+
+class Note(UserWarning):
+    """The work goes on, but there is something to know. ``code`` says what kind of thing."""
+
+    code = ""
+
+
+class WarningRecord(TypedDict):
+    code: str
+    message: str
+
+
+@dataclass
+class _Collector:
+    silent: bool
+    records: list[WarningRecord] = field(default_factory=list)
+
+
+# One for each operation that is under way, from the outermost to the innermost.
+_collectors = ContextVar[tuple[_Collector, ...]]("collectors", default=())
+
+
+def note(code: str, message: str) -> None:
+    """Add a warning to each operation that is under way, and raise it as a ``Note``.
+
+    A warning about the result is raised only once in an operation, however often it comes up.
+    """
+    assert code in CODES, code
+    record = WarningRecord(code=code, message=without_credentials(message))
+    collectors = _collectors.get()
+    is_repeat = code not in ABOUT_THE_CALL and any(record in collector.records for collector in collectors)
+    for collector in collectors:
+        if record not in collector.records:
+            collector.records.append(record)
+    if is_repeat or any(collector.silent for collector in collectors):
+        return
+    warning = Note(record["message"])
+    warning.code = code
+    warnings.warn(warning, stacklevel=2)
+
+
+def note_again(records: Iterable[WarningRecord]) -> None:
+    """Raise the warnings of a stored result. A code that this release doesn't know is passed over."""
+    for record in records:
+        if record["code"] in CODES:
+            note(record["code"], record["message"])
+
+
+@contextmanager
+def collecting(silent: bool = False) -> Iterator[list[WarningRecord]]:
+    """Yield the list that this block's warnings are added to. If ``silent``, they are not raised as well."""
+    collector = _Collector(silent)
+    token = _collectors.set((*_collectors.get(), collector))
+    try:
+        yield collector.records
+    finally:
+        _collectors.reset(token)
+
+
+def warnings_to_store() -> list[WarningRecord]:
+    """Return what the innermost operation has found to say about its result so far."""
+    collectors = _collectors.get()
+    records = collectors[-1].records if collectors else []
+    return [record for record in records if record["code"] not in ABOUT_THE_CALL]
+
+
+def with_warnings(operation: Callable[Arguments, Summary]) -> Callable[Arguments, Summary]:
+    """Fill in ``warnings`` of the dataclass that an operation returns."""
+
+    @functools.wraps(operation)
+    def collected(*args: Arguments.args, **options: Arguments.kwargs) -> Summary:
+        with collecting() as records:
+            summary = operation(*args, **options)
+        return replace(summary, warnings=records)
+
+    return collected
+
+
+def without_names(records: Iterable[WarningRecord]) -> list[WarningRecord]:
+    """Return the warnings as they may be sent to another service."""
+    return [
+        WarningRecord(code=record["code"], message=NAMING_FILES.get(record["code"], record["message"]))
+        for record in records
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Warned:
+    """A result with its warnings."""
+
+    warnings: list[WarningRecord] = field(default_factory=list)

@@ -1,0 +1,263 @@
+"""The options of each command. A class's docstring is its command's line in `--help`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Interval
+
+from forte_ray.errors import InputError
+from forte_ray.options import shared
+from forte_ray.options.base import Count, Expected, Help, PathLike, Share, ShareOrZero, Sources
+from forte_ray.options.shared import RunOptions
+
+
+@dataclass(frozen=True)
+class EmbedOptions(RunOptions, shared.SourceOptions):
+    """Turn images into embeddings, which the other commands take in place of images."""
+
+    source: shared.Source
+    out: shared.OutFolder
+    _: KW_ONLY
+    encoders: shared.Encoders = "default"
+    bit_depth: shared.BitDepth = None
+    slices: shared.Slices = None
+    keep_columns: shared.KeepColumns = ()
+
+
+@dataclass(frozen=True)
+class FitOptions(RunOptions, shared.SourceOptions, shared.FitSettings):
+    """Fit a model on images or embeddings that you trust."""
+
+    source: shared.Source
+    out: shared.OutFolder
+    _: KW_ONLY
+    encoders: shared.EncodersOrColumns = None
+    from_model: Annotated[
+        PathLike | None,
+        Help(
+            "A model to add these images to. The new one keeps its images and its settings.",
+            "MODEL",
+            flag="--from",
+        ),
+    ] = None
+    fair_sample: shared.FairSample = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fair_sample and self.from_model is None:
+            raise InputError("--fair-sample is about the images that --from adds. Give both, or neither.")
+
+
+@dataclass(frozen=True)
+class ScoreOptions(RunOptions, shared.SourceOptions, shared.AlphaOptions):
+    """Give each image or embedding a score and a p-value."""
+
+    source: shared.Source
+    model: shared.ModelFolder
+    out: shared.OutFolder
+    _: KW_ONLY
+    two_sample: shared.TwoSample = False
+    keep_columns: shared.KeepColumns = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shared.AuditSettings):
+    sample: Annotated[
+        Count | None,
+        Help(
+            "Audit only so many rows or scans, drawn at random. The bound is then on the whole source.", "N"
+        ),
+    ] = None
+    webhook: Annotated[str | None, Help("An address to post the verdict to.", "URL", in_identity=False)] = (
+        None
+    )
+    webhook_format: Annotated[
+        Literal["auto", "json", "slack", "teams", "discord", "google-chat"],
+        Help(
+            "`auto` is `json`, unless the address is of a service that would refuse that.", in_identity=False
+        ),
+    ] = "auto"
+    reference_images: Annotated[
+        PathLike | None,
+        Help(
+            "Where the trusted images are, for thumbnails, if they have moved.", "SOURCE", in_identity=False
+        ),
+    ] = None
+    keep_columns: shared.KeepColumns = ()
+
+
+_HISTORY = Help("A folder that keeps every audit of a series, with one false alarm rate for them all.", "DIR")
+
+
+@dataclass(frozen=True)
+class AuditOptions(_Auditing):
+    """Find at least what share of a batch is novel, and which images."""
+
+    source: shared.Source
+    model: shared.ModelFolder
+    out: shared.OutFolder
+    _: KW_ONLY
+    history: Annotated[PathLike | None, _HISTORY] = None
+
+
+@dataclass(frozen=True)
+class MonitorOptions(_Auditing):
+    """Audit what has arrived since the last run, and add it to a history."""
+
+    source: shared.Source
+    model: shared.ModelFolder
+    history: Annotated[PathLike, _HISTORY]
+    _: KW_ONLY
+    out: Annotated[
+        PathLike | None,
+        Help("Each audit gets a folder here. Without it, in `reports` in the history.", "DIR"),
+    ] = None
+
+
+@dataclass(frozen=True)
+class InspectOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions):
+    """With nothing trusted, find the failed files, the copies and the oddest images."""
+
+    source: shared.Source
+    out: shared.OutFolder
+    _: KW_ONLY
+    encoders: shared.EncodersOrColumns = None
+    oddest: Annotated[ShareOrZero, Help("The share of distinct images to drop as the oddest.", "SHARE")] = 0
+    copies: shared.Copies = "auto"
+    slices: shared.Slices = None
+    keep_columns: shared.KeepColumns = ()
+
+
+@dataclass(frozen=True)
+class ExportOptions(RunOptions):
+    """Write the rows that a run keeps, as a list or as the images."""
+
+    run: Annotated[
+        PathLike,
+        Help(
+            "The folder of a `score`, `audit` or `inspect`, or a list from its report.",
+            "RUN",
+            positional=True,
+        ),
+    ]
+    out: Annotated[PathLike, Help("A new `.csv` file for a list, or a new folder for the images.", "PATH")]
+    _: KW_ONLY
+    dropped: Annotated[bool, Help("Write all the other rows.")] = False
+    only: Annotated[
+        PathLike | None, Help("A list of ids to take in place of the rows with `keep`.", "LIST")
+    ] = None
+    plus: Annotated[PathLike | None, Help("A list of ids to take as well.", "LIST")] = None
+    skip_changed: Annotated[
+        bool, Help("Leave out the files that have changed or gone since they were scored.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class ServeOptions(RunOptions, shared.ServerOptions):
+    """Score images over HTTP."""
+
+    model: Annotated[
+        PathLike, Help("A model's folder, or a link or text file that leads to one and may change.", "MODEL")
+    ]
+    _: KW_ONLY
+    host: Annotated[str, Help("The address to listen on.")] = "127.0.0.1"
+    port: Annotated[
+        int, Interval(ge=1, le=65535), Expected("from 1 to 65535"), Help("The port to listen on.")
+    ] = 8000
+    replicas: Annotated[
+        Count | None,
+        Help("How many of each deployment. Without it, 1, and encoders to fill the cluster.", "N"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetOptions(RunOptions, shared.ImageOptions):
+    """What `evaluate` and `compare` both take."""
+
+    encoders: shared.EncodersOrColumns = None
+    k: shared.Neighbours = 5
+    max_rows: Annotated[Count, Help("The size of the random sample from each set.", "N")] = 10_000
+
+
+_ResultFolder = Annotated[
+    PathLike, Help("The folder for the results, and for the embeddings of images.", "DIR")
+]
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(SetOptions):
+    """Measure detectors and baselines on images that you have sorted."""
+
+    ordinary: Annotated[
+        PathLike, Help("Images or embeddings that should not be flagged.", "ORDINARY", positional=True)
+    ]
+    novel: Annotated[
+        Sources, Help("Sets that should be flagged. Each is measured by itself.", "NOVEL", positional=True)
+    ]
+    out: _ResultFolder = "forte-ray-evaluation"
+    _: KW_ONLY
+    reference: Annotated[
+        PathLike | None, Help("A source to fit on. Without it, two thirds of the ordinary set.", "SOURCE")
+    ] = None
+    protocol: Annotated[Literal["per-image", "paper"], Help("How rows are scored.")] = "per-image"
+    novel_share: Annotated[
+        Share | None,
+        Help("The novel share of the paper's test batch. Without it, all novel rows are in it.", "SHARE"),
+    ] = None
+    seeds: Annotated[Count, Help("How many splits to try.", "N")] = 10
+    group_by: Annotated[
+        str | None,
+        Help("A column whose rows stay together in the splits. Without it, `patient` for scans.", "COLUMN"),
+    ] = None
+    label_column: Annotated[
+        str | None,
+        Help(
+            "The trusted rows' classes. With them, MLS, ViM, NNGuide and RMDS join the baselines.", "COLUMN"
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.novel_share is not None and self.protocol != "paper":
+            raise InputError("The novel share matters only with --protocol paper.")
+        if not self.novel:
+            raise InputError("No novel set is given. Give at least one.")
+
+
+@dataclass(frozen=True)
+class CompareOptions(SetOptions):
+    """Give distances and tests between two sets."""
+
+    a: Annotated[PathLike, Help("The real set, as images or embeddings.", "A", positional=True)]
+    b: Annotated[PathLike, Help("The other set.", "B", positional=True)]
+    out: _ResultFolder = "forte-ray-comparison"
+    _: KW_ONLY
+    seed: shared.RandomSeed = 0
+
+
+@dataclass(frozen=True)
+class DoctorOptions(RunOptions):
+    """Check that each machine gives right results, and how fast."""
+
+
+@dataclass(frozen=True)
+class DemoOptions(RunOptions):
+    """Fit, score and audit on handwritten digits."""
+
+    out: Annotated[PathLike, Help("The folder for the images and all results.", "DIR")] = "forte-ray-demo"
+
+
+COMMANDS: dict[str, type[RunOptions]] = {
+    "fit": FitOptions,
+    "score": ScoreOptions,
+    "audit": AuditOptions,
+    "monitor": MonitorOptions,
+    "inspect": InspectOptions,
+    "export": ExportOptions,
+    "embed": EmbedOptions,
+    "serve": ServeOptions,
+    "evaluate": EvaluateOptions,
+    "compare": CompareOptions,
+    "doctor": DoctorOptions,
+    "demo": DemoOptions,
+}

@@ -1,1 +1,0 @@
-"""Ray Data stages: read, encode, search and write."""

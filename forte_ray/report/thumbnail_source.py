@@ -1,0 +1,187 @@
+"""Find a few images again, for the page."""
+
+import functools
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray.columns import ERROR, ID, IMAGE, ROW, rebatch
+from forte_ray.errors import InputError, Unreadable, first_line
+from forte_ray.images.formats import IMAGE_SUFFIXES
+from forte_ray.images.isolation import isolated
+from forte_ray.notes import Note, note
+from forte_ray.options.base import PathLike
+from forte_ray.report.rows import Named
+from forte_ray.report.thumbnail import thumbnail_of
+from forte_ray.schema.origin import Origin
+from forte_ray.sources.formats.archives import ArchiveReader
+from forte_ray.sources.formats.base import RowReader
+from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.formats.registry import reader_for
+from forte_ray.sources.open_source import Sources, open_source
+from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.sources.rows import Rows
+from forte_ray.sources.source import Item, Source
+
+_WHOLE_SCANS = (".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd", ".hdr", ".h5")
+
+
+Wanted = Mapping[Named, int]  # with the edge of each one's picture, the most wanted first
+
+_MOST_CONTAINERS = 100  # tars and scans: each is read whole for the sake of a picture
+_DECODERS = 4
+
+
+@dataclass(frozen=True)
+class ThumbnailSource:
+    """Where the batch's or the trusted images are, if that is known."""
+
+    name: str
+    flag: str  # by which the user can say where
+    origins: Sequence[Origin]
+    source: Source | Rows | None = None  # the first, if it is open, or even planned, already
+
+    @classmethod
+    def of_batch(cls, batch: Source, named: PathLike | None) -> Self:
+        source = _open_images(named) if named else None
+        return cls("batch's images", "--images", list(filter(None, [(source or batch).origin])), source)
+
+    def knowing(self, rows: Rows) -> Self:
+        """Use these rows if they are the album's own images."""
+        if self.source or not rows.source.holds_images:
+            return self
+        return replace(self, source=rows if rows.counted else rows.source)
+
+    @classmethod
+    def of_reference(cls, origins: Sequence[Origin], named: PathLike | None) -> Self:
+        source = _open_images(named) if named else None
+        return cls(
+            "trusted images",
+            "--reference-images",
+            [source.origin] if source and source.origin else origins,
+            source,
+        )
+
+    def find(self, wanted: Wanted) -> tuple[dict[Named, str], str | None]:
+        """Return thumbnails, and why some are missing. The work is done by now, so trouble here only costs pictures."""
+        cure = f"Say where they are with {self.flag}."
+        if not self.origins:
+            return (
+                {},
+                f"There is no record of where the {self.name} are, since they came as embeddings. {cure}",
+            )
+        made = dict[Named, str]()
+        wanted = _within_reach(wanted)
+        cause = ""
+        for number, origin in enumerate(self.origins):
+            if missing := {image: edge for image, edge in wanted.items() if image not in made}:
+                try:
+                    images = (None if number else self.source) or _open_images(**origin)
+                    made |= thumbnails(
+                        images if isinstance(images, Rows) else _near(images, missing), missing
+                    )
+                except (InputError, OSError) as error:
+                    cause = f" ({first_line(error).split('. ')[0]})"
+        if len(made) == len(wanted):
+            return made, None
+        missing_reason = (
+            f"Some of the {self.name} can't be found in {self.origins[0]['source'][0]}{cause}. {cure}"
+        )
+        note("no_thumbnails", f"The report lacks thumbnails. {missing_reason}")
+        return made, missing_reason
+
+
+def _within_reach(wanted: Wanted) -> Wanted:
+    def container(name: str) -> str | None:
+        file = name.partition("#")[0]
+        reader = reader_for(file)
+        if (reader and issubclass(reader, ArchiveReader)) or file.lower().endswith(_WHOLE_SCANS):
+            return file
+        return file.rpartition("/")[0] if "#slice=" in name else None  # of a DICOM series
+
+    containers = {image: container(image.id) for image in wanted}
+    read = {None, *list(dict.fromkeys(filter(None, containers.values())))[:_MOST_CONTAINERS]}
+    return {image: edge for image, edge in wanted.items() if containers[image] in read}
+
+
+def _open_images(
+    source: Sources, image_column: str | None = None, image_root: PathLike | None = None
+) -> Source:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Note)  # about files left out, which was said when they were embedded
+        images = open_source(source, prefer_images=True, image_column=image_column, image_root=image_root)
+    if not images.holds_images:
+        raise InputError(f"{images} holds embeddings, and thumbnails need images.")
+    return images
+
+
+def _near(images: Source, wanted: Collection[Named]) -> Rows:
+    """Return a source's rows, less those of the tars and scans that no wanted id points into. Those are slow to
+    open.
+    """
+    names = {image.id[:end] for image in wanted for end, mark in enumerate(image.id + "#") if mark == "#"}
+    folders = {
+        item.file.location.parent
+        for item in images.items
+        if isinstance(item, InputFile) and item.name in names
+    }
+
+    def needed(item: Item) -> bool:
+        if isinstance(item, InputFile) and not item.named_as(*IMAGE_SUFFIXES):
+            return item.name in names or (
+                item.file.location.parent in folders and not item.named_as(*_WHOLE_SCANS)
+            )
+        return not isinstance(item, ArchiveReader) or str(item.file.location) in names
+
+    with warnings.catch_warnings(action="ignore", category=Note):
+        return plan_reads(replace(images, items=list(filter(needed, images.items))))
+
+
+def thumbnails(images: Rows, wanted: Wanted) -> dict[Named, str]:
+    """Return data addresses for the images that are at their own row, or else are the only one with their id."""
+    addresses: dict[Named, str] = {}
+    numbers = np.unique([image.row for image in wanted if image.row is not None]).astype(np.int64)
+    with ThreadPoolExecutor(_DECODERS) as pool:
+        for table in rebatch(images.take(numbers), 32) if images.counted else ():
+            rows = {Named(row[ROW], row[ID]): row[IMAGE] for row in table.to_pylist()}
+            in_table = [image for image in rows if image in wanted]
+            addresses |= zip(
+                in_table, pool.map(_small, map(rows.get, in_table), map(wanted.get, in_table)), strict=True
+            )
+        if missing := [image for image in wanted if image not in addresses]:
+            edges = {image.id: wanted[image] for image in sorted(missing, key=wanted.__getitem__)}
+            named = [
+                pair
+                for pairs in pool.map(functools.partial(_by_id, edges=edges), images.readers)
+                for pair in pairs
+            ]
+            counts = Counter(name for name, _ in named)
+            unique = {name: address for name, address in named if counts[name] == 1}
+            addresses |= {image: unique.get(image.id, "") for image in missing}
+    return {image: address for image, address in addresses.items() if address}
+
+
+def _by_id(reader: RowReader, edges: Mapping[str, int]) -> list[tuple[str, str]]:
+    """Return the id and the thumbnail of each wanted row, with as little read as the format allows."""
+    schema = pa.schema({ID: pa.string(), ERROR: pa.string(), IMAGE: pa.large_binary()})
+    if reader.count is None:
+        tables = reader.read(schema)
+    else:
+        ids = (name for table in reader.read(pa.schema([schema.field(ID)])) for name in table[ID].to_pylist())
+        offsets = np.flatnonzero([name in edges for name in ids])
+        tables = reader.select(offsets, schema) if len(offsets) else iter(())
+    rows = (row for table in tables for row in table.to_pylist() if row[ID] in edges)
+    return [(row[ID], _small(row[IMAGE], edges[row[ID]])) for row in rows]
+
+
+def _small(data: bytes | None, edge: int | None) -> str:
+    try:
+        return isolated(thumbnail_of, data, edge)
+    except Unreadable:
+        return ""

@@ -1,0 +1,103 @@
+"""The record of how an embedding is made, as models and embedding files keep it."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from forte_ray.columns import appearance_column, embedding_column
+from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.images.geometry import Geometry
+from forte_ray.precision import Precision
+
+_MEASURED_IN_INT8 = ("facebook/dinov2-small", "facebook/dinov2-base", "google/siglip-base-patch16-224")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How an image becomes a network's input.
+
+    ``geometry`` runs where images are decoded, and ``pixel * scale + offset`` runs in the encoder.
+    """
+
+    geometry: Geometry
+    scale: tuple[float, ...]  # for each channel
+    offset: tuple[float, ...]
+
+
+class AppearanceParts(NamedTuple):
+    """How many values of an appearance are of each kind, in their order. docs/method.md describes them."""
+
+    token: int = 0
+    mean: int = 0
+    spread: int = 0
+    peaks: int = 0
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that decides an encoder's embeddings. Models and embedding files store it."""
+
+    name: str
+    checkpoint: str  # an id on the model hub, or an absolute folder
+    revision: str  # the hub's commit, or a checksum of the folder's files
+    width: int
+    pooling: str  # image_features, class_token, pooler or mean
+    preprocessing: Preprocessing | None  # None: the checkpoint's own processor takes the whole image
+    appearance: AppearanceParts | None = None  # early-layer values, which follow the embedding's
+    precision: Precision | None = None  # None: not chosen yet, or not recorded
+    bit_depth: int | None = None  # that images of more than 8 bits are scaled from. None: each from its own.
+    decoder: int = DECODER_VERSION  # the rules by which files became pixels
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """The columns that the encoder gives each image, in order, each with its number of values."""
+        appearance = {appearance_column(self.name): sum(self.appearance)} if self.appearance else {}
+        return {embedding_column(self.name): self.width, **appearance}
+
+    @property
+    def geometry(self) -> Geometry | None:
+        return self.preprocessing.geometry if self.preprocessing else None
+
+    @property
+    def measured_in_int8(self) -> bool:
+        """Whether docs/speed.md shows that int8 keeps its accuracy, and hardly moves the distance of content."""
+        return self.checkpoint in _MEASURED_IN_INT8
+
+    def at_size(self, edge: int) -> Self:
+        """Return the spec for images that are ``edge`` pixels high."""
+        steps = self.preprocessing
+        return replace(self, preprocessing=steps and replace(steps, geometry=steps.geometry.scaled_to(edge)))
+
+    def difference(self, other: Self) -> str | None:
+        """Return what keeps two specs from making the same embeddings, or None. Where the files lie doesn't matter."""
+        if self.revision != other.revision:
+            return f"checkpoint ({self.checkpoint}@{self.revision}, not {other.checkpoint}@{other.revision})"
+        if (self.preprocessing, self.pooling) != (other.preprocessing, other.pooling):
+            return "preprocessing or pooling"
+        if self.bit_depth != other.bit_depth:
+            return f"--bit-depth ({self.bit_depth or 'none'}, not {other.bit_depth or 'none'})"
+        only_one_is_int8 = (self.precision == Precision.INT8) != (other.precision == Precision.INT8)
+        if only_one_is_int8 and not (self.measured_in_int8 or other.measured_in_int8):
+            return (
+                f"precision ({self.precision or 'floating point'}, not {other.precision or 'floating point'})"
+            )
+        return None
+
+    def identity(self) -> str:
+        return f"{self.name}@{self.revision}"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        steps = record["preprocessing"]
+        if steps:
+            geometry = {k: tuple(v) if isinstance(v, list) else v for k, v in steps["geometry"].items()}
+            steps = Preprocessing(Geometry(**geometry), tuple(steps["scale"]), tuple(steps["offset"]))  # type: ignore[arg-type]
+        parts, precision = record.get("appearance"), record.get("precision")
+        typed = {
+            "preprocessing": steps,
+            "appearance": parts and AppearanceParts(*parts),
+            "precision": precision and Precision(precision),
+        }
+        return cls(**record | typed)

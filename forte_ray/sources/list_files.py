@@ -1,0 +1,186 @@
+"""List the files that a file, a folder or a pattern stands for."""
+
+import glob
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pyarrow.compute as pc
+from braceexpand import braceexpand
+
+from forte_ray.errors import EmptySource, InputError
+from forte_ray.sources.access import look_up
+from forte_ray.sources.files import Files
+from forte_ray.storage.model_folder import MANIFEST
+from forte_ray.storage.paths import SYSTEM_FOLDERS, Archived, File, Listed, Location, accessing
+from forte_ray.storage.run_folder import FINISHED, SOURCE_MANIFEST, STARTED, VOLUMES, WORK
+
+MOST_NAMES = 1_000_000  # that braces may stand for
+
+_SYSTEM_FILES = ("Thumbs.db", "ehthumbs.db", "desktop.ini")
+_NAMES = "|".join(
+    map(re.escape, (STARTED, FINISHED, SOURCE_MANIFEST, VOLUMES, *SYSTEM_FOLDERS, *_SYSTEM_FILES))
+)
+_HIDDEN = re.compile(rf"(?:^|/)(?:\.(?!\.(?:/|$))|(?:{_NAMES}|[^/]*\.lrdata)(?:/|$))")
+_SYSTEM = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, SYSTEM_FOLDERS))})/")
+
+
+@dataclass(frozen=True)
+class Listing:
+    location: Location
+    files: Files
+    named: set[Location]  # those that the user named one by one
+    archived: Sequence[str] = ()  # addresses
+    order: Sequence[str] = ()  # addresses, if the user gave the files in an order
+
+    def only(self, wanted: Callable[[File], bool]) -> Self:
+        return replace(self, files=self.files.where(np.fromiter(map(wanted, self.files), bool)))
+
+
+def list_files(source: Location) -> Listing:
+    """List one address. Hidden files, and the outputs of other runs further down, are left out."""
+    walk = _Walk(len(re.split(r"[*?[]", source.address)[0]))
+    files = walk.at(source)  # a real name wins, brackets, braces and all
+    if not walk.seen:
+        patterns = list(_expanded(source))
+        shared = os.path.commonprefix([pattern.address for pattern in patterns])  # noqa: RUF071
+        root = source.at("".join(itertools.takewhile(lambda letter: letter not in "*?[", shared))).parent
+        files = Files.of(root, (file for pattern in patterns for file in walk.matching(pattern)))
+        names = files.table["name"]
+        files = files.where(np.append(True, pc.not_equal(names[1:], names[:-1]))[: len(files)])
+    if not walk.seen:
+        raise _nothing_at(source)
+
+    asked = walk.outputs | {folder for folder in walk.with_parts if (folder / STARTED).file()}
+    for folder in asked:
+        if not (folder / FINISHED).file() and not (folder / MANIFEST).file():
+            raise InputError(
+                f"{folder} is the output of a run that has not finished. Run that command again."
+            )
+    for folder in [*(walk.other_outputs - walk.outputs), *(folder / WORK for folder in asked)]:
+        start, stop = (files.place_of(folder.address + mark) for mark in "/0")  # 0 follows /
+        if start < stop:
+            files = files.where(np.repeat([True, False, True], [start, stop - start, len(files) - stop]))
+    return Listing(source, files, walk.named, walk.archived)
+
+
+def list_all(locations: Sequence[Location]) -> Iterator[Listing]:
+    """List several addresses. Files that are named one after another, as by a shell's ``*``, make one listing.
+
+    A folder that several links lead to is listed once.
+    """
+    with accessing(locations[0]) if len(locations) > 1 else nullcontext():
+        files = (
+            look_up(locations) if len(locations) > 1 else [File(location, 0, "") for location in locations]
+        )
+    real = {
+        os.path.realpath(location.address) for location in locations if not os.path.islink(location.address)
+    }
+
+    def joins(file: File) -> object:
+        """Return what neighbours in one listing share. Each part of another run's output is listed by itself."""
+        return file.etag and not file.location.name.startswith("part-") and type(file.location)
+
+    for together, run in itertools.groupby(files, joins):
+        group = list(run)
+        if together and len(group) > 1:
+            addresses = [file.location.address for file in group]
+            root = group[0].location.at(os.path.commonprefix(addresses).rpartition("/")[0] + "/")  # noqa: RUF071
+            listed = Files.of(root, ((file.location.address, *file[1:]) for file in group))
+            archived = [file.location.address for file in group if isinstance(file.etag, Archived)]
+            yield Listing(root.parent, listed, {file.location for file in group}, archived, addresses)
+            continue
+        for location, _, _ in group:
+            if os.path.islink(location.address) and os.path.isdir(location.address):
+                if os.path.realpath(location.address) in real:
+                    continue
+                real.add(os.path.realpath(location.address))
+            with accessing(location):
+                yield list_files(location)
+
+
+@dataclass
+class _Walk:
+    """Passes files on one by one, and keeps only what must be known of them afterwards."""
+
+    given: int  # the length of the address before any pattern
+    seen: int = 0
+    named: set[Location] = field(default_factory=set)
+    outputs: set[Location] = field(default_factory=set)  # folders of runs, which the user's address matches
+    other_outputs: set[Location] = field(default_factory=set)  # further down
+    with_parts: set[Location] = field(default_factory=set)
+    archived: list[str] = field(default_factory=list)
+
+    def at(self, location: Location) -> Files:
+        return Files.of(location.parent, self._at(location))
+
+    def _at(self, location: Location) -> Iterator[Listed]:
+        if file := location.file():
+            self.named.add(location)
+        listing = [(location.address, file.size, file.etag)] if file else location.listing()
+        return (listed for listed in listing if self._shows(location, listed[0], listed[2]))
+
+    def matching(self, pattern: Location) -> Iterator[Listed]:
+        before = self.seen
+        yield from self._at(pattern)
+        if self.seen > before:
+            return
+        if not glob.has_magic(pattern.address):
+            raise _nothing_at(pattern)
+        for match, file in pattern.matches():
+            address = file.location.address
+            if self._shows(match, address, file.etag) and not _in_system_folder(address[self.given :]):
+                yield address, file.size, file.etag
+
+    def _shows(self, match: Location, address: str, etag: str) -> bool:
+        self.seen += 1
+        if isinstance(etag, Archived):
+            self.archived.append(address)
+        if address.endswith("/" + STARTED):
+            folder = match.at(address).parent
+            (self.outputs if folder == match else self.other_outputs).add(folder)
+        if match.name.startswith("part-"):
+            self.with_parts.add(match.parent)
+        return not is_hidden(address[len(match.address) :])
+
+
+def _count(group: str) -> int:
+    """Return at least the number of names that the inside of a pair of braces stands for."""
+    if not (ends := re.fullmatch(r"(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?", group)):
+        return group.count(",") + 1
+    first, last = (ord(end) if end.isalpha() else int(end) for end in ends.group(1, 2))
+    return abs(last - first) // (int(ends[3] or 1) or 1) + 1
+
+
+def _expanded(source: Location) -> Iterator[Location]:
+    names: list[str] | None = [source.address]
+    with suppress(ValueError, RecursionError):  # those that don't pair up are part of a name
+        if math.prod(map(_count, re.findall(r"\{([^{}]*)\}", source.address))) <= MOST_NAMES:
+            names = list(itertools.islice(braceexpand(source.address, escape=False), MOST_NAMES + 1))
+        else:
+            names = None
+    if names is None or len(names) > MOST_NAMES:
+        raise InputError(
+            f"The braces in {source} stand for more than the limit of {MOST_NAMES:,} names. Give the folder, or a "
+            "pattern with *."
+        )
+    return map(source.at, names)
+
+
+def _nothing_at(location: Location) -> EmptySource:
+    return EmptySource(f"There are no files at {location}. Give a file, a folder or a pattern that has some.")
+
+
+def _in_system_folder(relative: str) -> bool:
+    """Return whether a path lies in a system's folder, where a pattern with ``**`` matches too."""
+    return bool(_SYSTEM.search(relative))
+
+
+def is_hidden(relative: str) -> bool:
+    return bool(_HIDDEN.search(relative))

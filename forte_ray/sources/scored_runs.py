@@ -1,0 +1,250 @@
+"""The scores that a finished run has left, and a selection among their rows."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.columns import ERROR, ID, SUSPECT_GROUP, VOLUME, rebatch
+from forte_ray.errors import InputError, Unreadable, rounded_up
+from forte_ray.sources.formats.footers import open_parquet
+from forte_ray.sources.id_lists import IdList
+from forte_ray.storage.migrations import score_column_names, upgrade_scores
+from forte_ray.storage.parts import parts_in, read_part
+from forte_ray.storage.paths import File, Location, accessing, thread_map
+from forte_ray.storage.run_folder import FINISHED, STARTED, VOLUMES
+from forte_ray.validation import parsing_stored, validate
+
+COMMANDS = ("score", "audit", "inspect")
+
+LEAST_ALPHA = "least_alpha"  # among the counts of an audit whose alpha was out of reach
+
+_NAMED = ("is_outlier", "is_discovery", "is_learned_discovery")
+
+
+def record_in(run: Location) -> dict[str, Any]:
+    """Return what identifies the run in a folder, or nothing unless that is a run with scores."""
+    try:
+        record = json.loads((run / STARTED).read()) if (run / STARTED).file() else {}
+        return record if record["command"] in COMMANDS else {}
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def _shape(file: File) -> tuple[int, list[str]]:
+    try:
+        with open_parquet(file) as parquet:
+            return parquet.metadata.num_rows, parquet.schema_arrow.names
+    except Unreadable as error:
+        raise InputError(f"Can't read {file.location}: {error}. Restore it from a copy.") from None
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """The folder of a finished `score`, `audit` or `inspect`."""
+
+    run: Location
+    command: str
+    passthrough: Sequence[str]  # the user's columns
+    columns: Mapping[str, str]  # from their stored names to their present ones
+    parts: Sequence[Location]
+    starts: np.ndarray  # (parts + 1,) row numbers
+    volumes: Location | None
+    dropped_scans: pa.Array
+    least_alpha: float | None = None  # if the run's own alpha was below it, so that nothing could be flagged
+
+    @classmethod
+    def open(cls, run: Location) -> Self:
+        with accessing(run):
+            if run.name == "scores" and not record_in(run) and record_in(run.parent):
+                run = run.parent
+            if not (record := record_in(run)):
+                raise InputError(
+                    f"{run} holds no scores. Give a folder that `score`, `audit` or `inspect` wrote."
+                )
+            if not (run / FINISHED).file():
+                raise InputError(
+                    f"{run} is the output of a run that has not finished. Run that command again."
+                )
+            folder = run if record["command"] == "score" else run / "scores"
+            files = list(parts_in(folder).values())
+            shapes = thread_map(_shape, files)
+            volumes = (folder / VOLUMES).file() and folder / VOLUMES
+            starts = np.cumsum([0, *(rows for rows, _ in shapes)])
+            with parsing_stored(run):
+                counts = json.loads((run / FINISHED).read())["counts"]
+                read = int(counts["read"])
+                least_alpha = counts.get(LEAST_ALPHA)
+                validate(least_alpha, float | None)
+                validate(record["kept columns"], list[str])
+            if not files or starts[-1] != read:
+                raise InputError(
+                    f"{run} has lost some of its scores. Restore it from a copy, or run the command again."
+                )
+        names = score_column_names(shapes[0][1], record["kept columns"])
+        passthrough = [names.get(name, name) for name in record["kept columns"]]
+        parts = [file.location for file in files]
+        scores = cls(
+            run,
+            record["command"],
+            passthrough,
+            names,
+            parts,
+            starts,
+            volumes,
+            pa.array([], pa.string()),
+            least_alpha,
+        )
+        if not volumes:
+            return scores
+        scans = scores.scans()
+        return replace(scores, dropped_scans=scans[ID].filter(pc.invert(scans["keep"])).combine_chunks())
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def id_columns(self) -> list[str]:
+        """The columns by which a list may name rows."""
+        return [ID, VOLUME] if self.volumes else [ID]
+
+    def scans(self) -> pa.Table:
+        """Return a row for each scan, with its volume as its id. One that has no verdict is kept if all its slices
+        are.
+        """
+        assert self.volumes
+        table = read_part(self.volumes)
+        keep = table["keep"] if "keep" in table.column_names else pa.nulls(len(table), pa.bool_())
+        if keep.null_count:
+            keep = pc.coalesce(keep, pc.equal(pc.add(table["failed"], table["flagged"]), 0))
+        table = table.select([name for name in table.column_names if name != "keep"])
+        return (
+            table.drop_columns(VOLUME)
+            .add_column(0, ID, table[VOLUME].cast(pa.string()))
+            .add_column(1, "keep", keep)
+        )
+
+    def between(self, start: int, stop: int) -> Self:
+        """Return the run with only the parts that hold these rows."""
+        first = int(np.searchsorted(self.starts, start, "right")) - 1
+        last = int(np.searchsorted(self.starts, stop))
+        return replace(self, parts=self.parts[first:last], starts=self.starts[first : last + 1])
+
+    def tables(self, also: Sequence[str] | None = ()) -> Iterator[pa.Table]:
+        """Yield each part with the columns that a ``Selection`` needs, and ``also`` these. None stands for all."""
+        needed = ID, ERROR, VOLUME, *_NAMED, "keep", SUSPECT_GROUP
+        wanted = {
+            stored: name for stored, name in self.columns.items() if also is None or name in (*needed, *also)
+        }
+
+        def read(part: Location) -> pa.Table:
+            return upgrade_scores(read_part(part, list(wanted)).rename_columns(list(wanted.values())))
+
+        for start in range(0, len(self.parts), 4):
+            yield from thread_map(read, self.parts[start : start + 4])
+
+    def keeps(self, table: pa.Table) -> np.ndarray:
+        """Return a mask of the rows that are kept. A slice goes with its scan."""
+        keep = table["keep"].to_numpy()
+        if not self.volumes or VOLUME not in table.column_names:
+            return keep
+        whole = ~pc.is_in(table[VOLUME].cast(pa.string()), self.dropped_scans).to_numpy()
+        return np.where(table[VOLUME].is_valid().to_numpy(), whole, keep)
+
+    def listed(self, table: pa.Table, id_list: IdList) -> np.ndarray:
+        """Return a mask of the rows that a list names: by id, by scan, or by group of suspects."""
+        names = [name for name in self.id_columns if name in table.column_names]
+        masks = [pc.is_in(table[name].cast(pa.large_string()), id_list.ids) for name in names]
+        if SUSPECT_GROUP in table.column_names:
+            masks.append(pc.is_in(table[SUSPECT_GROUP], pa.array(id_list.groups, pa.int64())))
+        return np.any([mask.to_numpy() for mask in masks], axis=0)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows with `keep`, unless a list takes their place or adds to them."""
+
+    scores: ScoredRun
+    with_kept: bool = True
+    listed: np.ndarray | None = None  # the ascending numbers of further rows
+    scans: pa.Array | None = None  # the volumes of those
+    others: bool = False  # all rows but these
+
+    @classmethod
+    def of(cls, scores: ScoredRun, with_kept: bool, lists: Sequence[IdList], others: bool = False) -> Self:
+        """Select rows by `keep` and by lists. The lists are matched once, since a table of ids is slow to build."""
+        if with_kept and scores.least_alpha:
+            raise InputError(
+                f"The model could flag nothing at the alpha of {scores.run}, so its kept rows are not known to be "
+                f"ordinary. Audit again with --alpha {rounded_up(scores.least_alpha)} or more, or fit on more images."
+            )
+        if not lists:
+            return cls(scores, with_kept, others=others)
+        ids = pa.concat_arrays([id_list.ids for id_list in lists]).unique()
+        joined = lists[0]._replace(ids=ids, groups=[group for id_list in lists for group in id_list.groups])
+        rows = []
+        matched = []
+        start = 0
+        for table in rebatch(scores.tables(), max(len(ids), 1 << 16)):
+            mask = scores.listed(table, joined)
+            rows.append(start + np.flatnonzero(mask))
+            matched.append(table.filter(mask).select(scores.id_columns))
+            start += len(table)
+        names = [
+            column.cast(pa.large_string()).combine_chunks() for column in pa.concat_tables(matched).columns
+        ]
+        if len(unknown := ids.filter(pc.invert(pc.is_in(ids, pa.concat_arrays(names))))):
+            raise InputError(
+                f"{len(unknown):,} id(s) of the list are not in {scores.run}, such as {unknown[0].as_py()!r}. "
+                "Give the run that it was made from. A spreadsheet may have changed ids that look like numbers."
+            )
+        return cls(
+            scores,
+            with_kept,
+            np.concatenate(rows),
+            names[-1].drop_null().unique() if scores.volumes else None,
+            others,
+        )
+
+    @classmethod
+    def of_all(cls, scores: ScoredRun) -> Self:
+        return cls(scores, with_kept=False, others=True)
+
+    def between(self, start: int, stop: int) -> Self:
+        scores = self.scores.between(start, stop)
+        if self.listed is None:
+            return replace(self, scores=scores)
+        return replace(
+            self,
+            scores=scores,
+            listed=self.listed[slice(*np.searchsorted(self.listed, scores.starts[[0, -1]]))],
+        )
+
+    def _mask(self, table: pa.Table, start: int | None) -> np.ndarray:
+        mask = self.scores.keeps(table) & self.with_kept
+        if self.listed is not None and start is not None:
+            mask[self.listed[slice(*np.searchsorted(self.listed, [start, start + len(table)]))] - start] = (
+                True
+            )
+        if self.scans is not None:
+            mask |= pc.is_in(
+                table[ID if start is None else VOLUME].cast(pa.large_string()), self.scans
+            ).to_numpy()
+        return mask ^ self.others
+
+    def tables(self, also: Sequence[str] | None = ()) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        """Yield each part, with a mask of its selected rows."""
+        for table, start in zip(self.scores.tables(also), self.scores.starts, strict=False):
+            yield table, self._mask(table, int(start))
+
+    def among_scans(self) -> pa.Table:
+        table = self.scores.scans()
+        return table.filter(self._mask(table, None))
+
+    def of_file(self, mask: np.ndarray) -> bool:
+        """Return whether to take a scan's file, which may hold several volumes. It is kept only if all of them are."""
+        return bool(mask.any() if self.others or not self.with_kept else len(mask) and mask.all())

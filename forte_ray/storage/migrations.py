@@ -1,0 +1,81 @@
+"""Upgrade what earlier releases stored, as it is loaded. The rest of the code knows only the latest formats.
+
+Each function takes parsed JSON of any version, and returns it in the latest. tests/stored/ has a sample of each.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Json = dict[str, Any]
+
+_FLAGS = ("is_outlier", "is_discovery", "is_learned_discovery")
+
+
+def upgrade_manifest(manifest: Json) -> Json:
+    """Upgrade a model's manifest. Version 1 has no appearance and no hashes, and version 2 has no warnings."""
+    provenance = manifest["provenance"]
+    return {
+        "appearance": None,
+        "warnings": [],
+        **manifest,
+        "encoders": _with_decoder(manifest["encoders"], manifest["format_version"]),
+        "provenance": {"copies": "exact", "has_hashes": "copies" in provenance, "slices": None, **provenance},
+    }
+
+
+def upgrade_embedding_record(record: Json) -> Json:
+    defaults = {"images": None, "slices": False, "most_slices": None, "chosen_by_score": False}
+    return {**defaults, **record, "encoders": _with_decoder(record["encoders"], record["format_version"])}
+
+
+def _with_decoder(encoders: Sequence[Json], format_version: int) -> list[Json]:
+    """Versions 1 and 2 record no decoder. Each had the decoder of its own number."""
+    return [{"decoder": format_version, **encoder} for encoder in encoders]
+
+
+def upgrade_verdict(verdict: Json) -> Json:
+    """Upgrade `audit.json`. Version 1 has no status, and gets the one that its counts gave in version 2."""
+    unknown = ("drawn_from", "most_repeats", "repeats", "trusted", "scans", "suspects", "suspect_groups")
+    verdict = {**dict.fromkeys(unknown), "skipped": 0, "max_failed": 0.5, "views": ["content"], **verdict}
+    if "status" in verdict:
+        return verdict
+    if verdict["failed"] > verdict["max_failed"] * verdict["read"]:
+        return verdict | {"status": "broken"}
+    if verdict["drift"]:
+        return verdict | {"status": "drift"}
+    return verdict | {"status": "inconclusive" if verdict["needed"] else "no_alarm"}
+
+
+def upgrade_history_entry(entry: Json) -> Json:
+    """Upgrade one audit of a history. In version 1, a history had only one model."""
+    return {"later_model": "", **entry}
+
+
+def upgrade_finish_marker(marker: Json) -> Json:
+    """Upgrade `_SUCCESS`."""
+    return {"warnings": [], **marker}
+
+
+def score_column_names(stored: Collection[str], passthrough: Collection[str]) -> dict[str, str]:
+    """Return what each stored column of scores is called now.
+
+    Release 0.1.0 let a user's column take the name of a result, and put `forte_` before the result's.
+    """
+    names = {name: name for name in stored}
+    for name in passthrough:
+        if f"forte_{name}" in stored and f"forte_{name}" not in passthrough:
+            names |= {name: f"source_{name}", f"forte_{name}": name}
+    return names
+
+
+def upgrade_scores(table: pa.Table) -> pa.Table:
+    """Version 1 has no `keep`. A row gets it if it neither failed nor was named by any test."""
+    if "keep" in table.column_names:
+        return table
+    keep = table["error"].is_null()
+    for name in set(_FLAGS) & set(table.column_names):
+        keep = pc.and_not(keep, table[name].fill_null(False))
+    return table.append_column("keep", keep)

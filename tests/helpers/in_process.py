@@ -1,0 +1,103 @@
+"""The product's steps on rows in memory, so that a simulation needs no cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from forte_ray import Model
+from forte_ray.auditing.findings import Findings
+from forte_ray.auditing.inspection import Inspection, inspect_rows
+from forte_ray.auditing.series import alone
+from forte_ray.auditing.steps import audit_rows
+from forte_ray.auditing.verdict import Verdict
+from forte_ray.columns import APPEARANCE_PREFIX, EMBEDDING_PREFIX, ID, ROW
+from forte_ray.detection.appearance import first_appearance
+from forte_ray.detection.fitting import TrustedSet, fit_rows
+from forte_ray.detection.space import Space
+from forte_ray.encoders.compute import Compute
+from forte_ray.executor import LocalExecutor
+from forte_ray.options.python import ModelLoadOptions
+from forte_ray.options.shared import AuditSettings, FitSettings
+from forte_ray.schema.encoder_spec import AppearanceParts
+from forte_ray.sources.memory import embedding_rows
+
+ABOUT = {
+    "source": "batch",
+    "model": "model",
+    "model_fingerprint": "0" * 64,
+    "created": "2026-01-01T00:00:00+00:00",
+}
+
+
+class Audited(NamedTuple):
+    verdict: Verdict
+    scores: pa.Table
+    findings: Findings
+    executor: LocalExecutor
+
+
+def _forms(table: pa.Table, parts: AppearanceParts | None) -> tuple[dict[str, int], dict[str, Any]]:
+    names = table.column_names
+    widths = {
+        n.removeprefix(EMBEDDING_PREFIX): len(table[n][0]) for n in names if n.startswith(EMBEDDING_PREFIX)
+    }
+    return widths, {
+        n.removeprefix(APPEARANCE_PREFIX): parts for n in names if n.startswith(APPEARANCE_PREFIX)
+    }
+
+
+def inspected(
+    table: pa.Table, parts: AppearanceParts | None, oddest: float = 0.05
+) -> tuple[pa.Table, Inspection]:
+    widths, appearances = _forms(table, parts)
+    appearance_spec = first_appearance(appearances)
+    executor = LocalExecutor(numbered(table))
+    inspection = inspect_rows(
+        executor, Space(widths, unit_length=True), appearance_spec, oddest, "auto", None
+    )
+    return pa.concat_tables(executor.written), inspection
+
+
+def fitted(table: pa.Table, parts: AppearanceParts | None, seed: int = 0, **options: Any) -> Model:
+    """Fit as ``fit`` would on these stored embeddings. ``parts`` is the form of their one appearance."""
+    widths, appearances = _forms(table, parts)
+    trusted, settings = (
+        TrustedSet(widths, appearances=appearances),
+        FitSettings(shards=1, seed=seed, **options),
+    )
+    on_cpu = Compute.checked(ModelLoadOptions("", device="cpu"))
+    return Model(fit_rows(LocalExecutor(numbered(table)), trusted, settings), on_cpu)
+
+
+def numbered(table: pa.Table) -> pa.Table:
+    table = table.drop_columns([name for name in (ROW, ID) if name in table.column_names])
+    rows = pa.array(np.arange(len(table)))
+    return table.append_column(ROW, rows).append_column(ID, rows.cast(pa.string()))
+
+
+def scored(model: Model, table: pa.Table, alpha: float = 0.05) -> pa.Table:
+    return model._scorer.score(numbered(table), model._index, alpha)
+
+
+def audit(
+    model: Model,
+    views: Mapping[str, np.ndarray] | pa.Table,
+    columns: Mapping[str, Sequence[Any]] | None = None,
+    parts: int = 1,
+    learn: bool = True,
+    **options: Any,
+) -> Audited:
+    table = numbered(views) if isinstance(views, pa.Table) else embedding_rows(views)[0]
+    settings = AuditSettings(**options)
+    for name, values in (columns or {}).items():
+        table = (table.drop_columns(name) if name in table.column_names else table).append_column(
+            name, [values]
+        )
+    executor = LocalExecutor(table, parts=parts)
+    scorer = model._scorer if learn else replace(model._scorer.content_only(), learns_ranking=False)
+    findings = audit_rows(executor, scorer, model._index, settings)
+    verdict = Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **ABOUT)
+    return Audited(verdict, executor.output(), findings, executor)

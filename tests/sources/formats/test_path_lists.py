@@ -1,0 +1,73 @@
+import pytest
+from helpers.sources import put, put_table, read
+
+from forte_ray import InputError
+from forte_ray.columns import IMAGE
+
+NAMES = ["img/café 1.jpg", "img/b,2.png"]
+CLEAN = 'path,site\nimg/café 1.jpg,007\n"img/b,2.png",Zürich\n'
+
+
+@pytest.fixture
+def folder(tmp_path):
+    put(tmp_path, *NAMES)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("é", "e\u0301").encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r").encode("cp1252"),
+        "path\tsite\nimg/café 1.jpg\t007\nimg/b,2.png\tZürich".encode("utf-16"),
+        "sep=;\nFile Name;site\nimg\\café 1.jpg;007\nimg\\b,2.png;Zürich\n".encode(),
+        'Scans of March,,\n,,\n site , Path ,\n007, img/café 1.jpg ,\n,,\nZürich,"./img/b,2.png",\n\n'.encode(),
+    ],
+    ids=["clean", "decomposed", "excel", "old mac", "unicode text", "semicolons", "titled"],
+)
+def test_a_list_as_spreadsheets_save_it(folder, data):
+    (folder / "list.csv").write_bytes(data)
+    table = read(folder / "list.csv", passthrough=["site"])
+    assert table["id"].to_pylist() == [f"{folder}/{name}" for name in NAMES]
+    assert table[IMAGE].to_pylist() == [name.encode() for name in NAMES]
+    assert table["site"].to_pylist() == ["007", "Zürich"]
+
+
+def test_every_row_of_a_list_comes_out(root):
+    put(root, *NAMES)
+    paths = [NAMES[0], "gone.jpg", None, NAMES[0], f"{root}/{NAMES[1]}"]
+    put_table(f"{root}/lists/a.parquet", {"id": list("abcde"), "photo": paths, "age": range(5)})
+    table = read(f"{root}/lists/a.parquet", image_root=root, passthrough=["age"])
+    assert table.select(["id", "age"]).to_pydict() == {"id": list("abcde"), "age": list(range(5))}
+    assert table["error"].is_valid().to_pylist() == [False, True, True, False, False]
+
+
+def test_a_missing_column_is_told_with_those_that_are_there(folder):
+    (folder / "list.csv").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"no column place.*path, site"):
+        read(folder / "list.csv", passthrough=["place"])
+
+
+def test_plain_lines(folder):
+    (folder / "list.txt").write_text("\n".join(NAMES))
+    assert read(folder / "list.txt")[IMAGE].to_pylist() == [name.encode() for name in NAMES]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,mask\na.png,b.png\nc.png,d.png", "None of the files.*--image-root"),
+        ("left,right\na.png,b.png", r"several columns of paths \(left, right\)"),
+        ("path,site\nimg/b,2.png,x", "Line 2 .* doesn't fit"),
+        ('path,site\na.png,"x\nb.png,y\n', "close each quote"),
+        ("path,site,site\na.png,x,y", "two columns called site"),
+        ("path,site\n", "is empty"),
+        ("name,site\nx,y", "no column of images, paths or embeddings.*name, site"),
+    ],
+)
+def test_an_ambiguous_list_is_refused(tmp_path, text, message):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "list.csv")
