@@ -9,7 +9,6 @@ from requests.adapters import HTTPAdapter, Retry
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.errors import InputError
 from forte_ray.monitoring.messages import FORMATS
-from forte_ray.notes import note
 
 _SECONDS = 10
 _RETRY = Retry(
@@ -20,8 +19,11 @@ _RETRY = Retry(
     raise_on_status=False,
     respect_retry_after_header=False,
 )
-_REFUSING_JSON = {"discord": r"(.+\.)?discord(app)?\.com", "google-chat": r"chat\.googleapis\.com"}
-_WORKFLOWS = r".+\.(logic\.azure\.com|powerplatform\.com|webhook\.office\.com)"
+_HOSTS = {  # of the services that would refuse or drop the plain JSON
+    "discord": r"(.+\.)?discord(app)?\.com",
+    "google-chat": r"chat\.googleapis\.com",
+    "teams": r".+\.(logic\.azure\.com|powerplatform\.com|webhook\.office\.com)",
+}
 
 
 def format_for(url: str, chosen: str) -> str:
@@ -34,24 +36,23 @@ def format_for(url: str, chosen: str) -> str:
         raise InputError("The webhook must be an http:// or https:// address.") from None
     if chosen != "auto":
         return chosen
-    if re.fullmatch(_WORKFLOWS, host):
-        note(
-            "webhook_format",
-            "If this webhook is for Teams, give --webhook-format teams. A workflow takes other posts and drops them.",
-        )
-    by_host = (name for name, hosts in _REFUSING_JSON.items() if re.fullmatch(hosts, host))
+    by_host = (name for name, hosts in _HOSTS.items() if re.fullmatch(hosts, host))
     return "json" if parts.path.endswith("/slack") else next(by_host, "json")
 
 
 def post(url: str, form: str, verdict: Verdict, report: str) -> str | None:
     """Post a verdict, and return why that failed, if it did."""
     content = FORMATS[form](verdict, report)
+    # Discord reports an error only to a caller that waits.
+    query = {"wait": "true"} if form == "discord" and "wait=" not in url else None
     with requests.Session() as session:
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
         try:
             # A redirect would be followed with a GET, and the verdict lost.
-            answer = session.post(url, json=content, timeout=_SECONDS, allow_redirects=False, stream=True)
+            answer = session.post(
+                url, json=content, params=query, timeout=_SECONDS, allow_redirects=False, stream=True
+            )
         except requests.RequestException as error:
             return f"no answer ({type(error).__name__})"
         with answer:

@@ -48,7 +48,7 @@ class _InMemory(Location):
     def _refuse(self, data: object = None, mode: int = 0) -> NoReturn:
         raise OSError(errno.EROFS, "An upload can't be changed")
 
-    write = create = remove = _refuse
+    write = _create_atomically = remove = _refuse
 
 
 def uploaded_rows(
@@ -63,7 +63,7 @@ def uploaded_rows(
     source = Source(
         locations=[], files=[], items=entries, secret=secret, slices=slices, uploaded=True, decoder=decoder
     )
-    readers, skipped = readers_of(source)
+    readers, skipped, _ = readers_of(source)
     _require_small(scan for scan in readers if isinstance(scan, Volumes))
     count = 0
     seconds = LIMITS.get().seconds

@@ -19,13 +19,16 @@ from typing import Any
 import psutil
 
 from forte_ray.errors import FolderInUse
-from forte_ray.storage.paths import LocalPath, Location, Outage, accessing
+from forte_ray.storage.paths import LocalPath, Location, accessing
 
 LEASES = "_work/claim"
 HEARTBEAT_SECONDS = 2
 LEASE_SECONDS = 30  # a holder on another machine is dead after so long without a heartbeat
+S3_HEARTBEAT_SECONDS = 30  # each heartbeat leaves a version in a versioned bucket
+S3_LEASE_SECONDS = 100
 
 _held: set[str] = set()  # this process's tokens
+_dead: set[str] = set()  # those of holders that this process has waited for in vain
 
 
 def _machine() -> str:
@@ -56,16 +59,18 @@ def _is_running(holder: dict[str, Any]) -> bool:
 
 
 def _is_beating(heartbeats: Location, holder: dict[str, Any]) -> bool:
-    """Return whether a holder on another machine is alive.
+    """Return whether a holder on another machine is alive. Its clock may differ, so only a change counts.
 
     A live holder shows itself within one heartbeat. A dead one is waited for until its lease runs out.
     """
+    seconds = LEASE_SECONDS if isinstance(heartbeats, LocalPath) else S3_LEASE_SECONDS
     last = _content(heartbeats)
-    deadline = min(last or holder["claimed"], time.time()) + LEASE_SECONDS
-    while time.time() < deadline:
-        time.sleep(HEARTBEAT_SECONDS / 8)
+    deadline = time.monotonic() + seconds
+    while holder["token"] not in _dead and time.monotonic() < deadline:
+        time.sleep(seconds / 100)
         if (latest := _content(heartbeats)) != last:
             return latest is not None
+    _dead.add(holder["token"])
     return False
 
 
@@ -97,10 +102,8 @@ def _create(folder: Location, content: bytes) -> Location:
     except FileExistsError:
         if _content(file) != json.loads(content):  # else the first answer was lost, and boto3 asked again
             raise _in_use(folder) from None
-    except Outage:
-        raise
-    except OSError:  # some mounts and S3 servers can't create conditionally. The token then tells who won.
-        file.write(content)
+    except FileNotFoundError:  # a later lease has removed it
+        raise _in_use(folder) from None
     if _numbers(leases)[-1:] != [number]:
         file.remove()
         raise _in_use(folder)
@@ -146,7 +149,7 @@ def _heartbeats(file: Location) -> Iterator[None]:
     ended = threading.Event()
 
     def keep_writing() -> None:
-        while not ended.wait(HEARTBEAT_SECONDS):
+        while not ended.wait(HEARTBEAT_SECONDS if isinstance(file, LocalPath) else S3_HEARTBEAT_SECONDS):
             with suppress(OSError, FolderInUse):
                 file.write(str(time.time()).encode())
 

@@ -22,11 +22,24 @@ from forte_ray.errors import FolderInUse, InputError, first_line
 
 USUAL_MODE = 0o666  # of a new file, before the umask
 
+_LONGEST_DRAFTED = 200  # bytes of a name, which leave room for what a draft adds
+
 # What a NAS or a system keeps for itself among the user's files: previews, deleted files and older versions.
 SYSTEM_FOLDERS = (
     *("__MACOSX", "@eaDir", "@__thumb", "@Recycle", "@Recently-Snapshot"),
     *("#recycle", "#snapshot", "~snapshot"),
     *("$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information", "lost+found", "__pycache__"),
+    *(".git", ".hg", ".svn", ".dvc", ".datalad", ".cache", ".venv", ".ipynb_checkpoints", ".thumbnails"),
+    *(
+        ".Trash",
+        ".Trashes",
+        ".snapshot",
+        ".snapshots",
+        ".zfs",
+        ".AppleDouble",
+        ".Spotlight-V100",
+        ".fseventsd",
+    ),
 )
 
 
@@ -137,9 +150,26 @@ class Location(ABC):
         """Return a mode that lets nobody read a copy who can't read this file through the folder ``root``."""
         return USUAL_MODE
 
-    @abstractmethod
     def create(self, data: bytes) -> None:
-        """Write a new file. Of two processes that try at once, one gets ``FileExistsError``."""
+        """Write a new file. Of two processes that try at once, one gets ``FileExistsError``.
+
+        Some mounts have no hard links, and some S3 servers refuse or ignore a condition. There the file is looked
+        for first and read back afterwards, which leaves only a moment in which both could win.
+        """
+        taken = FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), self.address)
+        if self.file():
+            raise taken
+        try:
+            self._create_atomically(data)
+        except (FileExistsError, Outage):
+            raise
+        except OSError:
+            self.write(data)
+        if self.read() != data:
+            raise taken
+
+    @abstractmethod
+    def _create_atomically(self, data: bytes) -> None: ...
 
     @abstractmethod
     def remove(self) -> None: ...
@@ -158,6 +188,10 @@ class Location(ABC):
 
     def files(self) -> Iterator[File]:
         return (File(self.at(address), size, etag) for address, size, etag in self.listing())
+
+    def children(self) -> Iterator[File]:
+        """Yield the files in this folder itself, or nothing if it can't be listed."""
+        return iter(())
 
     def among(self, addresses: Sequence[str]) -> dict[str, File] | None:
         """Look up several files of this folder at once, by their addresses in ascending order.
@@ -203,7 +237,7 @@ class LocalPath(Location):
         )
         return 0o640 if group_may_read else 0o600
 
-    def create(self, data: bytes) -> None:
+    def _create_atomically(self, data: bytes) -> None:
         self._publish(data, os.link)
 
     def _publish(
@@ -212,7 +246,12 @@ class LocalPath(Location):
         """Write a hidden draft, and give it its name with ``place``."""
         self.require_lease()
         os.makedirs(self.parent.address, exist_ok=True)
-        draft = (self.parent / f".{self.name}.{uuid.uuid4().hex}").address
+        name = (
+            self.name
+            if len(os.fsencode(self.name)) <= _LONGEST_DRAFTED
+            else self.name[: _LONGEST_DRAFTED // 4]
+        )
+        draft = (self.parent / f".{name}.{uuid.uuid4().hex}").address
         try:
             with open(draft, "wb", opener=functools.partial(os.open, mode=mode)) as stream:
                 shutil.copyfileobj(stream_of(data), stream, 8 << 20)
@@ -222,7 +261,7 @@ class LocalPath(Location):
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.address) from None
         finally:
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 os.remove(draft)
 
     def remove(self) -> None:
@@ -240,6 +279,13 @@ class LocalPath(Location):
 
     def listing(self) -> Iterator[Listed]:
         return _walk(self.address)
+
+    def children(self) -> Iterator[File]:
+        try:
+            names = os.listdir(self.address)
+        except OSError:
+            return
+        yield from filter(None, ((self / name).file() for name in names))
 
     def matches(self) -> Iterator[tuple[Location, File]]:
         # `glob` would follow links in circles for a `**`, so the folders before that are walked.
@@ -277,18 +323,22 @@ def _status(path: str) -> tuple[int, str] | None:
 
 
 def _walk(root: str) -> Iterator[Listed]:
-    """Yield the files below a folder. Each real folder is visited once, by its own name if that lies below the root."""
+    """Yield the files below a folder. Each real folder is visited once, by its own name if that lies below the root.
+
+    Hidden folders come last, so that one to which a visible link leads has the link's name.
+    """
     real = os.path.realpath(root)
     seen = set(map(str, PurePath(real).parents))
     folders = [(root, real)]
     links: deque[str] = deque()
-    while folders or links:
+    hidden: deque[str] = deque()
+    while folders or links or hidden:
         if folders:
             folder, real = folders.pop()
         else:
-            folder = links.popleft()
+            folder = (links or hidden).popleft()
             real = os.path.realpath(folder)
-        if real in seen:
+        if real in seen or ("/." in folder[len(root) :] and not os.access(folder, os.R_OK | os.X_OK)):
             continue
         seen.add(real)
         linked = []
@@ -296,8 +346,10 @@ def _walk(root: str) -> Iterator[Listed]:
             for child in children:
                 if size_and_etag := _status(child.path):
                     yield child.path, *size_and_etag
-                elif child.name.startswith(".") or child.name in SYSTEM_FOLDERS:
+                elif child.name in SYSTEM_FOLDERS:
                     continue
+                elif child.name.startswith("."):
+                    hidden.append(child.path)
                 elif child.is_symlink():
                     linked.append(child.path)
                 else:

@@ -1,7 +1,10 @@
 """S3 and S3-compatible storage, configured as for any boto3 program."""
 
+import base64
 import bisect
 import functools
+import hashlib
+import io
 import itertools
 import os
 import re
@@ -45,6 +48,7 @@ _ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileE
 _BODY_TRIES = 3  # boto3 tries a request again, but not an answer that breaks off
 _READ_SECONDS = 20
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # how their names end, and those of their access points
 _ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
 _FOLDER_MARKS = ("/", "_$folder$")  # consoles and Hadoop make empty objects to stand for folders
 
@@ -61,6 +65,18 @@ class _RetryPolicy:
             if not self.answered:
                 raise Unreachable(without_credentials(silence))
             note("storage_slow", f"{silence}. Still waiting for it.")
+
+
+def _add_checksum(params: dict[str, Any], **_: Any) -> None:
+    """Send the body's MD5. A bucket with Object Lock demands a checksum, and every S3 server knows this one."""
+    body = params["body"]
+    stream = io.BytesIO(body) if isinstance(body, bytes) else body
+    start = stream.tell()
+    checksum = hashlib.md5(usedforsecurity=False)
+    while block := stream.read(1 << 20):
+        checksum.update(block)
+    stream.seek(start)
+    params["headers"]["Content-MD5"] = base64.b64encode(checksum.digest()).decode()
 
 
 @functools.cache
@@ -80,6 +96,8 @@ def _client(endpoint: str | None, region: str | None, unsigned: bool) -> Any:
     except ValueError as error:
         raise InputError(f"The settings for S3 can't be used: {error}") from None
     client.meta.events.register_first("needs-retry.s3", _RetryPolicy())
+    for operation in ("PutObject", "UploadPart"):
+        client.meta.events.register(f"before-call.s3.{operation}", _add_checksum)
     return client
 
 
@@ -169,6 +187,10 @@ class S3Path(Location):
     @property
     def _object(self) -> dict[str, str]:
         bucket, _, key = self.address.removeprefix("s3://").partition("/")
+        if bucket.endswith(_DIRECTORY_BUCKETS):
+            raise InputError(
+                f"{bucket} is a directory bucket, which can't list its objects in order. Use a general purpose bucket."
+            )
         return {"Bucket": bucket, "Key": key}
 
     def read_version(self, etag: str, part: range | None = None) -> bytes:
@@ -193,7 +215,7 @@ class S3Path(Location):
         with _as_os_errors(self):
             self._s3.upload_fileobj(stream_of(data), **self._object)
 
-    def create(self, data: bytes) -> None:
+    def _create_atomically(self, data: bytes) -> None:
         self.require_lease()
         with _as_os_errors(self):
             self._s3.put_object(Body=data, IfNoneMatch="*", **self._object)
@@ -255,10 +277,18 @@ class S3Path(Location):
         key = self._object["Key"]
         return self._list(key and key + "/")
 
-    def _list(self, prefix: str) -> Iterator[Listed]:
+    def children(self) -> Iterator[File]:
+        key = self._object["Key"]
+        with suppress(Denied):  # the right to read doesn't include the right to list
+            listing = self._list(key and key + "/", Delimiter="/")
+            yield from (File(self.at(address), size, etag) for address, size, etag in listing)
+
+    def _list(self, prefix: str, **options: str) -> Iterator[Listed]:
         bucket = self._object["Bucket"]
         with _as_os_errors(self):
-            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+            pages = self._s3.get_paginator("list_objects_v2").paginate(
+                Bucket=bucket, Prefix=prefix, **options
+            )
             for item in _without_markers(
                 itertools.chain.from_iterable(page.get("Contents", []) for page in pages)
             ):

@@ -9,7 +9,7 @@ import pytest
 from helpers.in_process import audit
 from helpers.samples import embeddings
 
-from forte_ray import InputError, Model, Note
+from forte_ray import InputError, Model
 from forte_ray.monitoring import webhook
 
 REPORT = "/runs/<!channel> <users/all> @everyone [a](b) *`/report.html"
@@ -19,10 +19,12 @@ REPORT = "/runs/<!channel> <users/all> @everyone [a](b) *`/report.html"
 def posted():
     verdict = replace(audit(Model.fit(embeddings(150)), embeddings(40, 1, True)).verdict, source="x" * 5000)
     bodies = []
+    paths = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            paths.append(self.path)
             self.send_response_only(204)
             self.end_headers()
 
@@ -30,6 +32,7 @@ def posted():
         for form in webhook.FORMATS:
             threading.Thread(target=server.handle_request).start()
             assert webhook.post(f"http://127.0.0.1:{server.server_port}", form, verdict, REPORT) is None
+    assert paths == ["/?wait=true" if form == "discord" else "/" for form in webhook.FORMATS]
     assert all("are novel" in json.dumps(body) for body in bodies)
     return dict(zip(webhook.FORMATS, bodies, strict=True))
 
@@ -61,7 +64,6 @@ def test_the_format_follows_the_address_only_where_json_would_be_refused():
     """Nothing is sent to these."""
     hosts = {"discord.com": "discord", "chat.googleapis.com": "google-chat", "hooks.slack.com": "json"}
     assert {host: webhook.format_for(f"https://{host}/x", "auto") for host in hosts} == hosts
-    with pytest.warns(Note, match="--webhook-format teams"):
-        assert webhook.format_for("https://prod-1.westeurope.logic.azure.com/x", "auto") == "json"
+    assert webhook.format_for("https://prod-1.westeurope.logic.azure.com/x", "auto") == "teams"
     with pytest.raises(InputError, match="must be an http"):
         webhook.format_for("https://a..b/", "auto")

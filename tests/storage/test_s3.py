@@ -1,5 +1,8 @@
 """S3 as organisations set it up."""
 
+import base64
+import errno
+import hashlib
 import socket
 from urllib.parse import parse_qs, urlsplit
 
@@ -117,3 +120,42 @@ def test_an_object_that_is_replaced_is_never_read_as_a_mix(bucket):
         stream.read(3)
     with pytest.raises(SourceChanged):
         read_file(file)
+
+
+@pytest.mark.parametrize("size", [0, 10, 9 << 20])
+def test_every_put_has_the_checksum_that_object_lock_demands(bucket, size):
+    file, data, sent = locate(bucket) / "a", bytes(size), []
+
+    def record(request, **_):
+        if request.method == "PUT":
+            sent.append(request.headers["Content-MD5"])
+
+    file._s3.meta.events.register("before-send.s3", record)
+    try:
+        file.write(data)
+        (file.parent / "b").create(b"new")
+    finally:
+        file._s3.meta.events.unregister("before-send.s3", record)
+    parts = [data[start : start + (8 << 20)] for start in range(0, size or 1, 8 << 20)]
+    assert sorted(sent) == sorted(base64.b64encode(hashlib.md5(part).digest()) for part in (*parts, b"new"))
+    assert file.read() == data
+
+
+def test_a_directory_bucket_is_refused_by_name():
+    with pytest.raises(InputError, match="photos--usw2-az1--x-s3 is a directory bucket"):
+        locate("s3://photos--usw2-az1--x-s3/a").file()
+
+
+@pytest.mark.parametrize("flaw", ["refuses", "ignores"])
+def test_a_file_is_created_once_on_storage_without_conditions(root, monkeypatch, flaw):
+    def create(location, data):
+        if flaw == "refuses":
+            raise OSError(errno.EPERM, "Operation not permitted")
+        location.write(data)
+
+    file = locate(root) / "history.json"
+    monkeypatch.setattr(type(file), "_create_atomically", create)
+    file.create(b"first")
+    with pytest.raises(FileExistsError):
+        file.create(b"second")
+    assert file.read() == b"first"

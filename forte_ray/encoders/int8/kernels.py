@@ -6,6 +6,7 @@ of weights, and its bias. With them a product's ``sums`` give ``step * sum + lea
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -19,9 +20,17 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "num
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a loop for this machine's CPU when it is first called, and keep the result on disk."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # there is no folder that it may write to
         return numba.njit(**_OPTIONS)(function)
+    save = compiled._cache.save_overload
+
+    def save_if_possible(*arguments: Any) -> None:
+        with suppress(OSError):  # such as a full disk, at which Numba would fail the call
+            save(*arguments)
+
+    compiled._cache.save_overload = save_if_possible
+    return compiled
 
 
 Array = np.ndarray
