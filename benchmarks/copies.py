@@ -1,4 +1,4 @@
-"""How well near copies are found, and at what cost: the table in docs/detection.md. It needs no encoder."""
+"""How well near copies are found, and at what cost: the table in docs/detection.md."""
 
 import os
 import runpy
@@ -10,28 +10,42 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from detection import table
-from helpers.own_damage import opened
+from helpers.in_process import best_copies, representatives
+from helpers.look_alikes import COLOURS, letter, logo, mug
+from helpers.own_damage import opened, saved, scaled
+from helpers.samples import encoded
 from helpers.simulated import near_hashes
 from helpers.tasks import pictures
 from PIL import Image
 
 from forte_ray.columns import ROW
-from forte_ray.dedup.clusters import COPY, PERCEPTUAL_HASH, find_representatives, perceptual_hashes
+from forte_ray.dedup.clusters import (
+    COPY,
+    PERCEPTUAL_HASH,
+    QUALITY,
+    perceptual_hashes,
+    propose,
+    representative_places,
+)
+from forte_ray.dedup.confirmation import confirmed_places, described_by
+from forte_ray.detection.space import Space
+from forte_ray.detection.splits import row_keys
+from forte_ray.encoders.catalogue import parse_encoders
+from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.kinds import describe
+from forte_ray.executor import LocalExecutor
+from forte_ray.images.decoding import decode, decode_picture
 from forte_ray.images.perceptual_hash import perceptual_hash
+from forte_ray.images.signature import signature
+from forte_ray.model import _embed
+from forte_ray.sources.memory import image_rows
 
 DATA = Path(os.environ["FORTE_RAY_DATA"])
 
 
-def keys(hashes: list[str]) -> pa.Table:
-    rows = np.arange(len(hashes))
-    return pa.table({ROW: rows, COPY: rows, PERCEPTUAL_HASH: perceptual_hashes(pa.chunked_array([hashes]))})
-
-
-def found(images: list[Image.Image], change: Callable[[Image.Image], Image.Image]) -> str:
-    heads = find_representatives(
-        keys([perceptual_hash(image) for image in [*images, *map(change, images)]]), near=True
-    )
-    return f"{100 * np.mean(np.equal(*np.split(heads, 2))):.1f}%"
+def found(files: list[bytes], change: Callable[[Image.Image], Image.Image]) -> str:
+    best = best_copies([*files, *(saved(change(opened(data))) for data in files)])
+    return f"{100 * np.mean(np.equal(*np.split(best, 2))):.1f}%"
 
 
 def cropped(share: float) -> Callable[[Image.Image], Image.Image]:
@@ -39,24 +53,82 @@ def cropped(share: float) -> Callable[[Image.Image], Image.Image]:
 
 
 def real() -> None:
-    near_copy, rows = runpy.run_path(str(DATA.parent / "damage.py"))["near_copy"], {}
+    near_copy = runpy.run_path(str(DATA.parent / "damage.py"))["near_copy"]
+    rows = {}
     for names in (["objects-fresh", "objects-novel"], ["cifar10-fresh", "cifar100"]):
-        images = [opened(data) for name in names for data in pictures(DATA, name)]
-        heads = find_representatives(keys(list(map(perceptual_hash, images))), near=True)
-        joined = [(int(i), int(heads[i])) for i in np.flatnonzero(heads != np.arange(len(heads)))]
+        files = [data for name in names for data in pictures(DATA, name)]
+        best = best_copies(files)
+        joined = [(int(i), int(best[i])) for i in np.flatnonzero(best != np.arange(len(best)))]
         print("Joined, to be looked at:", joined)
-        shares = [found(images, change) for change in (near_copy, cropped(0.02), cropped(0.1))]
-        rows[" and ".join(f"`{name}`" for name in names)] = [*shares, f"{len(joined)} of {len(images):,}"]
-    table(["Images", "Copies found", "Cropped by 2%", "Cropped by 10%", "Other images joined"], rows)
+        shares = [found(files, change) for change in (near_copy, lambda image: image, cropped(0.02))]
+        rows[" and ".join(f"`{name}`" for name in names)] = [*shares, f"{len(joined)} of {len(files):,}"]
+    table(["Images", "Copies found", "Only saved again", "Cropped by 2%", "Other images joined"], rows)
+
+
+def look_alikes() -> None:
+    """Different pictures that are joined, by the hash alone and after the confirmation."""
+    random = np.random.default_rng(100)
+    sets = {
+        "Pages on one letterhead, as JPEG": [saved(letter(random)) for _ in range(100)],
+        "The same, each at its own size": [
+            saved(scaled(letter(random), random.uniform(0.5, 1))) for _ in range(100)
+        ],
+        "One form with another total": [
+            saved(letter(np.random.default_rng(1), f"Total {n}")) for n in range(100, 200)
+        ],
+        "The same, each at its own size ": [
+            saved(scaled(letter(np.random.default_rng(1), f"Total {n}"), random.uniform(0.5, 1)))
+            for n in range(100, 200)
+        ],
+        "One mug in several colours": [saved(mug(colour)) for colour in COLOURS],
+        "White logos on transparency": [encoded(logo(random)) for _ in range(100)],
+    }
+    rows = {}
+    for name, files in sets.items():
+        by_hash = representatives({"near_hash": [perceptual_hash(decode(data)) for data in files]})
+        rows[name] = [
+            f"{len(files) - len(set(best))} of {len(files)}" for best in (by_hash, best_copies(files))
+        ]
+    table(["Different pictures", "Joined by the hash", "Dropped"], rows)
+
+
+def cost() -> None:
+    """The signatures, and the confirmation of a tenth of the rows, beside decoding and the fastest encoder."""
+    files = pictures(DATA, "objects-fresh")[:450]
+    files += [saved(scaled(opened(data), 0.7)) for data in files[:50]]
+    embedder = Embedder(describe(parse_encoders("fastest")))
+    _embed(image_rows(files[:20]), embedder)
+    started = time.perf_counter()
+    embeddings = _embed(image_rows(files), embedder)
+    job = time.perf_counter() - started
+    decoded = [decode_picture(data, 512) for data in files]
+    keys = row_keys(
+        embeddings, Space({spec.name: spec.width for spec in embedder.specs}, unit_length=True), None
+    )
+    proposed = propose(keys, near=True)
+    started = time.perf_counter()
+    for picture in decoded:
+        signature(picture)
+    described_by(embeddings["pixel_signature"], keys[PERCEPTUAL_HASH])
+    confirmed_places(LocalExecutor(embeddings), proposed)
+    added = time.perf_counter() - started
+    print(
+        f"Signatures and confirmation: {1e6 * added / len(files):.0f} µs a row, {100 * added / job:.1f}% of embedding"
+    )
 
 
 def scale() -> None:
     """Random hashes, of which half are copies with 12 of each 256 bits changed."""
     rows = {}
     for size in (100_000, 1_000_000):
-        own = keys(near_hashes(np.arange(size) // 2, np.random.default_rng(0), 6))
+        hashes = perceptual_hashes(
+            pa.chunked_array([near_hashes(np.arange(size) // 2, np.random.default_rng(0), 6)])
+        )
+        numbers = np.arange(size)
+        keys = pa.table({ROW: numbers, COPY: numbers, PERCEPTUAL_HASH: hashes, QUALITY: numbers})
         tracemalloc.start()
-        started, heads = time.perf_counter(), find_representatives(own, near=True)
+        started = time.perf_counter()
+        heads = representative_places(propose(keys, near=True))
         seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         share = np.mean(heads[::2] == heads[1::2])
@@ -66,4 +138,6 @@ def scale() -> None:
 
 if __name__ == "__main__":
     real()
+    look_alikes()
+    cost()
     scale()

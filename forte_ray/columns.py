@@ -3,7 +3,7 @@
 A row that fails keeps travelling, with its reason in ``ERROR``, so every row comes out once.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from forte_ray.errors import InputError
 
 ID = "id"
 ERROR = "error"
-PIXEL_HASH = "pixel_hash"
-NEAR_HASH = "near_hash"
+COPY_COLUMNS = "pixel_hash", "near_hash", "pixel_signature"  # text by which copies are found
+PIXEL_HASH, NEAR_HASH, PIXEL_SIGNATURE = COPY_COLUMNS
 ENCODER_RECORD = "encoder_record"
 EMBEDDING_PREFIX = "embedding_"
 APPEARANCE_PREFIX = "appearance_"
@@ -82,6 +82,11 @@ def with_errors(table: pa.Table, errors: list[str | None] | np.ndarray) -> pa.Ta
     """Record why rows failed. A row's first reason stands."""
     merged = pc.coalesce(table[ERROR], pa.array(errors, pa.string()))
     return table.set_column(table.schema.get_field_index(ERROR), ERROR, merged)
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.Array | pa.ChunkedArray]) -> pa.Table:
+    """Return the table with these columns added, or in the place of those with their names."""
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | dict(columns))
 
 
 def spread(values: pa.Array, present: np.ndarray) -> pa.Array:

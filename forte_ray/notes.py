@@ -44,6 +44,7 @@ ABOUT_THE_RESULT = (
     "precision_imitated",
     "resumed_on_cpu",
     "too_few_images",
+    "unconfirmed_copies",
     "ungrouped_model",
     "unknown_parameters",
 )
@@ -51,9 +52,14 @@ ABOUT_THE_RESULT = (
 # These are stored too. Their messages may name files or ids, so a webhook gets the sentence that is given here.
 NAMING_FILES = {
     "changed_files": "Files that have changed since they were scored are left out.",
-    "derived_scans_skipped": "Masks, label maps and other derivatives of scans are left out.",
+    "chosen_rows_not_calibrating": "Images that an export chose by their scores are not used for p-values.",
+    "derived_scans_skipped": "Masks, label maps and other derivatives are not read as images.",
     "files_skipped": "Files that hold no image are left out.",
-    "metadata_not_exported": "A table that describes the images is not exported.",
+    "files_not_exported": "Some of the source's files are not exported.",
+    "label_conflicts": "Some pictures are filed under two classes.",
+    "labels_outside_source": "The images' labels lie outside the source, and are not exported.",
+    "localisers_skipped": "Localisers are left out.",
+    "metadata_not_filtered": "A file that describes the images is exported as it is, and may not fit the export.",
     "metadata_repeats": "A table has several rows for some images.",
     "metadata_without_files": "A table names files that are not there.",
     "no_captions": "The groups of suspects get no guess at what they show.",
@@ -75,7 +81,6 @@ ABOUT_THE_CALL = (
     "storage_slow",
     "waiting_for_worker",
     "webhook_failed",
-    "webhook_format",
 )
 
 CODES = frozenset([*ABOUT_THE_RESULT, *NAMING_FILES, *ABOUT_THE_CALL])

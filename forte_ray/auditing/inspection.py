@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 
 from forte_ray.auditing.comparison_sample import FEWEST, SCORES, ComparisonSample
 from forte_ray.auditing.counts import RowCounts
-from forte_ray.auditing.duplicates import COPY_OF, Copies, find_clusters
+from forte_ray.auditing.duplicates import COPY_KIND, COPY_OF, Copies, copy_flags, find_clusters
+from forte_ray.auditing.labels import BY_FOLDER, Classes
 from forte_ray.auditing.shortlist import KIND, Lowest, Shortlist, label_names
 from forte_ray.auditing.units import DISTINCT, UNIT, DuplicateStats, with_keys
 from forte_ray.columns import ERROR, ID, ROW, SUSPECT_GROUP, VIEW, spread, usable
 from forte_ray.detection.appearance import AppearanceSpec
 from forte_ray.detection.space import Space
-from forte_ray.detection.splits import find_copies
+from forte_ray.detection.splits import propose_copies
 from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.notes import note
 
@@ -50,14 +51,15 @@ def inspect_rows(
     copy_rule: str,
     group_by: str | None,
     passthrough: Sequence[str] = (),
+    classes: Classes = BY_FOLDER,
 ) -> Inspection:
     """Write each row once with its results. About the share ``oddest`` of the distinct images are not kept."""
-    keys = executor.store(
-        functools.partial(with_keys, space=space, group_by=group_by, appearance_spec=appearance_spec),
-        "Checking",
-    )
+    keys_of = functools.partial(with_keys, space=space, group_by=group_by, appearance_spec=appearance_spec)
+    keys = executor.store(keys_of, "Checking")
     near_copies = _tells_near_copies(keys, copy_rule)
-    duplicates, drawn, copies = _find_copies(executor, keys, near_copies)
+    duplicates, drawn, copies = _count_copies(
+        executor, find_clusters(executor, keys_of, keys, near_copies, classes)
+    )
     if appearance_spec and duplicates.unseen:
         note("no_appearance", f"{duplicates.unseen:,} row(s) have no appearance, so only content is judged.")
         appearance_spec = None
@@ -104,17 +106,16 @@ def _tells_near_copies(keys: Blocks, copy_rule: str) -> bool:
     sample = keys.map_reduce(lambda table: Lowest.drawn(table.filter(usable(table)), SAMPLED)).table.sort_by(
         ROW
     )
-    return bool(len(sample)) and find_copies(sample, copy_rule, k=0)[1] == "near"
+    return bool(len(sample)) and propose_copies(sample, copy_rule, k=0)[1] == "near"
 
 
-def _find_copies(executor: Executor, keys: Blocks, near: bool) -> tuple[DuplicateStats, pa.Table, Copies]:
+def _count_copies(executor: Executor, clusters: Blocks) -> tuple[DuplicateStats, pa.Table, Copies]:
     """Return the counts of duplicates, the ROW and UNIT of a random sample of the distinct images, and the copies."""
 
     def count_and_draw(table: pa.Table) -> Both[DuplicateStats, Lowest]:
         distinct = table.filter(table[DISTINCT]).select([ROW, UNIT])
         return Both(DuplicateStats.of(table), Lowest.drawn(distinct, SAMPLED))
 
-    clusters = find_clusters(keys, near)
     duplicates, drawn = clusters.map_reduce(count_and_draw)
     return duplicates, drawn.table.sort_by(ROW), Copies.stored(clusters, executor.blob_store("Copies"))
 
@@ -145,7 +146,8 @@ def _score(
     )
     columns = {name: spread(scores[name].combine_chunks(), good) for name in SCORES.names}
     carried = {name: table[name] for name in (*passthrough, ROW)}
-    return pa.table({ID: table[ID], **columns, COPY_OF: cluster[COPY_OF], ERROR: keys[ERROR], **carried})
+    columns |= {name: cluster[name] for name in (COPY_OF, COPY_KIND)}
+    return pa.table({ID: table[ID], **columns, ERROR: keys[ERROR], **carried})
 
 
 def _finish(
@@ -158,10 +160,16 @@ def _finish(
 ) -> Both[RowCounts, Shortlist]:
     """Write scored rows with their verdicts, count them, and pick some for the report."""
     is_odd = table["score"].fill_null(-np.inf).to_numpy() > cutoff
-    is_copy = table[COPY_OF].is_valid().to_numpy()
-    kinds = np.select([~usable(table), is_copy, is_odd], ["failed", "copy", "oddest"], "kept")
+    flags = copy_flags(table)
+    causes = {
+        "failed": ~usable(table),
+        "copy": flags["copy"],
+        "conflict": flags["conflict"],
+        "oddest": is_odd,
+    }
+    kinds = np.select(list(causes.values()), list(causes), "kept")
     reasons = pc.if_else(kinds == "oddest", table[VIEW], pa.array(kinds, pa.string(), mask=kinds == "kept"))
-    keep = (kinds == "kept") | ((kinds == "oddest") & (not drops_oddest))
+    keep = np.isin(kinds, ["kept", "conflict"]) | ((kinds == "oddest") & (not drops_oddest))
 
     results = {name: table[name] for name in SCORES.names if name != VIEW}
     results["keep"] = pa.array(keep)
@@ -172,10 +180,7 @@ def _finish(
     )
     write(output)
 
-    flags = {
-        name: pc.equal(reasons, name).fill_null(False).to_numpy()
-        for name in ("copy", "content", "appearance")
-    }
+    flags |= {view: pc.equal(reasons, view).fill_null(False).to_numpy() for view in ("content", "appearance")}
     shown = results | {
         "reason": reasons,
         KIND: pa.array(kinds, pa.string()),

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from forte_ray.auditing.breakdown import VALUE
 from forte_ray.auditing.counts import LEARNED, lost_files, scores_of
 from forte_ray.auditing.discoveries import COUNTED_AS, Discoveries
-from forte_ray.auditing.duplicates import COPY_OF
+from forte_ray.auditing.duplicates import COPY_KIND, COPY_OF, copy_flags
 from forte_ray.auditing.ranking import Rule
 from forte_ray.auditing.shortlist import KIND
 from forte_ray.auditing.suspect_groups import SKETCH, SuspectGroups
@@ -49,7 +50,9 @@ def flags_of(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) 
     slices = (
         table[VOLUME].is_valid().to_numpy() if VOLUME in table.column_names else np.zeros(len(table), bool)
     )
+    flags |= copy_flags(table)
     return flags | {
+        "only_copy": flags["copy"] & ~flags["flagged"] & ~suspects,
         "suspects": suspects,
         "only_flagged": flags["flagged"] & ~suspects,
         "slices": slices,
@@ -62,14 +65,19 @@ def results_of(
     table: pa.Table, flags: dict[str, np.ndarray], discoveries: Discoveries, groups: SuspectGroups
 ) -> dict[str, pa.Array]:
     """Return the columns that the report shows of each row."""
-    kinds = np.select(
-        [~usable(table), flags["suspects"], flags["flagged"]], ["failed", "suspect", "flagged"], "kept"
-    )
+    causes = {
+        "failed": ~usable(table),
+        "suspect": flags["suspects"],
+        "flagged": flags["flagged"],
+        "copy": flags["copy"],
+        "conflict": flags["conflict"],
+    }
+    kinds = np.select(list(causes.values()), list(causes), "kept")
     return {
         KIND: pa.array(kinds, pa.string()),
         **{name: table[name] for name in ("score", "p_value", "nearest_id", "nearest_distance")},
-        "keep": pa.array(kinds == "kept"),
-        "reason": discoveries.reasons(table),
+        "keep": pa.array(np.isin(kinds, ["kept", "conflict"])),
+        "reason": pc.if_else(kinds == "copy", "copy", discoveries.reasons(table)),
         "copy_of": table[COPY_OF],
         SUSPECT_GROUP: groups.of(table, flags["suspects"]),
     }
@@ -93,7 +101,9 @@ def output_of(
         results["copy_of"],
         results[SUSPECT_GROUP],
     )
-    output = table.drop_columns([COPY, UNIT, DISTINCT, REPEATS, COPY_OF, VIEW, VALUE, LEARNED, KNOWN, SKETCH])
+    output = table.drop_columns(
+        [COPY, UNIT, DISTINCT, REPEATS, COPY_OF, COPY_KIND, VIEW, VALUE, LEARNED, KNOWN, SKETCH]
+    )
     for name in ("keep", "reason"):
         output = output.set_column(output.schema.get_field_index(name), name, results[name])
     for name, values in zip(AUDIT_COLUMNS, added, strict=True):

@@ -12,7 +12,7 @@ from forte_ray.columns import ERROR, FOLDER, ID, ROW, SUSPECT_GROUP, usable
 from forte_ray.index.hits import ranks
 from forte_ray.sources.formats.base import text_array
 
-KIND = "kind"  # suspect, flagged, failed, copy, oddest, or kept
+KIND = "kind"  # suspect, flagged, failed, copy, conflict, oddest, or kept
 LABELS = "labels"  # the row's folder and the user's columns, as text
 ORDER = "__order"
 

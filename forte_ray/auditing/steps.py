@@ -14,6 +14,7 @@ from forte_ray.auditing.discoveries import Discoveries
 from forte_ray.auditing.duplicates import Copies, find_clusters
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.group_captions import with_guesses
+from forte_ray.auditing.labels import BY_FOLDER, Classes
 from forte_ray.auditing.learning import Learned, learn
 from forte_ray.auditing.ranking import Rule
 from forte_ray.auditing.row_results import flags_of, output_of, results_of
@@ -56,13 +57,14 @@ def audit_rows(
     settings: AuditSettings,
     passthrough: Sequence[str] = (),
     of_slices: bool = False,
+    classes: Classes = BY_FOLDER,
 ) -> Findings:
     """Write each row once with its results, and return what they add up to.
 
     ``scorer`` is bound to the rows. ``settings.group_by`` and ``settings.by`` name columns that the rows have, and
     ``passthrough`` those to copy to the output.
     """
-    duplicates, copies = _find_copies(executor, scorer, settings.group_by)
+    duplicates, copies = _find_copies(executor, scorer, settings.group_by, classes)
     scorer = _suited(scorer, duplicates)
     trusted = TrustedUnits.draw(index, scorer.calibration)
     learned = learn(executor, duplicates, trusted, scorer, index)
@@ -110,14 +112,15 @@ def audit_rows(
     return _with_scans(findings, executor, scorer, settings) if of_slices else findings
 
 
-def _find_copies(executor: Executor, scorer: Scorer, group_by: str | None) -> tuple[DuplicateStats, Copies]:
-    keys = executor.store(
-        functools.partial(
-            with_keys, space=scorer.space, group_by=group_by, appearance_spec=scorer.appearance_spec
-        ),
-        "Checking",
+def _find_copies(
+    executor: Executor, scorer: Scorer, group_by: str | None, classes: Classes
+) -> tuple[DuplicateStats, Copies]:
+    keys_of = functools.partial(
+        with_keys, space=scorer.space, group_by=group_by, appearance_spec=scorer.appearance_spec
     )
-    clusters = find_clusters(keys, scorer.near_copies)
+    clusters = find_clusters(
+        executor, keys_of, executor.store(keys_of, "Checking"), scorer.near_copies, classes
+    )
     return clusters.map_reduce(DuplicateStats.of), Copies.stored(clusters, executor.blob_store("Copies"))
 
 

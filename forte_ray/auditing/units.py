@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, ROW, usable
-from forte_ray.dedup.clusters import COPY, ORIGINAL, PERCEPTUAL_HASH
+from forte_ray.dedup.clusters import COPY, ORIGINAL, PERCEPTUAL_HASH, QUALITY
 from forte_ray.detection.appearance import AppearanceSpec, appearances
 from forte_ray.detection.calibration import Calibration
 from forte_ray.detection.space import Space
@@ -30,14 +30,17 @@ SAMPLE_ROWS = 10_000  # the most that the ranking is trained on, from the pool a
 def with_keys(
     table: pa.Table, space: Space, group_by: str | None, appearance_spec: AppearanceSpec | None
 ) -> pa.Table:
-    """Return ROW, ID, ERROR, COPY, PERCEPTUAL_HASH, UNIT, UNSEEN and UNHASHED. A failed row's keys are its number."""
+    """Return ROW, ID, ERROR, COPY, PERCEPTUAL_HASH, QUALITY, UNIT, UNSEEN and UNHASHED.
+
+    A failed row's keys are its number.
+    """
     keys = row_keys(table, space, group_by)
     good = usable(keys)
     rows = keys[ROW].to_numpy()
     copies, units = (np.where(good, keys[name].to_numpy(), rows) for name in (COPY, GROUP))
     seen = appearances(table, *appearance_spec)[0] if appearance_spec else good
     lacks = {UNSEEN: good & ~seen, UNHASHED: good & keys[PERCEPTUAL_HASH].is_null().to_numpy()}
-    hashes = {COPY: copies, PERCEPTUAL_HASH: keys[PERCEPTUAL_HASH], UNIT: units}
+    hashes = {COPY: copies, PERCEPTUAL_HASH: keys[PERCEPTUAL_HASH], QUALITY: keys[QUALITY], UNIT: units}
     return pa.table({ROW: rows, ID: table[ID], ERROR: keys[ERROR], **hashes, **lacks})
 
 

@@ -3,38 +3,41 @@
 import functools
 import hashlib
 import itertools
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forte_ray.auditing.verdict import Verdict
 from forte_ray.commands.common.summaries import ExportSummary
 from forte_ray.engine.cluster.faults import retry, retry_storage
 from forte_ray.engine.cluster.session import Session
 from forte_ray.engine.jobs import run_jobs
 from forte_ray.engine.progress import progress_bar
 from forte_ray.errors import InputError
-from forte_ray.exporting.copying import Copying, changes
-from forte_ray.exporting.plan import (
-    copy_descriptions,
-    export_list,
-    files_without_rows,
-    side_suffixes,
-    stretches_of,
-    warn_of_unscored,
-)
-from forte_ray.notes import note, with_warnings
+from forte_ray.exporting.copying import changes
+from forte_ray.exporting.lists import export_list
+from forte_ray.exporting.plan import ExportPlan, stretches_of
+from forte_ray.notes import note, note_again, with_warnings
 from forte_ray.options.commands import ExportOptions
 from forte_ray.options.signatures import takes
 from forte_ray.sources.fair_samples import FAIR_SAMPLE, chooses_by_score
+from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
 from forte_ray.sources.formats.base import key_of
 from forte_ray.sources.id_lists import IdList
+from forte_ray.sources.list_files import is_system
 from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.plan_reads import Job
 from forte_ray.sources.scored_runs import ScoredRun, Selection
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Location, accessing, drafted, printable
-from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder, refuse_if_leased
+from forte_ray.storage.run_folder import FINISHED, STARTED, WORK, RunFolder, refuse_if_leased
+from forte_ray.validation import parsing_stored
 
 
 @takes(ExportOptions)
@@ -63,7 +66,9 @@ def export(options: ExportOptions) -> ExportSummary:
         lists.append(IdList.read(origin))
     scores = ScoredRun.open(lists[-1].run if is_list else origin)
     selection = Selection.of(scores, options.only is None and not is_list, lists, options.dropped)
-    counts = (
+    if selection.with_kept and not options.dropped and not options.sample:
+        _refuse_sample(scores.run)
+    counts: dict[str, Any] = (
         export_list(selection, target)
         if target.name.lower().endswith(".csv")
         else _export_images(selection, target, options)
@@ -75,10 +80,24 @@ def export(options: ExportOptions) -> ExportSummary:
         scans=counts.get("scans", 0),
         changed=counts.get("changed", 0),
         lost=counts.get("lost", 0),
+        with_sample=counts.get("with_sample", 0),
+        files=counts.get("files"),
     )
 
 
-def _export_images(selection: Selection, out: Location, options: ExportOptions) -> dict[str, int]:
+def _refuse_sample(run: Location) -> None:
+    if not (run / "audit.json").file():
+        return
+    with parsing_stored(run / "audit.json"):
+        verdict = Verdict.from_json(json.loads((run / "audit.json").read()))
+    if verdict.drawn_from:
+        raise InputError(
+            f"{run} is an audit of a sample from {verdict.drawn_from:,}, so its kept rows are not the cleaned source. "
+            "Audit the source without --sample, or give --sample here to export only the sample."
+        )
+
+
+def _export_images(selection: Selection, out: Location, options: ExportOptions) -> dict[str, Any]:
     scores = selection.scores
     refuse_if_leased(out)
     with accessing(scores.run):
@@ -89,43 +108,85 @@ def _export_images(selection: Selection, out: Location, options: ExportOptions) 
             f"The record of {scores.run}'s source doesn't fit its scores. Run that command again."
         )
     if folder.finished():
-        note("already_done", f"{out} already holds this very export, so nothing was done again.")
-        return folder.counts()
-
-    stretches = list(stretches_of(manifest))
-    root = manifest.root()
-    others = list(files_without_rows(manifest))
-    warn_of_unscored(others)
+        return _counts_of_finished(folder)
     with folder.leased(), ExitStack() as held:
-        out = folder.location
-        resumed = bool((folder.location / STARTED).file())
         session = Session(options, [scores.parts[0]], held, lambda hardware: None)
+        shares = enumerate(stretches_of(manifest))
         checks = [
-            Job(key_of("check", start), functools.partial(changes, stretch))
-            for stretch, start, _ in stretches
+            Job(key_of("check", number), functools.partial(changes, manifest[share]))
+            for number, share in shares
         ]
         changed = frozenset(itertools.chain(*_run_with_retries(session, "Checking", checks, None)))
         _refuse_or_warn_of(changed, options.skip_changed)
-
+        with accessing(manifest.locations[0]):
+            plan = ExportPlan.of(manifest, selection, out, changed, options.skip_changed)
         folder.begin()
-        session.shared = [*session.shared, out / STARTED]
-        suffixes = side_suffixes(others, manifest)
-        jobs = [
-            Job(
-                key_of(start, stop),
-                Copying(stretch, start, selection.between(start, stop), out, root, suffixes, changed),
+        session.shared = [*session.shared, folder.location / STARTED]
+        try:
+            counts = _carry_out(plan, folder, session)
+        except OSError as error:
+            error.add_note(
+                "The export is not whole. The source is untouched, and the same command goes on from here."
             )
-            for stretch, start, stop in stretches
-        ]
-        counts = sum(
-            map(Counter, _run_with_retries(session, "Copying", jobs, folder.work / "copying")), Counter[str]()
-        )
-        for files in others:
-            copy_descriptions(files, out, root, bool(counts["scans"]))
-        if resumed:
-            _remove_drafts(folder)
+            raise
         folder.finish(counts)
-    return dict(counts)
+    return counts
+
+
+def _carry_out(plan: ExportPlan, folder: RunFolder, session: Session) -> dict[str, Any]:
+    """Write the export, and check it against the plan. If files of an earlier try have gone, it is all done again."""
+    out = folder.location
+    for _ in range(2):
+        results = _run_with_retries(session, "Copying", plan.jobs(out), folder.work / "copying")
+        plan.write_tables(out)
+        _remove_drafts(folder)
+        unreadable = sorted(address for result in results for address in result["missing"])
+        expected = plan.paths()
+        excused = plan.destination.paths_of(addresses_of(unreadable).chunk(0))
+        written = _files_in(out)
+        present = joined_addresses([written.table["name"], pa.chunked_array([excused])])
+        if not len(absent := expected.filter(pc.invert(pc.is_in(expected, present)))):
+            break
+        folder.clear_work()
+    else:
+        raise OSError(f"{out / next(texts_of(absent))} was written, and is not there.")
+    if unreadable:
+        note(
+            "files_not_exported",
+            f"{len(unreadable):,} file(s) can't be read, such as {printable(unreadable[0])}.",
+        )
+    records = sorted(
+        (record for result in results for record in result["warnings"]), key=lambda record: record["message"]
+    )
+    note_again({record["code"]: record for record in records}.values())
+    counts = sum((Counter(result["counts"]) for result in results), Counter(changed=plan.changed))
+    return {**dict(sorted(counts.items())), "files": plan.file_counts, "written": _totals(written)}
+
+
+def _files_in(out: Location) -> Files:
+    """Return what an export's folder holds, by the paths within it."""
+    skip = len(out.address) + 1
+    listing = (listed for listed in out.listing() if not listed[0].startswith(f"{WORK}/", skip))
+    return Files.of(
+        out.at(f"{out.address}/"), (listed for listed in listing if not is_system(listed[0][skip:]))
+    )
+
+
+def _totals(files: Files) -> list[int]:
+    return [len(files), int(files.table["size"].to_numpy().sum())]
+
+
+def _counts_of_finished(folder: RunFolder) -> dict[str, Any]:
+    """Return the counts of an export that is done, unless it has lost files since. Files may have been added."""
+    counts = folder.counts()
+    with accessing(folder.location):
+        if np.less(_totals(_files_in(folder.location)), counts["written"]).any():
+            raise InputError(
+                f"{folder.location} holds this export, and has lost some of it since. Delete its {FINISHED}, and the "
+                "same command writes it again."
+            )
+    note("already_done", f"{folder.location} already holds this very export, so nothing was done again.")
+    return counts
 
 
 def _identity(selection: Selection) -> dict[str, Any]:
@@ -135,6 +196,7 @@ def _identity(selection: Selection) -> dict[str, Any]:
     return {
         "command": "export",
         "run": [run.address, finished and finished.etag],
+        "choice of files": 2,  # release 0.1.0 left labels and other files behind
         "choice of rows": [selection.with_kept, listed, selection.others],
         FAIR_SAMPLE: None if chooses_by_score(run) else True,
     }

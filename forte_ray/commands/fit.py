@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from forte_ray.auditing.bounds import Exceedances, orders
@@ -24,11 +25,11 @@ from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.engine.ray_executor import RayExecutor
 from forte_ray.engine.runs import Run, run_identity
 from forte_ray.index.shard import Shard
-from forte_ray.notes import note_again, with_warnings
+from forte_ray.notes import note, note_again, with_warnings
 from forte_ray.options.commands import FitOptions
 from forte_ray.options.shared import FitSettings, VerdictOptions
 from forte_ray.options.signatures import takes
-from forte_ray.sources.fair_samples import chosen_by_score, require_fair_sample
+from forte_ray.sources.fair_samples import chosen_by_score, chosen_exports_in, require_fair_sample
 from forte_ray.sources.rows import Rows
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST
@@ -69,7 +70,7 @@ def fit(options: FitOptions) -> FitSummary:
         else:
             source, specs = open_without_model(options, passthrough, options.appearance, only_kept=True)
         if options.fair_sample or not earlier:
-            require_fair_sample(chosen_by_score(source), extending=bool(earlier))
+            require_fair_sample(chosen_by_score(source, further_down=bool(earlier)), extending=bool(earlier))
         source = replace(source, raw_patients=False)
         resolved = {"encoders": encoders_identity(source, specs), "from_model": model and model.fingerprint}
         folder = RunFolder(out, run_identity("fit", options, source, passthrough, **resolved))
@@ -95,6 +96,7 @@ def _fit(run: Run, settings: FitSettings, model: StoredModel | None, earlier: Ea
         str(run.source),
         run.source.origin,
         secret,
+        None if earlier else _chosen_rows(run),
     )
     if model:
         embeddings = _after_stored(embeddings, model)
@@ -106,13 +108,32 @@ def _fit(run: Run, settings: FitSettings, model: StoredModel | None, earlier: Ea
     )
     with RayExecutor(run, embeddings, run.folder.location) as executor:
         scorer, index, failures = fit_rows(executor, trusted, settings, earlier)
+        provenance = replace(scorer.provenance, files=rows.file_counts)
         save_model(
             run.folder.location,
-            replace(scorer, rows=scorer.rows | {"skipped": rows.skipped}),
+            replace(scorer, rows=scorer.rows | {"skipped": rows.skipped}, provenance=provenance),
             index,
             failures,
         )
     run.folder.clear_work()
+
+
+def _chosen_rows(run: Run) -> np.ndarray | None:
+    """Return the rows that lie in exports of kept rows. The source's other rows calibrate the model."""
+    if not (folders := chosen_exports_in(run.source)):
+        return None
+    manifest = run.manifest()
+    prefixes = tuple(f"{folder.address}/" for folder in folders)
+    is_chosen = np.repeat(
+        [entry.file.location.address.startswith(prefixes) for entry in manifest], manifest.counts
+    )
+    require_fair_sample(bool(is_chosen.all()), extending=False)
+    note(
+        "chosen_rows_not_calibrating",
+        f"{is_chosen.sum():,} row(s) lie in an export of what a run kept, such as {folders[0]}. They lack their odd "
+        f"end, so the model learns from them, and its p-values rest on the other {np.sum(~is_chosen):,}.",
+    )
+    return np.flatnonzero(is_chosen)
 
 
 def _after_stored(new: Rows, model: StoredModel) -> Rows:

@@ -1,11 +1,14 @@
 """``forte-ray inspect``."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from forte_ray.auditing.counts import example_failure
 from forte_ray.auditing.inspection import INSPECT_COLUMNS, Inspection, inspect_rows
+from forte_ray.auditing.labels import Classes
 from forte_ray.columns import passthrough_columns
+from forte_ray.commands.common.copies import warn_of_kept_copies
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.commands.common.opening import (
     encoders_identity,
@@ -53,7 +56,7 @@ def inspect(options: InspectOptions) -> InspectSummary:
     out = locate(options.out)
     passthrough = passthrough_columns(options.keep_columns, [*INSPECT_COLUMNS, "is_outlier"])
     refuse_if_leased(out)
-    source, specs = open_without_model(options, passthrough)
+    source, specs = open_without_model(options, passthrough, with_labels=not options.ignore_labels)
     thumbnail_source = ThumbnailSource.of_batch(source, options.images) if options.thumbnails else None
     resolved = {
         "encoders": encoders_identity(source, specs),
@@ -66,13 +69,15 @@ def inspect(options: InspectOptions) -> InspectSummary:
         specs,
         options,
     )
-    run.carry_out(functools.partial(_inspect, run, options, thumbnail_source))
+    run.carry_out(functools.partial(_inspect, run, options, passthrough, thumbnail_source))
     counts = run.folder.counts()
     counts.update(out=str(out), report=str(out / "report.html"))
     return InspectSummary(**counts)
 
 
-def _inspect(run: Run, options: InspectOptions, thumbnail_source: ThumbnailSource | None) -> None:
+def _inspect(
+    run: Run, options: InspectOptions, passthrough: Sequence[str], thumbnail_source: ThumbnailSource | None
+) -> None:
     rows, out = run.rows, run.folder.location
     run.session.start()
     embeddings = embeddings_of(run).with_pseudonyms(run.secret())
@@ -86,10 +91,12 @@ def _inspect(run: Run, options: InspectOptions, thumbnail_source: ThumbnailSourc
             options.oddest,
             options.copies,
             rows.grouping(None),
-            rows.passthrough,
+            rows.carried(passthrough),
+            Classes(run.source.label_column, options.ignore_labels),
         )
         report_rows = ReportRows.gather(inspection.shortlist, inspection.labels, [], executor, space)
     run.check_ids()
+    warn_of_kept_copies(inspection.row_counts.counts, inspection.shortlist)
     scans = write_inspected_volumes(out / "scores", options.oddest) if rows.of_slices else None
     thumbnail_sources = [thumbnail_source.knowing(rows)] if thumbnail_source else None
     (out / "report.html").write(
@@ -116,6 +123,7 @@ def _counts(inspection: Inspection) -> dict[str, Any]:
         "failed": counts["failed"],
         "first_failure": example_failure(failures),
         "copies": counts["copy"],
+        "conflicts": counts["conflict"],
         "views": inspection.views,
         **odd,
     }

@@ -1,6 +1,7 @@
-"""Duplicate clusters: the rows that show one picture, however often it was resized or compressed again.
+"""Propose duplicate clusters by their hashes. ``confirmation`` then decides which rows really show one picture.
 
-A cluster's representative is its largest picture, and of equals the first. Each row carries its representative's
+A cluster's representative is its best file, and of equals the first.
+Each row carries its representative's
 number and hash, so a cluster is never parted by a shuffle, and only representatives are compared. In each round,
 they are sorted by some of their hashes' bits and meet their neighbours in that order. Time grows as n log n, and
 memory as n.
@@ -13,14 +14,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import ROW
+from forte_ray.columns import ROW, with_columns
 from forte_ray.executor import Step
 from forte_ray.images.perceptual_hash import COARSE, FINE, SIZE
 
 COPY = "__copy"  # a hash of the exact image
 PERCEPTUAL_HASH = "__perceptual_hash"  # as bytes, or null. In a cluster, it is the representative's.
+QUALITY = "__quality"  # higher for the better of two copies
 REPRESENTATIVE = "__representative"  # the row that stands for this one
-ORIGINAL = "__original"  # whether this is the first row with its exact image
+ORIGINAL = "__original"  # whether this is the best row with its exact image
 BUCKET = "__bucket"
 
 _BYTES = COARSE + FINE + SIZE
@@ -37,6 +39,11 @@ def perceptual_hashes(near_hashes: pa.ChunkedArray) -> pa.Array:
     is_hash = pc.match_substring_regex(near_hashes, f"^[0-9a-f]{{{2 * _BYTES}}}$").fill_null(False)
     texts = pc.if_else(is_hash, near_hashes, pa.scalar(None, pa.string())).to_pylist()
     return pa.array([text and bytes.fromhex(text) for text in texts], pa.large_binary())
+
+
+def best_first(table: pa.Table) -> np.ndarray:
+    """Return the order of a table's rows from the best file to the worst."""
+    return np.lexsort((table[ROW].to_numpy(), -table[QUALITY].to_numpy()))
 
 
 class _Hashes(NamedTuple):
@@ -83,24 +90,24 @@ def _is_representative(table: pa.Table) -> np.ndarray:
     ].is_valid().to_numpy()
 
 
-def _with(table: pa.Table, columns: dict[str, np.ndarray | pa.ChunkedArray]) -> pa.Table:
-    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+def original_places(table: pa.Table) -> np.ndarray:
+    """Return for each row the place of the best row with its exact image."""
+    order = best_first(table)
+    _, first, image = np.unique(table[COPY].to_numpy()[order], return_index=True, return_inverse=True)
+    places = np.empty_like(order)
+    places[order] = order[first[image]]
+    return places
 
 
 def _join_exact(table: pa.Table) -> pa.Table:
     rows = table[ROW].to_numpy()
-    order = np.argsort(table[ROW].to_numpy())
-    _, first, cluster = np.unique(table[COPY].to_numpy()[order], return_index=True, return_inverse=True)
-    places = np.empty_like(order)
-    places[order] = order[first[cluster]]
-    return _with(
-        table,
-        {
-            REPRESENTATIVE: rows[places],
-            ORIGINAL: rows[places] == rows,
-            PERCEPTUAL_HASH: table[PERCEPTUAL_HASH].take(places),
-        },
-    )
+    places = original_places(table)
+    columns = {
+        REPRESENTATIVE: rows[places],
+        ORIGINAL: rows[places] == rows,
+        PERCEPTUAL_HASH: table[PERCEPTUAL_HASH].take(places),
+    }
+    return with_columns(table, columns)
 
 
 def _absorb(hashes: _Hashes, ranks: np.ndarray, key: np.ndarray) -> np.ndarray:
@@ -137,14 +144,17 @@ def _absorb(hashes: _Hashes, ranks: np.ndarray, key: np.ndarray) -> np.ndarray:
 def _join_near(table: pa.Table, number: int) -> pa.Table:
     for sort in range(_SORTS):
         places = np.flatnonzero(_is_representative(table))
-        hashes = _Hashes.of(table.select([ROW, PERCEPTUAL_HASH]).take(places))
-        ranks = np.argsort(np.lexsort((hashes.rows, -hashes.sizes)))
+        representatives = table.select([ROW, PERCEPTUAL_HASH, QUALITY]).take(places)
+        hashes = _Hashes.of(representatives)
+        ranks = np.argsort(best_first(representatives))
         leaders = _absorb(hashes, ranks, hashes.key(number, sort))
         moved = np.flatnonzero(leaders != np.arange(len(leaders)))
         if len(moved):
             lost = pc.index_in(table[REPRESENTATIVE], pa.array(hashes.rows[moved])).fill_null(-1).to_numpy()
             new = np.where(lost < 0, np.arange(len(table)), places[leaders[moved]][lost])
-            table = _with(table, {name: table[name].take(new) for name in (REPRESENTATIVE, PERCEPTUAL_HASH)})
+            table = with_columns(
+                table, {name: table[name].take(new) for name in (REPRESENTATIVE, PERCEPTUAL_HASH)}
+            )
     return table
 
 
@@ -154,7 +164,7 @@ def _then_bucket(table: pa.Table, step: Step, number: int) -> pa.Table:
     buckets = table[REPRESENTATIVE].to_numpy().copy()
     key = _Hashes.of(table.select([ROW, PERCEPTUAL_HASH]).filter(hashed)).key(number)
     buckets[hashed] = key >> _KEY_BITS - _BUCKET_BITS
-    return _with(table, {BUCKET: buckets})
+    return with_columns(table, {BUCKET: buckets})
 
 
 def clustering_steps(near: bool) -> list[tuple[Step, str]]:
@@ -169,12 +179,17 @@ def clustering_steps(near: bool) -> list[tuple[Step, str]]:
     return [*((step, BUCKET) for step in bucketed), (joins[-1], REPRESENTATIVE)]
 
 
-def find_representatives(keys: pa.Table, near: bool) -> np.ndarray:
-    """Return the place of each row's representative, for rows that are all in this table and ascend."""
-    table = keys.select([ROW, COPY, PERCEPTUAL_HASH])
+def propose(keys: pa.Table, near: bool) -> pa.Table:
+    """Return the rows with their REPRESENTATIVE and ORIGINAL, if all of them are in this table."""
+    table = keys.select([ROW, COPY, PERCEPTUAL_HASH, QUALITY])
     for step, _ in clustering_steps(near):
         table = step(table)
-    return np.searchsorted(table[ROW].to_numpy(), table[REPRESENTATIVE].to_numpy())
+    return table
+
+
+def representative_places(clusters: pa.Table) -> np.ndarray:
+    """Return the place of each row's representative, in a table of whole clusters whose rows ascend."""
+    return np.searchsorted(clusters[ROW].to_numpy(), clusters[REPRESENTATIVE].to_numpy())
 
 
 def tells_apart(keys: pa.Table, representatives: np.ndarray, fewest: int) -> bool:

@@ -46,6 +46,7 @@ class TrustedSet:
     source: str | None = None
     images: Origin | None = None
     secret: str = field(default="", repr=False)  # of the pseudonyms. A model with groups keeps it.
+    chosen_rows: np.ndarray | None = None  # by their scores, so that they can't calibrate
 
     def like(self, scorer: Scorer) -> "TrustedSet":
         """Return it with the encoders and the appearance of the model that it extends."""
@@ -71,7 +72,7 @@ def fit_rows(
     space = Space(dict(trusted.widths), unit_length=on_margins)
     appearance_spec = first_appearance(trusted.appearances) if settings.appearance else None
 
-    rows = split_rows(executor, space, appearance_spec, settings, earlier)
+    rows = split_rows(executor, space, appearance_spec, settings, earlier, trusted.chosen_rows)
     shards = _plan_shards(executor, rows, space, settings)
     index = _build_index(executor, shards, rows, space, settings, earlier)
     covariances = {

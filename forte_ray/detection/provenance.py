@@ -14,6 +14,7 @@ class Provenance:
     index: str  # exact or approximate
     copies: str  # near or exact. A batch's copies must be found by the same rule.
     slices: int | None  # the most that each scan gives
+    files: dict[str, int] | None = None  # what became of the source's files
     has_hashes: bool = True  # of its rows, by which `fit --from` knows them again
     extends: list[str] = field(default_factory=list)  # the fingerprints of the models before it
     added: int | None = None  # images, to the model just before it

@@ -10,10 +10,13 @@ from forte_ray.columns import ERROR, ID, NEAR_HASH, PIXEL_HASH, ROW, usable
 from forte_ray.dedup.clusters import (
     COPY,
     PERCEPTUAL_HASH,
-    find_representatives,
+    QUALITY,
     perceptual_hashes,
+    propose,
+    representative_places,
     tells_apart,
 )
+from forte_ray.dedup.confirmation import described_by, signatures_in
 from forte_ray.detection.space import Space
 from forte_ray.errors import DeadEnd
 from forte_ray.index.shard import Split, TrustedRows
@@ -22,6 +25,7 @@ from forte_ray.notes import note
 GROUP = "__group"
 SIDE = "__side"
 PICKED = "__picked"
+_SEEN = "__seen"  # a hash of the pixels alone, which the models of release 0.1.0 have as COPY
 # The rows of a model that is being extended come with these. New rows have nulls.
 EARLIER_SPLIT = pa.schema({SIDE: pa.int64(), COPY: pa.int64(), GROUP: pa.int64(), PICKED: pa.bool_()})
 
@@ -44,41 +48,44 @@ def row_keys(table: pa.Table, space: Space, group_by: str | None) -> pa.Table:
         table[name] if name in table.column_names else nothing for name in (PIXEL_HASH, NEAR_HASH)
     )
     pixels, labels = pixels.to_pylist(), (table[group_by] if group_by else nothing).to_pylist()
-    copies, groups = np.zeros((2, len(table)), np.int64)
+    near_hashes = perceptual_hashes(pc.if_else(good, perceptual, nothing))
+    qualities, unseen = described_by(signatures_in(table), near_hashes)
+    seen, groups = np.zeros((2, len(table)), np.int64)
     joined = np.hstack(list(vectors.values())) + np.float32(0)  # adding 0 turns -0 into 0
     for i, vector in zip(np.flatnonzero(good), joined, strict=True):
         known = pixels[i]
-        copies[i] = hash_key(known.encode() if known else vector.tobytes())
-        groups[i] = copies[i] if labels[i] is None else hash_key(str(labels[i]).encode())
-    hashes = {
-        COPY: copies,
-        PERCEPTUAL_HASH: perceptual_hashes(pc.if_else(good, perceptual, nothing)),
-        GROUP: groups,
-    }
+        seen[i] = hash_key(known.encode() if known else vector.tobytes())
+        groups[i] = seen[i] ^ unseen[i] if labels[i] is None else hash_key(str(labels[i]).encode())
+    hashes = {COPY: seen ^ unseen, PERCEPTUAL_HASH: near_hashes, QUALITY: qualities, GROUP: groups}
     if SIDE in table.column_names:
         hashes |= {name: pc.coalesce(table[name], pa.array(hashes[name])) for name in (COPY, GROUP)}
-        hashes |= {name: table[name] for name in (SIDE, PICKED)}
+        hashes |= {name: table[name] for name in (SIDE, PICKED)} | {_SEEN: seen}
     return pa.table(
         {ROW: table[ROW], **hashes, ID: pc.if_else(good, nothing, table[ID]), ERROR: table[ERROR]}
     )
 
 
-def find_copies(keys: pa.Table, rule: str, k: int) -> tuple[np.ndarray, str]:
-    """Return the place of each usable row's representative, and the rule for copies that was followed."""
+def propose_copies(keys: pa.Table, rule: str, k: int) -> tuple[pa.Table, str]:
+    """Return the clusters that are proposed among usable rows, and the rule for copies that was followed."""
     if rule != "exact" and keys[PERCEPTUAL_HASH].null_count < len(keys):
-        representatives = find_representatives(keys, near=True)
-        if rule == "near" or tells_apart(keys, representatives, 3 * k + 2):
-            return representatives, "near"
+        proposed = propose(keys, near=True)
+        if rule == "near" or tells_apart(keys, representative_places(proposed), 3 * k + 2):
+            return proposed, "near"
         note(
             "exact_copies_only",
             "These images are too much alike for near copies to be told from distinct images, so only exact "
             "copies count once. `--copies near` joins them all the same.",
         )
-    return find_representatives(keys, near=False), "exact"
+    return propose(keys, near=False), "exact"
 
 
 def split(
-    rows: np.ndarray, representatives: np.ndarray, groups: np.ndarray, k: int, seed: int
+    rows: np.ndarray,
+    representatives: np.ndarray,
+    groups: np.ndarray,
+    k: int,
+    seed: int,
+    chosen: np.ndarray | None = None,
 ) -> TrustedRows:
     """Deal whole groups to the three sides in turn, in a random order.
 
@@ -90,9 +97,16 @@ def split(
         rows: (n,) ascending row numbers.
         representatives: (n,) the place of the row that stands for each.
         groups: (n,) equal within a group.
+        chosen: (n,) true for rows that were chosen by their scores. A group with no other row doesn't calibrate.
     """
     units, unit = np.unique(_first_occurrence(groups[representatives]), return_inverse=True)
-    sides = (np.random.default_rng(seed).permutation(len(units)) % len(Split))[unit]
+    turns = np.random.default_rng(seed).permutation(len(units))
+    dealt = turns % len(Split)
+    if chosen is not None:
+        is_fair = np.isin(np.arange(len(units)), unit[~chosen])
+        dealt[is_fair] = np.argsort(np.argsort(turns[is_fair])) % len(Split)
+        dealt[~is_fair] = turns[~is_fair] % 2
+    sides = dealt[unit]
     distinct = representatives == np.arange(len(rows))
     keep = distinct.copy()
     for side in (Split.REFERENCE, Split.ANCHORS):
@@ -116,6 +130,7 @@ def split_further(keys: pa.Table, representatives: np.ndarray, fair: bool, seed:
     sides = keys[SIDE].fill_null(-1).to_numpy()
     old = sides >= 0
     keep = old | ((representatives == np.arange(len(keys))) & ~np.isin(representatives, representatives[old]))
+    keep &= old | ~np.isin(keys[_SEEN].to_numpy(), keys[COPY].to_numpy()[old])
     units, unit = np.unique(_first_occurrence(keys[GROUP].to_numpy()), return_inverse=True)
     dealt = np.zeros(len(units), np.int64)
     new = np.setdiff1d(unit[keep], unit[old])

@@ -6,12 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import CONTRAST, ERROR, GEOMETRY, ID, PATIENT, ROW, VOLUME, appearance_column, usable
+from forte_ray.columns import (
+    CONTRAST,
+    ERROR,
+    GEOMETRY,
+    ID,
+    PATIENT,
+    ROW,
+    VOLUME,
+    appearance_column,
+    usable,
+)
+from forte_ray.dedup.confirmation import confirmed_places
 from forte_ray.detection.appearance import TRAINING_ROWS, AppearanceSpec, appearances
 from forte_ray.detection.centres import MOST_CLUSTERED
 from forte_ray.detection.extending import EarlierModel
 from forte_ray.detection.space import Space
-from forte_ray.detection.splits import GROUP, PICKED, SIDE, find_copies, row_keys, split, split_further
+from forte_ray.detection.splits import GROUP, PICKED, SIDE, propose_copies, row_keys, split, split_further
 from forte_ray.errors import DeadEnd, InputError
 from forte_ray.executor import Executor
 from forte_ray.index.shard import Split, TrustedRows
@@ -52,21 +63,23 @@ def split_rows(
     appearance_spec: AppearanceSpec | None,
     settings: FitSettings,
     earlier: EarlierModel | None,
+    chosen_rows: np.ndarray | None = None,
 ) -> SplitRows:
-    """Read a few numbers for each row, and deal the distinct images to the three sides."""
+    """Read a few numbers for each row, and deal the distinct images to the sides. No chosen row calibrates."""
     keys = executor.gather(
         functools.partial(_keys_of, space=space, group_by=settings.group_by, appearance_spec=appearance_spec),
         "Checking",
     )
     failures = keys.filter(~usable(keys)).select([ID, ERROR]).to_pylist()
     good = keys.filter(usable(keys))
-    representatives, copy_rule = find_copies(good, settings.copies, settings.k)
+    proposed, copy_rule = propose_copies(good, settings.copies, settings.k)
+    representatives = confirmed_places(executor, proposed)
     if earlier:
         members = split_further(good, representatives, earlier.fair, settings.seed)
         new = good.filter(good[SIDE].is_null())
         picked = np.intersect1d(good[ROW].filter(good[PICKED].fill_null(not earlier.fair)), members.rows)
     else:
-        members = _split_usable(good, representatives, failures, settings)
+        members = _split_usable(good, representatives, failures, settings, chosen_rows)
         new = good
         picked = members.rows[:0]
     appearance_rows, accepted = _rows_for_appearance(good, members, picked, settings.seed)
@@ -98,11 +111,17 @@ def _keys_of(
 
 
 def _split_usable(
-    keys: pa.Table, representatives: np.ndarray, failures: list[dict[str, str]], settings: FitSettings
+    keys: pa.Table,
+    representatives: np.ndarray,
+    failures: list[dict[str, str]],
+    settings: FitSettings,
+    chosen_rows: np.ndarray | None,
 ) -> TrustedRows:
     """Split the usable rows. If they are too few, say how many failed, since that is the likely cause."""
+    rows = keys[ROW].to_numpy()
+    chosen = None if chosen_rows is None else np.isin(rows, chosen_rows)
     try:
-        return split(keys[ROW].to_numpy(), representatives, keys[GROUP].to_numpy(), settings.k, settings.seed)
+        return split(rows, representatives, keys[GROUP].to_numpy(), settings.k, settings.seed, chosen)
     except InputError as error:
         if not failures:
             raise

@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ROW, in_blocks, usable
-from forte_ray.dedup.clusters import find_representatives
+from forte_ray.dedup.clusters import propose
+from forte_ray.dedup.confirmation import confirmed_places
 from forte_ray.detection.calibration import Calibration
 from forte_ray.detection.detectors import DETECTORS, Arrays, Detector
 from forte_ray.detection.index_building import build_shard
@@ -90,7 +91,7 @@ def pool_with(executor: Executor, scorer: Scorer, shards: ShardSet) -> PooledSam
     keys = executor.gather(functools.partial(row_keys, space=scorer.space, group_by=None), "Checking")
     keys = keys.filter(usable(keys))
     rows = keys[ROW].to_numpy()
-    originals = rows[find_representatives(keys, scorer.near_copies)]
+    originals = rows[confirmed_places(executor, propose(keys, scorer.near_copies))]
     is_copy = originals != rows
     distinct = rows[~is_copy]
     if not len(distinct):

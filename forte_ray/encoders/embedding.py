@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import (
-    NEAR_HASH,
+    COPY_COLUMNS,
     PIXEL_HASH,
     PIXELS_PREFIX,
     VOLUME,
@@ -43,12 +43,12 @@ def _pixel_column(spec: EncoderSpec) -> str:
 def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpec]) -> pa.Table:
     """Decode each row's image once, and add its hashes and its uint8 pixels for each geometry in ``specs``.
 
-    A scan's slices get no perceptual hash, since neighbouring ones would pass for copies.
+    A scan's slices get only an exact hash, since neighbouring ones would pass for copies.
     """
     geometries = {_pixel_column(spec): spec.geometry for spec in specs}
     pixels: dict[str, list[Any]] = {name: [None] * len(table) for name in geometries}
-    hashes: list[str | None] = [None] * len(table)
-    errors, near_hashes = hashes.copy(), hashes.copy()
+    hashes: dict[str, list[str | None]] = {name: [None] * len(table) for name in COPY_COLUMNS}
+    errors: list[str | None] = [None] * len(table)
     volumes = table[VOLUME].to_pylist() if VOLUME in table.column_names else errors.copy()
     for i, (is_usable, data) in enumerate(zip(usable(table), images, strict=True)):
         if not is_usable:
@@ -57,7 +57,7 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
             if isinstance(data, Unreadable):
                 raise data
             arguments = data, list(geometries.values()), Levels(specs[0].bit_depth, specs[0].decoder)
-            (hashes[i], perceptual), arrays = (
+            texts, arrays = (
                 isolated(decode_and_resize, *arguments)
                 if isinstance(data, bytes)
                 else decode_and_resize(*arguments)
@@ -65,11 +65,14 @@ def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpe
         except Unreadable as error:
             errors[i] = str(error)
             continue
-        near_hashes[i] = perceptual if volumes[i] is None else None
+        for name, text in zip(COPY_COLUMNS, texts, strict=True):
+            if volumes[i] is None or name == PIXEL_HASH:
+                hashes[name][i] = text
         for name, array in zip(geometries, arrays, strict=True):
             pixels[name][i] = (*array.shape[:2], array.tobytes())
-    table = with_errors(table, errors).append_column(PIXEL_HASH, pa.array(hashes, pa.string()))
-    table = table.append_column(NEAR_HASH, pa.array(near_hashes, pa.string()))
+    table = with_errors(table, errors)
+    for name, values in hashes.items():
+        table = table.append_column(name, pa.array(values, pa.string()))
     for name, column in pixels.items():
         table = table.append_column(name, pa.array(column, _PIXELS))
     return table

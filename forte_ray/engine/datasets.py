@@ -11,11 +11,10 @@ import ray.data
 from ray.data.dataset import MaterializedDataset
 
 from forte_ray.columns import (
+    COPY_COLUMNS,
     ENCODER_RECORD,
     ERROR,
     ID,
-    NEAR_HASH,
-    PIXEL_HASH,
     ROW,
     appearance_column,
     embedding_column,
@@ -58,8 +57,8 @@ def embed_dataset(options: EmbedDatasetOptions) -> ray.data.Dataset:
     -------
     ray.data.Dataset
         The same rows and columns, with ``embedding_NAME`` for each encoder, ``appearance_NAME`` for one,
-        ``pixel_hash``, ``near_hash``, ``encoder_record`` and ``error``. A row that can't be used has its reason
-        in ``error``.
+        ``pixel_hash``, ``near_hash``, ``pixel_signature``, ``encoder_record`` and ``error``. A row that can't be
+        used has its reason in ``error``.
 
     Raises
     ------
@@ -73,7 +72,7 @@ def embed_dataset(options: EmbedDatasetOptions) -> ray.data.Dataset:
     specs = resolve_precision(specs, options.precision, hardware.precisions, follows_model=False)
     specs = [replace(spec, bit_depth=options.bit_depth) for spec in specs]
     record = EmbeddingRecord({spec.name: spec for spec in specs})
-    added = [*(name for spec in specs for name in spec.columns), PIXEL_HASH, NEAR_HASH, ENCODER_RECORD, ERROR]
+    added = [*(name for spec in specs for name in spec.columns), *COPY_COLUMNS, ENCODER_RECORD, ERROR]
     dataset = internals.with_own_context(dataset)
     dataset.context.set_config(_MADE_WITH, record)
     prepare = functools.partial(_images_to_embed, added=added, image_column=image_column, record=record)

@@ -36,6 +36,7 @@ from forte_ray.storage.parts import WriteStats, parts_in, read_part, write_part
 from forte_ray.storage.paths import Location
 
 _NARROW_TASK_ROWS = 1_000_000  # of a stored stage, for which a task holds about 200 bytes each
+_TASK_BYTES = 512 << 20  # of a stored stage's files
 _WIDE_TASK_ROWS = 50_000  # of embeddings
 _READER_ROWS = 8192
 
@@ -68,8 +69,10 @@ class RayExecutor(Executor):
 
     def store(self, step: Step, label: str) -> Blocks:
         folder = Stage(self.run, label, self.rows, step).store()
-        files = [file.location for file in parts_in(folder).values()]
-        tasks = min(math.ceil(self.count / _NARROW_TASK_ROWS), len(files))
+        parts = parts_in(folder).values()
+        files = [file.location for file in parts]
+        load = max(self.count / _NARROW_TASK_ROWS, sum(file.size for file in parts) / _TASK_BYTES)
+        tasks = min(math.ceil(load), len(files))
         cuts = (len(files) * task // tasks for task in range(tasks + 1))
         return RayBlocks([files[start:stop] for start, stop in itertools.pairwise(cuts)])
 

@@ -46,7 +46,7 @@ def _may_repeat_ids(reader: RowReader) -> bool:
     """Return whether a reader's ids may repeat. Those that are made from a file's address and a row's number can't."""
     if isinstance(reader, ParquetRows):
         return ID in reader.schema.names
-    return not (isinstance(reader, ImageFiles) and isinstance(reader.files, Files))
+    return not (type(reader) is ImageFiles and isinstance(reader.files, Files))
 
 
 def _ids_in(part: File) -> pa.ChunkedArray:
@@ -140,14 +140,18 @@ class Run:
 
     def finish(self, counts: dict[str, Any]) -> None:
         """Record which files the rows came from, and mark the folder as whole."""
+        self.manifest().write(self.folder.location)
+        self.folder.finish(counts, self.rows.file_counts)
+
+    def manifest(self) -> SourceManifest:
+        """Return the files that the rows came from, once they have all been read."""
         folder = self.folder
         ends = dict[int, int]()
         if not self.rows.counted:  # the first stage's footers have what reading has counted
             parts = parts_in(folder.work / "embedding") or parts_in(folder.location)
             for of_part in thread_map(lambda file: read_record(file).ends, parts.values()):
                 ends |= of_part
-        SourceManifest.of(self.rows, ends).write(folder.location)
-        folder.finish(counts)
+        return SourceManifest.of(self.rows, ends)
 
     def check_ids(self) -> None:
         """Warn if ids repeat among the rows that were written."""

@@ -1,119 +1,301 @@
-"""The steps of an export that need no cluster: the list, each task's share, and the files about a whole set."""
+"""Decide what becomes of every file of a source, and cut the copying into tasks."""
 
+import functools
 import itertools
-import tempfile
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import VOLUME
 from forte_ray.errors import InputError, Unreadable
-from forte_ray.exporting.copying import placed, write_copy
-from forte_ray.exporting.side_tables import exported_metadata, exported_participants
+from forte_ray.exporting.copying import Copying, Destination, copy_files
+from forte_ray.exporting.surroundings import Surroundings, warn_of_labels_outside
 from forte_ray.notes import note
-from forte_ray.sources.classify_files import ABOUT_A_DATASET, ABOUT_BIDS
-from forte_ray.sources.files import Files, addresses_of
-from forte_ray.sources.formats.registry import DATA_SUFFIXES
-from forte_ray.sources.formats.sidecars import SIDECAR_SUFFIXES
-from forte_ray.sources.id_lists import write_list
-from forte_ray.sources.list_files import list_files
+from forte_ray.sources.access import read_file
+from forte_ray.sources.companions.hugging_face import METADATA
+from forte_ray.sources.companions.outcome import Outcome
+from forte_ray.sources.companions.sorting import Sorted, sort_companions
+from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
+from forte_ray.sources.formats.base import key_of
 from forte_ray.sources.manifest import SourceManifest
+from forte_ray.sources.plan_reads import Job
 from forte_ray.sources.scored_runs import Selection
-from forte_ray.sources.source_items import METADATA, is_metadata
-from forte_ray.storage.paths import Location, accessing
+from forte_ray.storage.paths import File, Location, printable, thread_map
 
 _JOB_FILES = 2048
 _JOB_ROWS = 100_000
 _JOB_BYTES = 256 << 20
-_SIDE_SUFFIXES = 8  # the commonest in the source
-_METADATA = rf"/{METADATA.pattern}$"
+_READ_AT_ONCE = 16  # tables
 
 
-def export_list(selection: Selection, out: Location) -> dict[str, int]:
-    """Write the selected rows as a list, in which a scan is one row. It is made on this machine's disk, a part at a
-    time.
-    """
-    scans = [selection.among_scans()] if selection.scores.volumes else []
-    rows = (
-        table.filter(mask & table[VOLUME].is_null().to_numpy() if scans else mask)
-        for table, mask in selection.tables(None)
-    )
-    with tempfile.TemporaryFile() as draft:
-        count = write_list(itertools.chain(scans, rows), selection.scores.run, draft)
-        with accessing(out):
-            if not (there := out.file()):
-                out.write(draft)
-            elif there.size != draft.tell() or draft.seek(0) or out.read() != draft.read():
-                raise InputError(
-                    f"{out} is there already, and holds something else. Give a new name, or delete it."
-                )
-    return {"rows": count - sum(map(len, scans)), "scans": sum(map(len, scans))}
-
-
-def stretches_of(manifest: SourceManifest) -> Iterator[tuple[SourceManifest, int, int]]:
-    """Yield each task's share of a manifest, with the numbers of its first row and of the one after its last."""
-    load = 1 / _JOB_FILES + manifest.counts / _JOB_ROWS + manifest.table["size"].to_numpy() / _JOB_BYTES
+def _shares(sizes: np.ndarray, rows: np.ndarray | int = 0) -> Iterator[slice]:
+    """Cut some files into the shares of tasks."""
+    load = 1 / _JOB_FILES + rows / _JOB_ROWS + sizes / _JOB_BYTES
     cuts = np.flatnonzero(np.diff(np.floor(np.cumsum(load) - load), prepend=-1))
-    starts = np.append(0, np.cumsum(manifest.counts))
-    for first, last in itertools.pairwise([*cuts, len(manifest)]):
-        if starts[first] < starts[last]:
-            yield manifest[first:last], int(starts[first]), int(starts[last])
+    return itertools.starmap(slice, itertools.pairwise([*cuts, len(sizes)]))
 
 
-def files_without_rows(manifest: SourceManifest) -> Iterator[Files]:
-    """Yield the files in the source that gave no row."""
-    named = pc.is_in(
-        addresses_of(location.address for location in manifest.locations), manifest.addresses()
-    ).to_numpy()
-    for place in itertools.compress(manifest.locations, ~named):
-        with suppress(InputError), accessing(place):
-            files = list_files(place).files
-            yield files.where(~files.within(manifest.addresses()))
+def stretches_of(manifest: SourceManifest) -> list[slice]:
+    """Return each task's share of a manifest."""
+    return list(_shares(manifest.table["size"].to_numpy(), manifest.counts))
 
 
-def side_suffixes(others: Sequence[Files], manifest: SourceManifest) -> list[str]:
-    """Return the suffixes that an image's side files may have."""
-    counts = Counter[str]()
-    for files in others:
-        suffixes = pc.extract_regex(
-            files.where(~files.ending_in(DATA_SUFFIXES)).table["name"], r"\.(?P<suffix>[A-Za-z0-9]+)$"
+@dataclass(frozen=True)
+class ExportPlan:
+    manifest: SourceManifest
+    selection: Selection
+    destination: Destination
+    taken: np.ndarray  # a mask of the manifest's entries that are written
+    copies: list[Files]  # other files, which are copied as they are
+    rewritten: dict[File, bytes]  # tables, less some rows
+    shard_tables: dict[str, File]  # as ``Copying.tables``
+    changed: int  # chosen rows or scans that are left out
+    file_counts: dict[str, int]  # they add up to the source's listing
+
+    @classmethod
+    def of(
+        cls,
+        manifest: SourceManifest,
+        selection: Selection,
+        out: Location,
+        changed: frozenset[str],
+        skip: bool,
+    ) -> Self:
+        """Plan an export, and warn of what it leaves behind. Raises ``InputError`` if it can't be made whole."""
+        around = Surroundings.of(manifest, out)
+        destination = Destination(out, _root(manifest, around), skip)
+        taken, changed_count = _taken(manifest, selection, changed, around)
+        shard_tables = _shard_tables(manifest, around)
+        loose = [
+            files.where(~files.within(table.location.address for table in shard_tables.values()))
+            for files in around.others
+        ]
+        loose += [Files.in_order([file]) for file in around.lists]
+        entries, outcome = _outcome(manifest, taken, around, destination)
+        result = _sorted(outcome, [*loose, *around.nearby], destination)
+        taken[entries[result.outcome.exported[: len(entries)]]] = True
+        copies, rewritten, counts = _split(result, loose, around.nearby)
+        is_taken = pc.is_in(addresses_of(shard_tables), manifest.table["address"].filter(taken)).to_numpy()
+        shard_tables = dict(itertools.compress(shard_tables.items(), is_taken))
+        exported = len(manifest[np.flatnonzero(taken)].addresses().unique())
+        scored = len(manifest[np.flatnonzero(~manifest.of_kind("skipped"))].addresses().unique())
+        file_counts = {
+            "exported": exported + around.linked,
+            "dropped": scored - exported + counts["dropped"] + int((~is_taken).sum()),
+            "side_files": counts["side_files"] + len(shard_tables),
+            "filtered": len(rewritten),
+            "others": counts["others"],
+            "left_behind": sum(map(len, around.unscored)) + len(around.passed_over),
+        }
+        plan = cls(
+            manifest,
+            selection,
+            destination,
+            taken,
+            copies,
+            rewritten,
+            shard_tables,
+            changed_count,
+            file_counts,
         )
-        for pair in pc.value_counts(pc.struct_field(suffixes, "suffix").drop_null()).to_pylist():
-            counts[pair["values"].decode()] += pair["counts"]
-    # A file that was named by itself, by a pattern or by a list has a folder that wasn't listed.
-    unlisted = manifest.root().rstrip("/") not in {place.address for place in manifest.locations}
-    return sorted({*dict(counts.most_common(_SIDE_SUFFIXES)), *SIDECAR_SUFFIXES * unlisted})
+        plan._refuse_clashes()
+        _warn_of(around, manifest.location_of(destination.root.rstrip("/")))
+        return plan
 
+    def _originals(self) -> pa.ChunkedArray:
+        """Return the addresses of all the files that are written."""
+        tables = addresses_of(
+            file.location.address for file in (*self.rewritten, *self.shard_tables.values())
+        )
+        entries = self.manifest[np.flatnonzero(self.taken)].addresses()
+        return joined_addresses([entries, tables, *map(Files.addresses, self.copies)])
 
-def copy_descriptions(files: Files, out: Location, root: str, of_scans: bool) -> None:
-    """Export the files that describe a whole set."""
-    about_the_set = files.matching(ABOUT_BIDS.pattern if of_scans else f"/{ABOUT_A_DATASET}$")
-    for file in files.where(about_the_set | files.matching(_METADATA, ignore_case=True)):
-        target = placed(out, root, file.location)
-        try:
-            if is_metadata(file):
-                content = exported_metadata(file, target)
-            elif file.location.name == "participants.tsv":
-                content = exported_participants(file, target)
-            else:
-                content = file.location.read()
-            if content is not None:
-                write_copy(out, root, file.location, content)
-        except (InputError, Unreadable) as error:
-            note("metadata_not_exported", f"{file.location} is not exported: {error}")
+    def paths(self) -> pa.Array:
+        """Return the paths in the export of all the files that are written."""
+        return self.destination.paths_of(self._originals().unique())
 
-
-def warn_of_unscored(others: Sequence[Files]) -> None:
-    """Warn if some of the files that gave no row could have."""
-    for files in others:
-        for file in files.where(
-            files.ending_in(DATA_SUFFIXES) & ~files.matching(_METADATA, ignore_case=True)
-        ):
-            note(
-                "unscored_files",
-                f"The source has files that the run didn't score, such as {file.location}. They are not exported.",
+    def _refuse_clashes(self) -> None:
+        originals = self._originals().unique()
+        paths = self.paths()
+        firsts = pc.index_in(paths, paths).to_numpy()
+        for place in np.flatnonzero(firsts != np.arange(len(paths)))[:1]:
+            one, other = map(printable, texts_of(originals.take([firsts[place], place])))
+            raise InputError(
+                f"{one} and {other} would have one path in the export. Rename one, and score it again."
             )
-            return
+
+    def jobs(self, out: Location) -> list[Job]:
+        """Return the tasks that write to ``out``, which has the folder's lease."""
+        destination = replace(self.destination, out=out)
+        starts = np.append(0, np.cumsum(self.manifest.counts))
+        jobs = []
+        for share in stretches_of(self.manifest):
+            if not (taken := self.taken[share]).any():
+                continue
+            stretch = self.manifest[share]
+            start = min(int(starts[share.start]), len(self.selection.scores) - 1)
+            selection = self.selection.between(start, max(int(starts[share.stop]), start + 1))
+            addresses = texts_of(stretch.table["address"]) if self.shard_tables else ()
+            tables = {
+                address: self.shard_tables[address] for address in addresses if address in self.shard_tables
+            }
+            key = key_of(int(share.start), taken.tobytes(), tables, destination.root)
+            jobs.append(Job(key, Copying(stretch, taken, start, selection, destination, tables)))
+        for files in self.copies:
+            for share in _shares(files.table["size"].to_numpy()):
+                key = key_of(files[share].version(), destination.root)
+                jobs.append(Job(key, functools.partial(copy_files, files[share], destination)))
+        return jobs
+
+    def write_tables(self, out: Location) -> None:
+        destination = replace(self.destination, out=out)
+        thread_map(lambda file: destination.write(file.location, self.rewritten[file]), self.rewritten)
+
+
+def _root(manifest: SourceManifest, around: Surroundings) -> str:
+    """Return the folder that the export stands for, with its last slash. A list's relative paths must still hold."""
+    folders = [manifest.root()]
+    for files in around.others:
+        folders += texts_of(pa.array(pc.min_max(files.addresses()).as_py().values())) if files else ()
+    if around.lists and manifest.image_root:
+        folders.append(f"{manifest.image_root}/")
+    for file in around.lists:
+        folder = f"{file.location.parent.address}/"
+        if folders[0].startswith(folder) or (not manifest.image_root and _leads_upwards(file)):
+            folders.append(folder)
+    shared = os.path.commonprefix(folders)  # noqa: RUF071
+    return shared[: shared.rfind("/") + 1]
+
+
+def _leads_upwards(file: File) -> bool:
+    return bool(re.search(rb"\.\.[/\\]", read_file(file, part=range(1 << 16)).replace(b"\0", b"")))
+
+
+def _taken(
+    manifest: SourceManifest, selection: Selection, changed: frozenset[str], around: Surroundings
+) -> tuple[np.ndarray, int]:
+    """Return a mask of the entries to write, and how many chosen rows or scans are left out as changed."""
+    selected = manifest.count_among(selection.mask())
+    is_scan = manifest.of_kind("scan")
+    taken = np.where(is_scan, selection.takes_scans(selected, manifest.counts), selected > 0)
+    taken &= pc.binary_length(manifest.table["address"]).to_numpy() > 0
+    # An archive with no image holds other things, and a saved data set doesn't load without one of its shards.
+    folders = (
+        pc.replace_substring_regex(manifest.table["address"], "/[^/]*$", "")
+        if around.saved_datasets
+        else None
+    )
+    is_shard = (
+        folders is not None
+        and pc.is_in(folders, addresses_of(f.address for f in around.saved_datasets)).to_numpy()
+    )
+    taken |= manifest.of_kind("archive") & (is_shard | (manifest.counts == 0))
+    is_changed = np.zeros(len(manifest), bool)
+    if changed:
+        is_changed[:] = [any(file.location.address in changed for file in entry.files) for entry in manifest]
+    return taken & ~is_changed, int(np.where(is_scan, 1, selected)[taken & is_changed].sum())
+
+
+def _shard_tables(manifest: SourceManifest, around: Surroundings) -> dict[str, File]:
+    """Return img2dataset's table for each of its tars."""
+    tables = {
+        file.location.address: file
+        for files in around.others
+        for file in files.where(files.ending_in([".parquet"]))
+    }
+    shards = texts_of(manifest.table["address"].filter(manifest.of_kind("archive"))) if tables else ()
+    return {
+        shard: table for shard in shards if (table := tables.get(shard.removesuffix(".tar") + ".parquet"))
+    }
+
+
+def _outcome(
+    manifest: SourceManifest, taken: np.ndarray, around: Surroundings, destination: Destination
+) -> tuple[np.ndarray, Outcome]:
+    """Return the outcome for the scored and the unscored images, and the entry of each of the former."""
+    has_file = (pc.binary_length(manifest.table["address"]).to_numpy() > 0) & ~manifest.of_kind("skipped")
+    series = manifest.table["series"].combine_chunks()
+    entries = np.concatenate([np.flatnonzero(has_file), pc.list_parent_indices(series).to_numpy()])
+    further = pa.chunked_array([pc.struct_field(series.flatten(), "address")])
+    unscored = list(map(Files.addresses, around.unscored))
+    addresses = joined_addresses(
+        [manifest.table["address"].filter(has_file), further, *unscored]
+    ).combine_chunks()
+    exported = np.zeros(len(addresses), bool)
+    exported[: len(entries)] = taken[entries]
+    is_scan = pc.match_substring_regex(addresses, r"\.nii(\.gz)?$").to_numpy(zero_copy_only=False)
+    is_scan[: len(entries)] |= manifest.of_kind("scan")[entries]
+    return entries, Outcome(destination.paths_of(addresses), exported, np.flatnonzero(is_scan).tolist())
+
+
+def _sorted(outcome: Outcome, parts: Sequence[Files], destination: Destination) -> Sorted:
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def content_at(place: int) -> tuple[int, bytes | Unreadable]:
+        part = int(np.searchsorted(starts, place, "right")) - 1
+        (file,) = parts[part][place - starts[part] :][:1]
+        try:
+            return place, read_file(file)
+        except Unreadable as error:
+            return place, error
+
+    def contents(places: Sequence[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
+        for start in range(0, len(places), _READ_AT_ONCE):
+            yield from thread_map(content_at, places[start : start + _READ_AT_ONCE])
+
+    addresses = joined_addresses(map(Files.addresses, parts)).combine_chunks()
+    return sort_companions(outcome, destination.paths_of(addresses), contents, destination.root)
+
+
+def _split(
+    result: Sorted, loose: Sequence[Files], nearby: Sequence[Files]
+) -> tuple[list[Files], dict[File, bytes], Counter[str]]:
+    """Return the files to copy, those to write anew, and the counts of the rest.
+
+    Of the files ``nearby``, which are not in the source, only side files and a folder's metadata come along.
+    """
+    copies = []
+    rewritten: dict[File, bytes] = {}
+    counts = Counter[str]()
+    start = 0
+    for number, files in enumerate([*loose, *nearby]):
+        places = np.arange(start, start + len(files))
+        start += len(files)
+        copied = result.copied[places]
+        owned = result.owned[places]
+        if number < len(loose):
+            counts["dropped"] += int((~copied).sum())
+        else:
+            copied &= owned | files.matching(f"(^|/){METADATA.pattern}$", ignore_case=True)
+        is_new = copied & np.isin(places, list(result.rewritten))
+        rewritten |= {
+            file: result.rewritten[place]
+            for file, place in zip(files.where(is_new), places[is_new], strict=True)
+        }
+        copies.append(files.where(copied & ~is_new))
+        counts.update(
+            side_files=int((copied & ~is_new & owned).sum()), others=int((copied & ~is_new & ~owned).sum())
+        )
+    return copies, rewritten, counts
+
+
+def _warn_of(around: Surroundings, root: Location) -> None:
+    if unscored := [files for files in around.unscored if files]:
+        note(
+            "unscored_files",
+            f"The source has {sum(map(len, unscored)):,} file(s) that the run didn't score, such as "
+            f"{next(iter(unscored[0])).location}. They are not exported.",
+        )
+    if around.passed_over:
+        note(
+            "files_not_exported",
+            f"{len(around.passed_over):,} hidden file(s), cache(s) or link(s) to nothing are not exported, such as "
+            f"{around.passed_over[0].location}.",
+        )
+    warn_of_labels_outside(root)

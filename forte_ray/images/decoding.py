@@ -2,9 +2,10 @@
 
 import io
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from PIL import Image, ImageCms, UnidentifiedImageError
 
 from forte_ray.errors import Unreadable, first_line
@@ -13,6 +14,7 @@ from forte_ray.images.formats import (
     HEAD_BYTES,
     VOLUME_KINDS,
     file_kind,
+    require_content,
     require_pixels,
     too_many_pixels,
 )
@@ -23,8 +25,22 @@ from forte_ray.images.salvage import JPEG, PNG, with_end, without_metadata
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", "JPEG2000")
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_LOSSLESS = (PNG, *_TIFF, b"GIF", b"BM", b"P4", b"P5", b"P6")
+_STORED_SIZE = "stored size"  # a key in an image's `info`
 _ORIENTATION = 0x0112
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
+
+
+class Picture(NamedTuple):
+    """A decoded image, with what its RGB pixels don't show."""
+
+    image: Image.Image  # upright RGB, on white
+    alpha: Image.Image | None  # if any of it is transparent
+    size: tuple[int, int]  # the stored width and height
+    file_bytes: int  # 0 if it came as pixels
+    lossless: bool  # its format keeps every pixel as it is
+    partial: bool  # the file has further frames or bands
+    unseen: int  # a hash of those, of the opacity and of deeper samples, or 0 if the image shows all that there is
 
 
 def decode(data: Any, edge: int | None = None, levels: Levels | None = None) -> Image.Image:
@@ -33,19 +49,46 @@ def decode(data: Any, edge: int | None = None, levels: Levels | None = None) -> 
     ``data`` is a file's bytes, a Pillow image or an array of pixels. A JPEG file is decoded at as little as an
     eighth of its size, if that leaves both edges ``edge`` long. ``levels`` says how deeper samples become 8 bits.
     """
+    return decode_picture(data, edge, levels).image
+
+
+def decode_picture(data: Any, edge: int | None = None, levels: Levels | None = None) -> Picture:
+    """Do as ``decode`` does, and also return what tells the image from its look-alikes."""
     if data is None:
         raise Unreadable("the row holds no image bytes")
     levels = levels or Levels()
+    levels.digest = 0
+    is_file = isinstance(data, bytes)
     try:
-        if isinstance(data, bytes):
-            return _to_rgb(_read(data, edge, levels), levels)
-        return _to_rgb(_loaded(Image.fromarray(data) if isinstance(data, np.ndarray) else data), levels)
+        if is_file:
+            loaded = _read(data, edge, levels)
+        else:
+            loaded = _loaded(Image.fromarray(data) if isinstance(data, np.ndarray) else data)
+        image, alpha = _to_rgb(loaded, levels)
     except (Unreadable, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise too_many_pixels() from None
     except Exception as error:  # decoders raise many kinds of error on damaged files
         raise Unreadable(f"the image can't be decoded: {first_line(error)}") from None
+    file = data if is_file else b""
+    partial = is_file and _holds_more(file)
+    unseen = levels.digest
+    for content in (alpha and alpha.tobytes(), partial and file):
+        unseen = xxhash.xxh3_64_intdigest(content, unseen) if content else unseen
+    size = loaded.info.get(_STORED_SIZE, image.size) if is_file else image.size
+    return Picture(image, alpha, size, len(file), file.startswith(_LOSSLESS), partial, unseen)
+
+
+def _holds_more(data: bytes) -> bool:
+    """Return whether a file has further frames or bands. Those of a JPEG are only previews."""
+    if data.startswith(JPEG):
+        return False
+    with suppress(Exception):
+        image: Any = _open(data)
+        bands = image.tag_v2.get(277, 1) if image.format == "TIFF" else 1
+        return bands > len(image.getbands()) or getattr(image, "is_animated", False)
+    return data.startswith(_TIFF)  # one that Pillow can't open
 
 
 def least_bit_depth(data: Any) -> int | None:
@@ -121,7 +164,8 @@ def _loaded(image: Image.Image, edge: int | None = None, exif: bytes = b"") -> I
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
     require_pixels(*image.size)
-    if edge:
+    if edge and image.format in ("JPEG", "MPO"):
+        image.info[_STORED_SIZE] = image.size
         image.draft(None, (edge, edge))
     image.load()
     return _upright(image, _orientation(image, exif))
@@ -145,6 +189,7 @@ def _upright(image: Image.Image, orientation: Any) -> Image.Image:
 def _open(data: bytes) -> Image.Image:
     if not data:
         raise Unreadable("the file is empty")
+    require_content(data)
     kind = file_kind(data[:HEAD_BYTES])
     if kind in VOLUME_KINDS:
         raise Unreadable(
@@ -168,7 +213,8 @@ def _open(data: bytes) -> Image.Image:
         raise Unreadable("not an image in a format that can be read") from None
 
 
-def _to_rgb(image: Image.Image, levels: Levels) -> Image.Image:
+def _to_rgb(image: Image.Image, levels: Levels) -> tuple[Image.Image, Image.Image | None]:
+    """Return the image on white, and its opacity if any of it is transparent."""
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(levels.eight_bits(np.asarray(image), clear=image.info.get("transparency")))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
@@ -176,6 +222,9 @@ def _to_rgb(image: Image.Image, levels: Levels) -> Image.Image:
             inks = io.BytesIO(profile)
             screen = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB"), None
+    image = image.convert("RGBA")
+    alpha = image.getchannel("A")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    return on_white, None if alpha.getextrema() == (255, 255) else alpha

@@ -29,7 +29,7 @@ class Limits(NamedTuple):
 LIMITS = ContextVar("limits", default=Limits())  # noqa: B039
 
 # Raise this when some file decodes to other pixels, and refuse such files for models of the earlier versions.
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 OLDER_DECODER = "the model was fitted when such files were decoded to other pixels: fit it again"
 
 # A name like these promises an image, so the file gets a row whatever it turns out to hold.
@@ -40,8 +40,10 @@ IMAGE_SUFFIXES = (
 VOLUME_SUFFIXES = (".dcm", ".dicom", ".ima", ".dcm.gz", ".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd", ".nhdr")
 VOLUME_KINDS = ("dicom", "nifti", "pair", "mgh", "nrrd", "hdf5")
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+LIST_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES_SUFFIXES)
 
+NOT_FETCHED = "the file's content has not been fetched: run `datalad get` or `git annex get`"
 HEAD_BYTES = 1024
 GZIP = b"\x1f\x8b"
 
@@ -65,6 +67,14 @@ def file_kind(head: bytes) -> str | None:
     """Return ``image``, ``heif``, one of ``VOLUME_KINDS`` or None, from the first ``HEAD_BYTES`` of a file."""
     kinds = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
     return next((kind.removeprefix("bare ") for kind in kinds), None)
+
+
+def require_content(head: bytes) -> None:
+    """Refuse the few lines that a clone of a repository holds in place of a large file."""
+    if head.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise Unreadable("the file is only a Git LFS pointer: run `git lfs pull`")
+    if head.startswith(b"/annex/objects/"):
+        raise Unreadable(NOT_FETCHED)
 
 
 def require_size(size: int, limit: int = MAX_IMAGE_BYTES, what: str = "the file") -> None:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import DECODER_VERSION, OLDER_DECODER
@@ -24,6 +25,7 @@ class Levels:
     bit_depth: int | None = None  # that counts are scaled from. By default, the least that holds them.
     decoder: int = DECODER_VERSION  # of the model that the image is for
     least_depth: int | None = None  # set by ``eight_bits``, if the samples are counts of no stated depth
+    digest: int = 0  # set by ``eight_bits``: of the samples, which hold more than the pixels do
 
     def eight_bits(
         self,
@@ -35,6 +37,7 @@ class Levels:
         """Return the samples as uint8. ``white`` is given if the file states it. Samples equal to ``clear`` become
         white.
         """
+        self.digest = xxhash.xxh3_64_intdigest(np.ascontiguousarray(samples).view(np.uint8).data)
         values = samples.ravel()[:: samples.size // _SAMPLED | 1]
         values = np.sort(values[np.isfinite(values) & (values != clear)]).astype(np.float64)
         if white or not len(values):

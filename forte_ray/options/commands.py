@@ -74,7 +74,8 @@ class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, share
     webhook_format: Annotated[
         Literal["auto", "json", "slack", "teams", "discord", "google-chat"],
         Help(
-            "`auto` is `json`, unless the address is of a service that would refuse that.", in_identity=False
+            "`auto` is `json`, unless the address is of a chat service that needs its own format.",
+            in_identity=False,
         ),
     ] = "auto"
     reference_images: Annotated[
@@ -83,6 +84,7 @@ class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, share
             "Where the trusted images are, for thumbnails, if they have moved.", "SOURCE", in_identity=False
         ),
     ] = None
+    ignore_labels: shared.IgnoreLabels = False
     keep_columns: shared.KeepColumns = ()
 
 
@@ -124,6 +126,7 @@ class InspectOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions):
     encoders: shared.EncodersOrColumns = None
     oddest: Annotated[ShareOrZero, Help("The share of distinct images to drop as the oddest.", "SHARE")] = 0
     copies: shared.Copies = "auto"
+    ignore_labels: shared.IgnoreLabels = False
     slices: shared.Slices = None
     keep_columns: shared.KeepColumns = ()
 
@@ -148,7 +151,10 @@ class ExportOptions(RunOptions):
     ] = None
     plus: Annotated[PathLike | None, Help("A list of ids to take as well.", "LIST")] = None
     skip_changed: Annotated[
-        bool, Help("Leave out the files that have changed or gone since they were scored.")
+        bool, Help("Leave out the files that have changed, gone or become unreadable since they were scored.")
+    ] = False
+    sample: Annotated[
+        bool, Help("Write the kept rows of an audit that read only a sample of its source.")
     ] = False
 
 

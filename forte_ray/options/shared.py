@@ -70,6 +70,9 @@ ImageColumn = Annotated[
         in_identity=False,
     ),
 ]
+IgnoreLabels = Annotated[
+    bool, Help("Drop a copy even if its folder or its label differs from that of the file that is kept.")
+]
 KeepColumns = Annotated[
     Names,
     Help("The source's columns to copy to the output, with commas between.", "COLUMNS", in_identity=False),

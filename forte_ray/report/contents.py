@@ -38,7 +38,9 @@ def _images_of(row: dict[str, Any], other: int) -> list[Image]:
     if row[ERROR] is not None:
         return []
     images = [(BATCH, Named(row[ROW], row[ID]))]
-    side, beside = (BATCH, row["copy_of"]) if row[KIND] == "copy" else (other, row["nearest_id"])
+    side, beside = (
+        (BATCH, row["copy_of"]) if row[KIND] in ("copy", "conflict") else (other, row["nearest_id"])
+    )
     if beside is not None:
         images.append((side, Named(None, beside)))
     return images
@@ -100,6 +102,7 @@ def script_data(
         images = _images_of(row, other)
         fields = {
             ID: row[ID],
+            "row": row[ROW],
             KIND: row[KIND],
             "group": row[SUSPECT_GROUP],
             "reason": row["reason"],

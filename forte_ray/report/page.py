@@ -20,7 +20,7 @@ from forte_ray.report.cards import Card
 from forte_ray.report.contents import BATCH, TRUSTED, Image, Pictures, as_json, clipped, script_data
 from forte_ray.report.rows import Named, ReportRows
 from forte_ray.report.thumbnail_source import ThumbnailSource
-from forte_ray.sources.id_lists import RISKY, RUN
+from forte_ray.sources.id_lists import RISKY, ROW_NUMBER, RUN
 
 _MOST_BYTES = 9_900_000
 _SHOWN = 4  # pictures of each group
@@ -74,6 +74,7 @@ def audit_page(
         "kinds": {
             "suspect": counts["suspects"],
             "flagged": counts["only_flagged"],
+            "copy": counts["only_copy"],
             "failed": counts["failed"],
         },
         "groups": [group["size"] for group in findings.groups],
@@ -106,7 +107,7 @@ def inspection_page(
 ) -> bytes:
     """Return the report of `inspect`, whose folder is ``run``."""
     counts = inspection.row_counts.counts
-    reasons = [reason for reason in ("content", "appearance", "copy") if counts[reason]]
+    reasons = [reason for reason in ("content", "appearance", "copy", "conflict") if counts[reason]]
     groups = [
         [(BATCH, Named(row[ROW], row[ID])) for row in report_rows.rows if row["reason"] == reason][:_SHOWN]
         for reason in reasons
@@ -114,6 +115,7 @@ def inspection_page(
     kinds = {
         "oddest": counts["content"] + counts["appearance"],
         "copy": counts["copy"],
+        "conflict": counts["conflict"],
         "failed": counts["failed"],
     }
     data: dict[str, Any] = {
@@ -162,6 +164,7 @@ def _page(
     data = data | {
         "run": run,
         "runColumn": RUN,
+        "rowColumn": ROW_NUMBER,
         "risky": RISKY,
         "labels": list(map(clipped, report_rows.labels)),
         "trusted": other == TRUSTED,

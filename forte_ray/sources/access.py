@@ -14,12 +14,13 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from forte_ray.errors import InputError, SourceChanged, TooLarge, Unreadable, first_line
-from forte_ray.images.formats import GZIP, MAX_IMAGE_BYTES, require_size
+from forte_ray.images.formats import GZIP, MAX_IMAGE_BYTES, NOT_FETCHED, require_content, require_size
 from forte_ray.sources.unsupported import advice
 from forte_ray.storage.paths import Archived, Denied, File, Frozen, LocalPath, Location, thread_map
 
 _NOT_THERE = f"the file can't be read: {os.strerror(errno.ENOENT)}"
 _FROZEN = "the object is in an archive, such as Glacier: restore it"
+_LONGEST_POINTER = 256  # bytes, of what Git LFS or git-annex leaves in place of a file
 _ASKED = 100  # of the files that seem to be archived
 _LISTED_FROM = 8  # files in one folder, which are then listed together
 
@@ -74,6 +75,14 @@ def require_restored(files: Iterable[File]) -> None:
             )
 
 
+def _require_there(file: File) -> None:
+    if file.etag:
+        return
+    address = file.location.address
+    is_annexed = os.path.islink(address) and "annex/objects/" in os.readlink(address)
+    raise Unreadable(NOT_FETCHED if is_annexed else _NOT_THERE)
+
+
 def read_file(
     file: File, others: Iterable[File] = (), limit: int = MAX_IMAGE_BYTES, part: range | None = None
 ) -> bytes:
@@ -82,8 +91,7 @@ def read_file(
     S3's refusal counts as that only while one of ``others`` can still be read.
     """
     require_size(len(part) if part else file.size, limit)
-    if not file.etag:
-        raise Unreadable(_NOT_THERE)
+    _require_there(file)
     try:
         try:
             return file.location.read_version(file.etag, part) if file.size else b""
@@ -148,10 +156,11 @@ def parsing(file: File, fault: str, whole: bool = False, buffered: bool = True) 
 
     A file that will be read ``whole`` comes from S3 in larger steps.
     """
-    if not file.etag:
-        raise Unreadable(_NOT_THERE)
+    _require_there(file)
     if file.location.file() != file:
         raise SourceChanged(file.location)
+    if file.size < _LONGEST_POINTER:
+        require_content(read_file(file))
     raw = _Stream(file)
     try:
         step = 8 << 20 if whole and not isinstance(file.location, LocalPath) else 1 << 16

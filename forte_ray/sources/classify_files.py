@@ -14,6 +14,7 @@ from forte_ray.images.formats import (
     VOLUME_SUFFIXES,
 )
 from forte_ray.sources.access import require_restored
+from forte_ray.sources.companions.label_maps import label_maps
 from forte_ray.sources.file_contents import sniff
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.footers import Footer
@@ -21,15 +22,25 @@ from forte_ray.sources.formats.image_files import InputFile
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.sidecars import SIDECAR_SUFFIXES
 from forte_ray.sources.list_files import Listing
-from forte_ray.sources.mri.layouts import bare, is_no_scan
+from forte_ray.sources.mri.bids import parts_of_sets
+from forte_ray.sources.mri.layouts import bare, naming
 from forte_ray.sources.unsupported import advice, poses_as_tiff
 from forte_ray.storage.paths import File, Location, thread_map
 
 _CRAWL_SUMMARY = re.compile(r"(.*/\d+)(\.parquet|_stats\.json)")
 _BESIDE_A_SCAN = re.compile(r"(.+)\.(?:img|img\.gz|json|bval|bvec)", re.IGNORECASE)
-ABOUT_BIDS = re.compile(r"/(dataset_description\.json|participants\.(tsv|json))$")
-ABOUT_A_DATASET = r"(state|dataset_info|dataset_dict)\.json"  # of Hugging Face
-_BESIDE_A_DATASET = re.compile(rf"cache-.*\.arrow|{ABOUT_A_DATASET}")
+_ABOUT_A_DATASET = re.compile(r"(state|dataset_info|dataset_dict)\.json")  # of Hugging Face
+_CACHE = re.compile(r"cache-.*\.arrow")
+_TEXTS = (
+    "txt",
+    "json",
+    "xml",
+    "yaml",
+    "yml",
+    "csv",
+    "tsv",
+    "cls",
+)  # many such files are labels, and no images
 _SUFFIX, _NAME = r"\.[^.]*$", "/[^/]*$"
 _FEW = 100  # files with one unknown suffix. So few are looked into at once, and more by the cluster.
 
@@ -48,25 +59,61 @@ class ClassifiedFiles:
     lists: list[File] = field(default_factory=list)  # text files that may be lists of paths
     others: list[File] = field(default_factory=list)
     crawl_summaries: int = 0
+    side_files: int = 0  # that have an image's or a scan's name
+    descriptions: int = 0  # files that a layout defines, such as those of BIDS
+    caches: list[File] = field(default_factory=list)  # of a Hugging Face data set, with its images once more
+    hidden: Sequence[File] = ()
+    exports: Sequence[Location] = ()  # as in ``Listing``
     order: Sequence[str] = ()  # as in ``Listing``
-    derived: list[File] = field(default_factory=list)  # from scans: masks and the like
+    derived: Files | None = None  # masks and the like
 
     @classmethod
     def of(cls, listing: Listing, with_sidecars: bool) -> Self:
-        """Classify a listing by the files' names, and by their first bytes or footers where names don't tell."""
-        require_restored(listing.files.where(listing.files.within(listing.archived)))
-        is_image = listing.files.ending_in(IMAGE_SUFFIXES)
-        images, others = listing.files.where(is_image), listing.files.where(~is_image)
-        contents = cls(listing.location, listing.named, images, order=listing.order)
-        datasets = _saved_datasets(others)
+        """Classify a listing by the files' names, and by their first bytes or footers where names don't tell.
+
+        Label maps and derivatives are set aside, unless there is nothing else.
+        """
+        files = listing.files
+        require_restored(files.where(files.within(listing.archived)))
+        bids = parts_of_sets(files)
+        given = re.sub(r"/[^/]*[*?[{].*", "", listing.location.address)  # up to any pattern
+        derived = (label_maps(files, given) | bids.outside) & ~files.within(
+            place.address for place in listing.named
+        )
+        contents = cls._of(listing, files.where(~derived & ~bids.about), with_sidecars)
+        if derived.any() and not (
+            contents.images or contents.entries or contents.archives or contents.footers
+        ):
+            contents = cls._of(listing, files.where(~bids.about), with_sidecars)
+        else:
+            contents.derived = files.where(derived)
+        contents._sort_scans(files.where(bids.about))
+        return contents
+
+    @classmethod
+    def _of(cls, listing: Listing, files: Files, with_sidecars: bool) -> Self:
+        is_image = files.ending_in(IMAGE_SUFFIXES)
+        images = files.where(is_image)
+        others = files.where(~is_image)
+        contents = cls(
+            listing.location,
+            listing.named,
+            images,
+            order=listing.order,
+            hidden=listing.hidden,
+            exports=listing.exports,
+        )
+        datasets = saved_datasets(others)
         tables: list[File] = []
         unknown: list[File] = []
         for file in contents._without_sidecars(others, with_sidecars):
             name = file.location.name.lower()
             if name.endswith(VOLUME_SUFFIXES):
                 contents.entries.append(InputFile(file))
-            elif _BESIDE_A_DATASET.fullmatch(name) and file.location.parent in datasets:
-                continue
+            elif _ABOUT_A_DATASET.fullmatch(name) and file.location.parent in datasets:
+                contents.descriptions += 1
+            elif _CACHE.fullmatch(name) and file.location.parent in datasets:
+                contents.caches.append(file)
             elif reader_for(name):
                 contents.archives.append(file)
             elif name.endswith(PARQUET_SUFFIXES):
@@ -74,10 +121,9 @@ class ClassifiedFiles:
             else:
                 unknown.append(file)
         contents._add_tables(tables, contents._crawled_shards(unknown, images))
-        contents._add_unknown(
-            [file for file in unknown if not _CRAWL_SUMMARY.fullmatch(file.location.address)]
-        )
-        contents._sort_scans()
+        not_statistics = [file for file in unknown if not _CRAWL_SUMMARY.fullmatch(file.location.address)]
+        contents.descriptions += len(unknown) - len(not_statistics)
+        contents._add_unknown(not_statistics)
         return contents
 
     def _crawled_shards(self, files: Sequence[File], images: Files) -> set[str]:
@@ -95,6 +141,8 @@ class ClassifiedFiles:
                 self.damaged[file] = footer
             elif footer.rows:
                 self.footers.append(footer)
+            else:
+                self.descriptions += 1  # a table with no rows has only its schema to give
 
     def _without_sidecars(self, others: Files, wanted: bool) -> Files:
         """Return the files that are no image's sidecar. If sidecars are ``wanted``, the images with some become
@@ -118,38 +166,22 @@ class ClassifiedFiles:
                 for file in self.images.where(described)
             ]
             self.images = self.images.where(~described)
+        self.side_files += int(is_sidecar.sum())
         return others.where(~is_sidecar)
 
-    def _sort_scans(self) -> None:
-        """Set aside what is derived from scans, unless there is nothing else, and their side files."""
-        shared = len(re.sub(r"/[^/]*[*?[{].*", "", self.location.address))  # up to any pattern
-        derived = {
-            entry.file
-            for entry in self.entries
-            if entry.file.location not in self.named and is_no_scan(entry.file.location.address[shared:])
-        }
-        if len(derived) < len(self.entries) or self.images:
-            self.derived = [entry.file for entry in self.entries if entry.file in derived]
-            self.entries = [entry for entry in self.entries if entry.file not in derived]
-
-        stems = {
-            bare(file.location.address) for file in (*self.derived, *(entry.file for entry in self.entries))
-        }
+    def _sort_scans(self, about_bids: Files) -> None:
+        """Give each scan its side files. ``about_bids`` has the texts and tables of BIDS sets."""
+        stems = {bare(entry.file.location.address) for entry in self.entries}
         beside: dict[str, list[File]] = {}
-        for file in (*self.others, *(entry.file for entry in self.entries)):
+        for file in (*self.others, *about_bids, *(entry.file for entry in self.entries)):
             if (side := _BESIDE_A_SCAN.fullmatch(file.location.address)) and side[1] in stems:
                 beside.setdefault(side[1], []).append(file)
         taken = {file for files in beside.values() for file in files}
-        self.others = [
-            file for file in self.others if file not in taken and not ABOUT_BIDS.search(file.location.address)
-        ]
-        self.lists = [
-            file for file in self.lists if not (self.entries and ABOUT_BIDS.search(file.location.address))
-        ]
+        self.side_files += len(taken)
+        self.descriptions += sum(file not in taken for file in about_bids)
+        self.others = [file for file in self.others if file not in taken]
         self.entries = [
-            entry._replace(sidecars=sidecars)
-            if (sidecars := beside.get(bare(entry.file.location.address)))
-            else entry
+            entry._replace(sidecars=beside.get(bare(entry.file.location.address), entry.sidecars))
             for entry in self.entries
             if entry.file not in taken
         ]
@@ -163,6 +195,10 @@ class ClassifiedFiles:
         counts = Counter(map(_suffix, files))
         few = [file for file in files if counts[_suffix(file)] <= _FEW]
         empty = {file for file, may_be in zip(few, thread_map(_may_be_image, few), strict=True) if not may_be}
+        empty |= {file for file in files if counts[_suffix(file)] > _FEW and _suffix(file) in _TEXTS}
+        # An empty or cut file that is named like its neighbours may be a slice of their series.
+        namings = {naming(file) for file in files if file not in empty}
+        empty -= {file for file in few if naming(file) in namings}
         for file in files:
             is_list = file.location.name.lower().endswith(LIST_SUFFIXES)
             if file not in empty or (file.location in self.named and not (is_list or advice(file))):
@@ -171,7 +207,7 @@ class ClassifiedFiles:
                 (self.lists if is_list else self.others).append(file)
 
 
-def _saved_datasets(files: Files) -> set[Location]:
+def saved_datasets(files: Files) -> set[Location]:
     """Return the folders that Hugging Face's ``save_to_disk`` wrote."""
     if not files.ending_in([".arrow"]).any():
         return set()

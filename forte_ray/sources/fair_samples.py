@@ -1,9 +1,6 @@
 """Whether rows were chosen by their scores. Such rows lack the odd end of their source, so they can't calibrate."""
 
-import json
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
 
 from forte_ray.errors import InputError
 from forte_ray.sources.formats.registry import DATA_SUFFIXES
@@ -11,7 +8,7 @@ from forte_ray.sources.scored_runs import record_in
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Location, thread_map
-from forte_ray.storage.run_folder import STARTED
+from forte_ray.storage.run_folder import run_record
 
 # Keys of a run's identity. An export without FAIR_SAMPLE counts as chosen, as all those of earlier releases were.
 FROM_CHOSEN_ROWS = "source chosen by score"
@@ -24,8 +21,18 @@ def chooses_by_score(run: Location) -> bool:
     return record.get("command") != "inspect" or bool(record.get("oddest") or record.get(FROM_CHOSEN_ROWS))
 
 
-def chosen_by_score(source: Source) -> bool:
-    """Return whether some rows of the source are what a run kept, an export of that, or embeddings of either."""
+def chosen_exports_in(source: Source) -> list[Location]:
+    """Return the folders further down in the source that hold exports of rows that were chosen by score."""
+    return list(filter(is_chosen_export, source.exports))
+
+
+def chosen_by_score(source: Source, further_down: bool = True) -> bool:
+    """Return whether some rows of the source are what a run kept, an export of that, or embeddings of either.
+
+    Unless ``further_down`` is set, an export that is only a part of one of its folders doesn't count.
+    """
+    if further_down and chosen_exports_in(source):
+        return True
     if source.record.chosen_by_score or any(map(chooses_by_score, source.runs)):
         return True
     origins = map(locate, source.made_from["source"]) if source.made_from else []
@@ -40,15 +47,13 @@ def lie_in_chosen_export(places: Iterable[Location]) -> bool:
         while folder not in folders and not folder.address.endswith((":/", "://")):
             folders.add(folder)
             folder = folder.parent
-    records = thread_map(_record_in, folders)
-    return any(record.get("command") == "export" and not record.get(FAIR_SAMPLE) for record in records)
+    return any(thread_map(is_chosen_export, folders))
 
 
-def _record_in(folder: Location) -> dict[str, Any]:
-    """Return the record of the run in a folder, or nothing. The user may have no right to look into that folder."""
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder / STARTED).read()))
-    return {}
+def is_chosen_export(folder: Location) -> bool:
+    """Return whether a folder holds an export of rows that were chosen by score."""
+    record = run_record(folder)
+    return record.get("command") == "export" and not record.get(FAIR_SAMPLE)
 
 
 def require_fair_sample(chosen: bool, extending: bool) -> None:

@@ -49,12 +49,17 @@ def kind_in(head: bytes) -> str | None:
     return None if head.startswith(GZIP) and kind not in ("nifti", "dicom", "mgh") else kind
 
 
-def probe(entry: InputFile, others: Sequence[File], wanted: Sequence[str], secret: str) -> Probe:
-    """Look into a file, and read its header if it is a scan. ``wanted`` are the user's columns."""
+def probe(
+    entry: InputFile, others: Sequence[File], wanted: Sequence[str], secret: str, shared: Sequence[File]
+) -> Probe:
+    """Look into a file, and read its header if it is a scan.
+
+    ``wanted`` are the user's columns, and ``shared`` the files of a BIDS set that apply to this one.
+    """
     try:
         head = None if entry.named_as(*IMAGE_SUFFIXES) else read_file(entry.file, others, part=_HEAD)
         kind = "image" if head is None else kind_in(head)
-        if head and kind in VOLUME_KINDS and (scan := _scan(entry, others, head, wanted, secret)):
+        if head and kind in VOLUME_KINDS and (scan := _scan(entry, others, head, wanted, secret, shared)):
             return scan
     except Unreadable as error:
         return Probe(kind=None, error=str(error))
@@ -64,11 +69,16 @@ def probe(entry: InputFile, others: Sequence[File], wanted: Sequence[str], secre
 
 
 def _scan(
-    entry: InputFile, others: Sequence[File], head: bytes, wanted: Sequence[str], secret: str
+    entry: InputFile,
+    others: Sequence[File],
+    head: bytes,
+    wanted: Sequence[str],
+    secret: str,
+    shared: Sequence[File],
 ) -> Probe | None:
     """Read a scan's header. Return None for an HDF5 file that is not fastMRI's."""
     kind = kind_in(head)
-    about = described(entry.file, entry.name, () if kind == "dicom" else wanted)
+    about = described(entry.file, entry.name, () if kind == "dicom" else wanted, shared)
     if kind == "dicom":
         header = fetch_header(entry.file, others, head, secret)
         return Probe(kind=kind, header=header, about=about) if header else Probe(kind="no image")

@@ -1,7 +1,8 @@
 """Millions of files in one Arrow table, at well under a hundred bytes each."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -27,9 +28,30 @@ def addresses_of(texts: Iterable[str]) -> pa.ChunkedArray:
     return pa.chunked_array([list(map(_encoded, texts))], pa.large_binary())
 
 
+def joined_addresses(parts: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], pa.large_binary())
+
+
+def texts_of(addresses: pa.Array | pa.ChunkedArray) -> Iterator[str]:
+    """Undo ``addresses_of``, a few at a time."""
+    for start in range(0, len(addresses), _AT_ONCE):
+        yield from (
+            name.decode(errors="surrogatepass") for name in addresses[start : start + _AT_ONCE].to_pylist()
+        )
+
+
+def _batch(listing: Sequence[Listed], skip: int) -> pa.RecordBatch:
+    names, sizes, etags = zip(*listing, strict=True)
+    columns = [_encoded(name[skip:]) for name in names], sizes, list(map(str.encode, etags))
+    arrays = [
+        pa.array(column, kind, memory_pool=_POOL) for column, kind in zip(columns, _SCHEMA.types, strict=True)
+    ]
+    return pa.record_batch(arrays, _SCHEMA)
+
+
 @dataclass(frozen=True)
 class Files:
-    """Files in the order of their addresses."""
+    """Files in the order of their addresses, unless they come from ``in_order``."""
 
     root: Location  # every address starts with its address, and the table holds the rest
     table: pa.Table
@@ -40,10 +62,7 @@ class Files:
         listing = iter(listing)
         skip = len(root.address)
         while listed := list(itertools.islice(listing, _AT_ONCE)):
-            names, sizes, etags = zip(*listed, strict=True)
-            columns = [_encoded(name[skip:]) for name in names], sizes, list(map(str.encode, etags))
-            arrays = [pa.array(c, f.type, memory_pool=_POOL) for c, f in zip(columns, _SCHEMA, strict=True)]
-            batches.append(pa.record_batch(arrays, _SCHEMA))
+            batches.append(_batch(listed, skip))
         unsorted = pa.Table.from_batches(batches, _SCHEMA).columns
         del batches
         order = pc.sort_indices(unsorted[0], memory_pool=_POOL)
@@ -55,6 +74,13 @@ class Files:
         del column, order
         _POOL.release_unused()
         return cls(root, pa.table(arrays, _SCHEMA))
+
+    @classmethod
+    def in_order(cls, files: Sequence[File]) -> Self:
+        """Pack a few files of one storage as they come."""
+        listing = [(file.location.address, file.size, file.etag) for file in files]
+        shared = os.path.commonprefix([address for address, _, _ in listing])  # noqa: RUF071
+        return cls(files[0].location.at(shared), pa.Table.from_batches([_batch(listing, len(shared))]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Serialize only these rows. Pickled as it is, a slice would carry the whole table."""

@@ -18,17 +18,28 @@ from forte_ray.errors import EmptySource, InputError
 from forte_ray.sources.access import look_up
 from forte_ray.sources.files import Files
 from forte_ray.storage.model_folder import MANIFEST
-from forte_ray.storage.paths import SYSTEM_FOLDERS, Archived, File, Listed, Location, accessing
-from forte_ray.storage.run_folder import FINISHED, SOURCE_MANIFEST, STARTED, VOLUMES, WORK
+from forte_ray.storage.paths import SYSTEM_FOLDERS, Archived, File, Listed, Location, accessing, thread_map
+from forte_ray.storage.run_folder import (
+    FINISHED,
+    SOURCE_MANIFEST,
+    STARTED,
+    VOLUMES,
+    WORK,
+    is_result,
+    run_record,
+)
 
 MOST_NAMES = 1_000_000  # that braces may stand for
 
-_SYSTEM_FILES = ("Thumbs.db", "ehthumbs.db", "desktop.ini")
+_SYSTEM_FILES = ("Thumbs.db", "ehthumbs.db", "desktop.ini", ".DS_Store", ".gitkeep", ".directory")
 _NAMES = "|".join(
     map(re.escape, (STARTED, FINISHED, SOURCE_MANIFEST, VOLUMES, *SYSTEM_FOLDERS, *_SYSTEM_FILES))
 )
-_HIDDEN = re.compile(rf"(?:^|/)(?:\.(?!\.(?:/|$))|(?:{_NAMES}|[^/]*\.lrdata)(?:/|$))")
-_SYSTEM = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, SYSTEM_FOLDERS))})/")
+# The patterns are a Mac's resource forks, Lightroom's previews, a Linux bin, and the drafts of our own writes.
+_SYSTEM = re.compile(
+    rf"(?:^|/)(?:{_NAMES}|\._[^/]*|[^/]*\.lrdata|\.Trash-\d+|\.[^/]+\.[0-9a-f]{{32}})(?:/|$)"
+)
+_HIDDEN = re.compile(r"(?:^|/)\.(?!\.(?:/|$))")
 
 
 @dataclass(frozen=True)
@@ -38,13 +49,17 @@ class Listing:
     named: set[Location]  # those that the user named one by one
     archived: Sequence[str] = ()  # addresses
     order: Sequence[str] = ()  # addresses, if the user gave the files in an order
+    hidden: Sequence[
+        File
+    ] = ()  # the user's files that are passed over, since a name in their path starts with a dot
+    exports: Sequence[Location] = ()  # the folders further down that hold one
 
     def only(self, wanted: Callable[[File], bool]) -> Self:
-        return replace(self, files=self.files.where(np.fromiter(map(wanted, self.files), bool)))
+        return replace(self, files=self.files.where(np.fromiter(map(wanted, self.files), bool)), hidden=())
 
 
 def list_files(source: Location) -> Listing:
-    """List one address. Hidden files, and the outputs of other runs further down, are left out."""
+    """List one address. Hidden files, and the results of other runs further down, are left out."""
     walk = _Walk(len(re.split(r"[*?[]", source.address)[0]))
     files = walk.at(source)  # a real name wins, brackets, braces and all
     if not walk.seen:
@@ -63,11 +78,25 @@ def list_files(source: Location) -> Listing:
             raise InputError(
                 f"{folder} is the output of a run that has not finished. Run that command again."
             )
-    for folder in [*(walk.other_outputs - walk.outputs), *(folder / WORK for folder in asked)]:
+    runs = sorted(walk.other_outputs - walk.outputs, key=str)
+    records = thread_map(run_record, runs)
+    exports = [run for run, record in zip(runs, records, strict=True) if record.get("command") == "export"]
+    files = _without_results(files, {*asked, *runs}, set(runs) - set(exports))
+    hidden = sorted(set(walk.hidden), key=lambda file: file.location.address)
+    return Listing(source, files, walk.named, walk.archived, hidden=hidden, exports=exports)
+
+
+def _without_results(files: Files, runs: set[Location], with_results: set[Location]) -> Files:
+    """Leave out the work of some runs, and the results of some of those. Any other file there is the user's."""
+    wanted = np.ones(len(files), bool)
+    for folder in runs:
         start, stop = (files.place_of(folder.address + mark) for mark in "/0")  # 0 follows /
-        if start < stop:
-            files = files.where(np.repeat([True, False, True], [start, stop - start, len(files) - stop]))
-    return Listing(source, files, walk.named, walk.archived)
+        for place, (address, _, _) in enumerate(files[start:stop].listing(), start):
+            name = address[len(folder.address) + 1 :]
+            wanted[place] = wanted[place] and not (
+                name.startswith(f"{WORK}/") or (folder in with_results and is_result(name))
+            )
+    return files.where(wanted)
 
 
 def list_all(locations: Sequence[Location]) -> Iterator[Listing]:
@@ -116,6 +145,7 @@ class _Walk:
     other_outputs: set[Location] = field(default_factory=set)  # further down
     with_parts: set[Location] = field(default_factory=set)
     archived: list[str] = field(default_factory=list)
+    hidden: list[File] = field(default_factory=list)
 
     def at(self, location: Location) -> Files:
         return Files.of(location.parent, self._at(location))
@@ -124,7 +154,7 @@ class _Walk:
         if file := location.file():
             self.named.add(location)
         listing = [(location.address, file.size, file.etag)] if file else location.listing()
-        return (listed for listed in listing if self._shows(location, listed[0], listed[2]))
+        return (listed for listed in listing if self._shows(location, listed, len(location.address)))
 
     def matching(self, pattern: Location) -> Iterator[Listed]:
         before = self.seen
@@ -133,21 +163,31 @@ class _Walk:
             return
         if not glob.has_magic(pattern.address):
             raise _nothing_at(pattern)
+        # A `**` matches hidden folders too, so all that it may stand for is checked.
+        recursive = pattern.address.find("**")
         for match, file in pattern.matches():
-            address = file.location.address
-            if self._shows(match, address, file.etag) and not _in_system_folder(address[self.given :]):
-                yield address, file.size, file.etag
+            listed = file.location.address, file.size, file.etag
+            is_shown = self._shows(match, listed, len(match.address) if recursive < 0 else self.given)
+            if is_shown and not is_system(file.location.parent.address[self.given :]):
+                yield listed
 
-    def _shows(self, match: Location, address: str, etag: str) -> bool:
+    def _shows(self, match: Location, listed: Listed, given: int) -> bool:
+        """Note a file, and return whether it is listed. The user gave the first ``given`` letters of its address."""
+        address, size, etag = listed
         self.seen += 1
         if isinstance(etag, Archived):
             self.archived.append(address)
-        if address.endswith("/" + STARTED):
+        if address.endswith("/" + STARTED) and not _HIDDEN.search(address[given:]):
             folder = match.at(address).parent
             (self.outputs if folder == match else self.other_outputs).add(folder)
         if match.name.startswith("part-"):
             self.with_parts.add(match.parent)
-        return not is_hidden(address[len(match.address) :])
+        if is_system(address[given:]):
+            return False
+        if _HIDDEN.search(address[given:]):
+            self.hidden.append(File(match.at(address), size, etag))
+            return False
+        return True
 
 
 def _count(group: str) -> int:
@@ -177,10 +217,10 @@ def _nothing_at(location: Location) -> EmptySource:
     return EmptySource(f"There are no files at {location}. Give a file, a folder or a pattern that has some.")
 
 
-def _in_system_folder(relative: str) -> bool:
-    """Return whether a path lies in a system's folder, where a pattern with ``**`` matches too."""
+def is_system(relative: str) -> bool:
+    """Return whether a path is that of a file which a system or a tool keeps for itself."""
     return bool(_SYSTEM.search(relative))
 
 
 def is_hidden(relative: str) -> bool:
-    return bool(_HIDDEN.search(relative))
+    return bool(_HIDDEN.search(relative)) or is_system(relative)

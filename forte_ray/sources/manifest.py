@@ -1,5 +1,6 @@
 """A run's record of the files that its rows came from, in their order. It leads from a score back to its image."""
 
+import functools
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import deserialize, serialize
 from forte_ray.errors import InputError
-from forte_ray.sources.files import Files
+from forte_ray.sources.files import Files, joined_addresses
 from forte_ray.sources.formats.base import Failure, RowReader
 from forte_ray.sources.formats.image_files import ImageFiles
 from forte_ray.sources.formats.parquet import ParquetRows
@@ -21,7 +22,7 @@ from forte_ray.sources.mri.volumes import Volumes
 from forte_ray.sources.rows import Partition, Rows
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import parts_in
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import File, LocalPath, Location
 from forte_ray.storage.run_folder import SOURCE_MANIFEST
 
 FORMAT_VERSION = 1
@@ -43,7 +44,7 @@ class ManifestEntry(NamedTuple):
     """A file, or a DICOM series, with consecutive rows."""
 
     file: File
-    kind: str  # image, archive, table, scan, or failure if no file of it could be read
+    kind: str  # image, archive, table, scan, failure if it couldn't be read, or skipped if it gave no row
     rows: int
     offsets: list[int] | None  # of those rows in the file, if they are not all
     series: list[File]  # a scan's further files
@@ -51,7 +52,7 @@ class ManifestEntry(NamedTuple):
 
     @property
     def files(self) -> list[File]:
-        return [] if self.kind == "failure" else [self.file, *self.series, *self.sidecars]
+        return [self.file, *self.series, *self.sidecars] if self.file.location.address else []
 
 
 def _stored(file: File) -> dict[str, Any]:
@@ -78,11 +79,11 @@ def _table(reader: RowReader, count: int) -> pa.Table:
     if isinstance(reader, SelectedRows):
         row["offsets"], reader = reader.offsets, reader.whole
     if isinstance(reader, Volumes):
-        first, *series = (_stored(entry.file) for entry in reader.entries)
+        first, *series = map(_stored, reader.files)
         sidecars = [_stored(file) for entry in reader.entries for file in entry.sidecars]
         row |= {**first, "kind": "scan", "series": series, "sidecars": sidecars}
     elif isinstance(reader, Failure):
-        row |= {"address": b"", "size": 0, "stamp": b"", "kind": "failure"}
+        row |= _stored(reader.file or File(LocalPath(""), 0, "")) | {"kind": "failure"}
     else:
         row |= _stored(reader.file) | {"kind": "table" if isinstance(reader, ParquetRows) else "archive"}  # type: ignore[attr-defined]
     return pa.Table.from_pylist([row], _SCHEMA)
@@ -112,9 +113,10 @@ class SourceManifest:
             if source.holds_images and source.made_from
             else None
         )
-        table = pa.concat_tables(_table(reader, count(reader)) for reader in rows.readers)
+        skipped = [_stored(file) | {"kind": "skipped", "rows": 0} for file in rows.without_rows]
+        tables = [_table(reader, count(reader)) for reader in rows.readers]
         return cls(
-            table,
+            pa.concat_tables([*tables, pa.Table.from_pylist(skipped, _SCHEMA)]),
             places or source.locations,
             source.image_column,
             source.image_root.address if source.image_root else None,
@@ -163,15 +165,22 @@ class SourceManifest:
     def __getitem__(self, which: slice | np.ndarray) -> Self:
         return replace(self, table=self.table[which] if isinstance(which, slice) else self.table.take(which))
 
-    def __iter__(self) -> Iterator[ManifestEntry]:
-        # The driver's S3 endpoint travels with its locations.
-        remote = next((place for place in self.locations if "://" in place.address), None)
-        local = locate("/")
+    @functools.cached_property
+    def _remote(self) -> Location | None:
+        """A location on S3, with which the driver's endpoint travels."""
+        return next((place for place in self.locations if "://" in place.address), None)
 
+    def location_of(self, address: str) -> Location:
+        return (
+            (self._remote or locate(address)).at(address)
+            if address.startswith("s3://")
+            else LocalPath(address)
+        )
+
+    def __iter__(self) -> Iterator[ManifestEntry]:
         def file(row: dict[str, Any]) -> File:
             address = row["address"].decode(errors="surrogatepass")
-            storage = (remote or locate(address)) if address.startswith("s3://") else local
-            return File(storage.at(address), row["size"], row["stamp"].decode())
+            return File(self.location_of(address), row["size"], row["stamp"].decode())
 
         for row in (row for batch in self.table.to_batches(4096) for row in batch.to_pylist()):
             series, sidecars = (list(map(file, row[name] or ())) for name in ("series", "sidecars"))
@@ -189,10 +198,15 @@ class SourceManifest:
         further = (
             pc.struct_field(pc.list_flatten(self.table[name]), "address") for name in ("series", "sidecars")
         )
-        first = self.table["address"].filter(~self.of_kind("failure"))
-        return pa.chunked_array(
-            [chunk for column in (first, *further) for chunk in column.chunks], pa.large_binary()
-        )
+        first = self.table["address"].filter(pc.not_equal(self.table["address"], b""))
+        return joined_addresses([first, *further])
+
+    def count_among(self, rows: np.ndarray) -> np.ndarray:
+        """Return for each entry how many of its rows are in a mask of all rows."""
+        counts = np.zeros(len(self), np.int64)
+        starts = np.cumsum(self.counts) - self.counts
+        counts[self.counts > 0] = np.add.reduceat(rows, starts[self.counts > 0], dtype=np.int64)
+        return counts
 
     def root(self) -> str:
         """Return the folder that was read, or else one that holds all the files, with its last slash."""

@@ -83,7 +83,7 @@ def image_rows(
         InputFile(next(files)) if isinstance(image, str | os.PathLike) else _InMemoryImage(str(place), image)
         for place, image in enumerate(images)
     ]
-    readers, _ = readers_of(
+    readers, *_ = readers_of(
         Source(
             locations=[],
             files=[],

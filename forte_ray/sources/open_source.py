@@ -1,5 +1,6 @@
 """Decide what a source holds, and refuse it if it lacks what the command needs."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -17,8 +18,9 @@ from forte_ray.sources.embedding_files import (
 )
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.label_columns import label_column
 from forte_ray.sources.list_files import Listing, list_all
-from forte_ray.sources.mri.layouts import descriptions_of
+from forte_ray.sources.mri.bids import descriptions_of
 from forte_ray.sources.mri.patients import check_pattern
 from forte_ray.sources.mri.pseudonyms import patient_secret
 from forte_ray.sources.selection import SelectedFiles, selections_among
@@ -47,12 +49,14 @@ def open_source(
     slices: int | None = None,
     patient_pattern: str | None = None,
     only_kept: bool = False,
+    with_labels: bool = False,
 ) -> Source:
     """List one or more addresses and read their footers, but not their rows.
 
     Parquet with both images and embeddings is read as embeddings, unless it lacks one of ``encoders``, or images
     are asked for. Of embeddings, only ``encoders`` are read, and None means all. The folder of a run stands for all
-    its rows, or for those with `keep` if ``only_kept``. Raises ``InputError`` if the source gives no rows.
+    its rows, or for those with `keep` if ``only_kept``. ``with_labels`` also carries a column of classes, if
+    there is one. Raises ``InputError`` if the source gives no rows.
     """
     check_pattern(patient_pattern)
     located = _locate_files(source, passthrough, only_kept)
@@ -69,14 +73,21 @@ def open_source(
         raise InputError("These embeddings have their patients already. Give --patient-pattern to `embed`.")
 
     root = None if image_root is None else locate(image_root)
+    label = label_column(located.contents, image_column) if with_labels else None
+    passthrough = list(dict.fromkeys([*passthrough, *filter(None, [label])]))
     collector = ItemCollector(image_column, root, passthrough, embedded, tables, set(located.plain))
     _collect(collector, located)
-    descriptions = descriptions_of(item.file for item in collector.items if isinstance(item, InputFile))
+    descriptions = descriptions_of(
+        item.file.location for item in collector.items if isinstance(item, InputFile)
+    )
     return Source(
         locations=located.locations,
-        files=[*collector.files, *descriptions],
+        files=[*collector.files, *dict.fromkeys(itertools.chain(*descriptions.values()))],
         descriptions=descriptions,
         items=collector.items,
+        file_counts=collector.file_counts,
+        exports=[folder for contents in located.contents for folder in contents.exports],
+        label_column=label,
         passthrough=passthrough,
         image_column=image_column,
         image_root=root,
@@ -144,11 +155,11 @@ def _collect(collector: ItemCollector, located: _Located) -> None:
         raise empty(located.contents[0])
 
     note_left_out(collector.left_out)
-    if derived := [file for contents in located.contents for file in contents.derived]:
+    if derived := [contents.derived for contents in located.contents if contents.derived]:
         note(
             "derived_scans_skipped",
-            f"Left out {len(derived):,} derivative(s), mask(s), label map(s) or field map(s), such as "
-            f"{derived[0].location}. To read them, give them as a source of their own.",
+            f"Left out {sum(map(len, derived)):,} derivative(s), mask(s), label map(s) or field map(s), such as "
+            f"{next(iter(derived[0])).location}. To read them, give them as a source of their own.",
         )
     if summaries := sum(contents.crawl_summaries for contents in located.contents):
         note(

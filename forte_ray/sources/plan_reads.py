@@ -12,13 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 
 from forte_ray.columns import (
+    COPY_COLUMNS,
     ERROR,
     FOLDER,
     GEOMETRY,
     ID,
     IMAGE,
-    NEAR_HASH,
-    PIXEL_HASH,
     SLICE_COLUMNS,
     appearance_column,
     embedding_column,
@@ -44,6 +43,7 @@ from forte_ray.sources.mri.volumes import TYPES, Volumes
 from forte_ray.sources.rows import Rows
 from forte_ray.sources.source import Item, MissingColumn, Source
 from forte_ray.sources.unsupported import note_left_out
+from forte_ray.storage.paths import File
 
 
 class Job(NamedTuple):
@@ -69,7 +69,7 @@ def no_rows(source: Source) -> EmptySource:
 
 def plan_reads(source: Source, run: JobRunner = run_here, count: bool = False) -> Rows:
     """Return a source's rows. With ``count``, archives and volumes are gone through, so that the rows have numbers."""
-    readers, skipped = readers_of(source, run, count)
+    readers, skipped, without_rows = readers_of(source, run, count)
     if not readers:
         raise no_rows(source)
     of_slices = source.record.of_slices or any(isinstance(reader, Volumes) for reader in readers)
@@ -83,20 +83,20 @@ def plan_reads(source: Source, run: JobRunner = run_here, count: bool = False) -
     if source.holds_images:
         columns[IMAGE] = pa.large_binary()
     else:
-        columns |= {PIXEL_HASH: pa.string(), NEAR_HASH: pa.string()}
+        columns |= dict.fromkeys(COPY_COLUMNS, pa.string())
         vectors = [*map(embedding_column, source.widths), *map(appearance_column, source.appearances)]
         columns |= dict.fromkeys(vectors, pa.list_(pa.float32()))
-    return Rows(source, readers, pa.schema(columns), of_slices, skipped)
+    return Rows(source, readers, pa.schema(columns), of_slices, skipped, without_rows)
 
 
 def _column_type(name: str, readers: Sequence[RowReader], source: Source) -> pa.DataType:
     offered = [columns for reader in readers if (columns := reader.columns) is not None]
     kinds = [columns[name] for columns in offered if name in columns]
-    if name in source.passthrough and offered and not kinds:
+    if name in source.passthrough and name != source.label_column and offered and not kinds:
         known = listed(dict.fromkeys(itertools.chain(*offered)))
         hint = f" If {source.tables[0]} has it, name that table as a source." if source.tables else ""
         raise MissingColumn(f"{source} has no column {name}. Its columns include: {known}.{hint}", name)
-    if name in source.passthrough and len(kinds) < len(offered):
+    if name in source.passthrough and name != source.label_column and len(kinds) < len(offered):
         note(
             "missing_column",
             f"Some of the source's files have no column {name}, so it is null in their rows.",
@@ -122,48 +122,50 @@ def _typed(
     ]
 
 
-def readers_of(source: Source, run: JobRunner = run_here, count: bool = False) -> tuple[list[RowReader], int]:
-    """Return the readers in the source's order, and how many DICOM and CIFTI objects were skipped."""
+class Readers(NamedTuple):
+    readers: list[RowReader]  # in the source's order
+    skipped: int  # DICOM and CIFTI objects that hold no image
+    without_rows: list[File]  # those, and all other files that were looked into and are not read
+
+
+def readers_of(source: Source, run: JobRunner = run_here, count: bool = False) -> Readers:
+    """Look into the files that need it, and return the source's readers."""
     items: dict[int, Item] = dict(enumerate(source.items))
     archives = {place: item for place, item in items.items() if isinstance(item, Reader)}
     items |= zip(archives, _typed(list(archives.values()), source.passthrough, run, count), strict=True)
-
     unsure = {
         place: item
         for place, item in items.items()
         if isinstance(item, InputFile) and (item.sidecars or not item.named_as(*IMAGE_SUFFIXES))
     }
     probes = dict(zip(unsure, _probes_of(list(unsure.values()), source, run), strict=True))
-    unrecognised = []
+    volumes = assemble(unsure, probes, source)
+    in_scans = {file for scan in volumes.values() for file in scan.files}
+    without_rows = {}
     for place, result in probes.items():
         entry = unsure[place]
-        if error := result.get("error"):
-            items[place] = Failure(entry.name, error, entry.values)
+        if entry.file in in_scans:
+            del items[place]
+        elif error := result.get("error"):
+            items[place] = Failure(entry.name, error, entry.values, entry.file)
         elif result["kind"] != "image":
             del items[place]
-            if result["kind"] is None:
-                unrecognised.append(entry.file)
-    note_left_out(unrecognised)
-
-    volumes = assemble(unsure, probes, source)
+            without_rows[entry.file] = result["kind"]
+    note_left_out([file for file, kind in without_rows.items() if kind is None])
     items |= zip(volumes, _counted(list(volumes.values()), run) if count else volumes.values(), strict=True)
-
     readers = _joined([items[place] for place in sorted(items)], _sidecar_types(probes.values()))
     selected = [_selected(reader, source) for reader in readers]
     skipped = sum(result["kind"] == "no image" for result in probes.values())
-    return [reader for reader in selected if reader.count != 0], skipped
+    return Readers([reader for reader in selected if reader.count != 0], skipped, list(without_rows))
 
 
 def _probes_of(entries: Sequence[InputFile], source: Source, run: JobRunner) -> Iterator[Probe]:
-    arguments = source.passthrough, source.secret
-    versions = list(map(version_of, source.descriptions))
-    jobs = [
-        Job(
-            key_of([entry.key for entry in batch], arguments, versions),
-            functools.partial(_probe_all, batch, *arguments),
-        )
-        for batch in _batches(entries, lambda entry: [entry])
-    ]
+    jobs = []
+    for batch in _batches(entries, lambda entry: [entry]):
+        shared = [source.descriptions.get(entry.file.location, []) for entry in batch]
+        versions = [list(map(version_of, files)) for files in shared]
+        key = key_of([entry.key for entry in batch], source.passthrough, source.secret, versions)
+        jobs.append(Job(key, functools.partial(_probe_all, batch, shared, source.passthrough, source.secret)))
     return itertools.chain(*run("Opening", jobs))
 
 
@@ -207,9 +209,11 @@ def _batches(things: Sequence[Thing], files: Callable[[Thing], Sequence[InputFil
         yield batch
 
 
-def _probe_all(entries: Sequence[InputFile], wanted: Sequence[str], secret: str) -> list[Probe]:
+def _probe_all(
+    entries: Sequence[InputFile], shared: Sequence[Sequence[File]], wanted: Sequence[str], secret: str
+) -> list[Probe]:
     others = access_probes(entries)
-    return [probe(entry, others, wanted, secret) for entry in entries]
+    return [probe(entry, others, wanted, secret, files) for entry, files in zip(entries, shared, strict=True)]
 
 
 def _count_all(batch: Sequence[Volumes]) -> list[int]:

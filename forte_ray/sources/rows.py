@@ -14,6 +14,7 @@ from forte_ray.sources.formats.base import UNCOUNTED, RowReader, key_of
 from forte_ray.sources.mri.pseudonyms import Pseudonyms
 from forte_ray.sources.mri.volumes import Volumes
 from forte_ray.sources.source import Source
+from forte_ray.storage.paths import File
 
 _TAKEN_FROM = 1024  # rows in a partition, when only a few are wanted
 _UNCOUNTED_STEP = 1_000_000  # between the starts of partitions whose rows have no numbers
@@ -123,8 +124,21 @@ class Rows:
     schema: pa.Schema  # ID, ERROR, the carried columns, and IMAGE or the embedding columns
     of_slices: bool
     skipped: int  # DICOM objects that hold no image
+    without_rows: Sequence[File] = ()  # the files that were looked into, and are not read
     drawn_from: int | None = None  # if they are a sample: how many rows, or scans, the source has
     pseudonyms: Pseudonyms | None = None
+
+    @property
+    def file_counts(self) -> dict[str, int]:
+        """What became of the listed files. The counts add up to the listing."""
+        counts = self.source.file_counts
+        passed_over = len(self.without_rows)
+        return {
+            "read": counts["read"] - passed_over,
+            "side_files": counts["side_files"],
+            "tables": counts["tables"],
+            "left_out": counts["left_out"] + passed_over,
+        }
 
     @property
     def counted(self) -> bool:

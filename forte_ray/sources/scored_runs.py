@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import ERROR, ID, SUSPECT_GROUP, VOLUME, rebatch
+from forte_ray.columns import ERROR, ID, ROW, SUSPECT_GROUP, VOLUME, rebatch
 from forte_ray.errors import InputError, Unreadable, rounded_up
 from forte_ray.sources.formats.footers import open_parquet
-from forte_ray.sources.id_lists import IdList
+from forte_ray.sources.id_lists import ROW_NUMBER, IdList, comparable
 from forte_ray.storage.migrations import score_column_names, upgrade_scores
 from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import File, Location, accessing, thread_map
@@ -158,10 +158,10 @@ class ScoredRun:
     def listed(self, table: pa.Table, id_list: IdList) -> np.ndarray:
         """Return a mask of the rows that a list names: by id, by scan, or by group of suspects."""
         names = [name for name in self.id_columns if name in table.column_names]
-        masks = [pc.is_in(table[name].cast(pa.large_string()), id_list.ids) for name in names]
+        masks = [pc.is_in(comparable(table[name]), id_list.ids) for name in names]
         if SUSPECT_GROUP in table.column_names:
             masks.append(pc.is_in(table[SUSPECT_GROUP], pa.array(id_list.groups, pa.int64())))
-        return np.any([mask.to_numpy() for mask in masks], axis=0)
+        return np.any([mask.to_numpy(zero_copy_only=False) for mask in masks], axis=0)
 
 
 @dataclass(frozen=True)
@@ -184,31 +184,27 @@ class Selection:
             )
         if not lists:
             return cls(scores, with_kept, others=others)
-        ids = pa.concat_arrays([id_list.ids for id_list in lists]).unique()
-        joined = lists[0]._replace(ids=ids, groups=[group for id_list in lists for group in id_list.groups])
-        rows = []
-        matched = []
+        joined = lists[0]._replace(
+            ids=pa.concat_arrays([id_list.ids for id_list in lists]),
+            numbers=pa.concat_arrays([id_list.numbers for id_list in lists]),
+            groups=[group for id_list in lists for group in id_list.groups],
+        )
+        tables = []
         start = 0
-        for table in rebatch(scores.tables(), max(len(ids), 1 << 16)):
-            mask = scores.listed(table, joined)
-            rows.append(start + np.flatnonzero(mask))
-            matched.append(table.filter(mask).select(scores.id_columns))
+        for table in rebatch(scores.tables(), max(len(joined.ids), 1 << 16)):
+            numbered = table.select(scores.id_columns).append_column(ROW, [start + np.arange(len(table))])
+            tables.append(numbered.filter(scores.listed(table, joined)))
             start += len(table)
-        names = [
-            column.cast(pa.large_string()).combine_chunks() for column in pa.concat_tables(matched).columns
-        ]
-        if len(unknown := ids.filter(pc.invert(pc.is_in(ids, pa.concat_arrays(names))))):
+        matched = pa.concat_tables(tables)
+        names = pa.concat_arrays([comparable(matched[name]) for name in scores.id_columns])
+        if len(unknown := joined.ids.filter(pc.invert(pc.is_in(joined.ids, names))).unique()):
             raise InputError(
                 f"{len(unknown):,} id(s) of the list are not in {scores.run}, such as {unknown[0].as_py()!r}. "
                 "Give the run that it was made from. A spreadsheet may have changed ids that look like numbers."
             )
-        return cls(
-            scores,
-            with_kept,
-            np.concatenate(rows),
-            names[-1].drop_null().unique() if scores.volumes else None,
-            others,
-        )
+        matched = matched.filter(_meant(matched, joined, scores.run))
+        scans = matched[VOLUME].cast(pa.large_string()).drop_null().unique() if scores.volumes else None
+        return cls(scores, with_kept, matched[ROW].to_numpy(), scans, others)
 
     @classmethod
     def of_all(cls, scores: ScoredRun) -> Self:
@@ -245,6 +241,42 @@ class Selection:
         table = self.scores.scans()
         return table.filter(self._mask(table, None))
 
-    def of_file(self, mask: np.ndarray) -> bool:
-        """Return whether to take a scan's file, which may hold several volumes. It is kept only if all of them are."""
-        return bool(mask.any() if self.others or not self.with_kept else len(mask) and mask.all())
+    def takes_scans(self, selected: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return whether to take the files of scans, from how many ``rows`` each has and how many are ``selected``.
+
+        A file may hold several volumes. It is kept only if all of them are.
+        """
+        return (selected > 0) & ((selected == rows) | self.others | (not self.with_kept))
+
+    def mask(self) -> np.ndarray:
+        """Return a mask of all the selected rows."""
+        return np.concatenate([mask for _, mask in self.tables()])
+
+
+def _meant(matched: pa.Table, id_list: IdList, run: Location) -> np.ndarray:
+    """Return a mask of the matched rows that a list means. Where several have one id, its row numbers tell."""
+    ids = comparable(matched[ID])
+    counts = pc.value_counts(ids)
+    shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    rows: dict[str, set[int]] = {}
+    is_shared = pc.is_in(ids, shared)
+    for name, row in zip(
+        ids.filter(is_shared).to_pylist(), matched[ROW].filter(is_shared).to_pylist(), strict=True
+    ):
+        rows.setdefault(name, set()).add(row)
+    numbers: dict[str, list[int | None]] = {}
+    is_shared = pc.is_in(id_list.ids, shared)
+    listed = (column.filter(is_shared).to_pylist() for column in (id_list.ids, id_list.numbers))
+    for name, number in zip(*listed, strict=True):
+        numbers.setdefault(name, []).append(number)
+    unmeant = set[int]()
+    for name, given in numbers.items():
+        if rows[name].issuperset(given):
+            unmeant |= rows[name].difference(given)
+        elif len(given) < len(rows[name]):
+            first, second, *_ = sorted(rows[name])
+            raise InputError(
+                f"The list's id {name!r} may be row {first} or row {second} of {run}. Give the row's number in a "
+                f"column {ROW_NUMBER}, as the lists from `export` and the report have it."
+            )
+    return ~np.isin(matched[ROW].to_numpy(), list(unmeant))

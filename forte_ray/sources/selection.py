@@ -5,16 +5,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from forte_ray.columns import ERROR, ID, PATIENT, usable
 from forte_ray.errors import EmptySource, InputError, Unreadable
 from forte_ray.sources.access import look_up
 from forte_ray.sources.classify_files import ClassifiedFiles
 from forte_ray.sources.files import Files
+from forte_ray.sources.formats.archives import NO_IMAGE
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.formats.image_files import InputFile, ListRow
 from forte_ray.sources.formats.registry import DATA_SUFFIXES
 from forte_ray.sources.formats.sidecars import SIDECAR_SUFFIXES
+from forte_ray.sources.formats.tars import Tar
 from forte_ray.sources.id_lists import IdList, is_id_list
 from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.scored_runs import ScoredRun, Selection, record_in
@@ -34,14 +37,7 @@ class SelectedFiles(NamedTuple):
         manifest = SourceManifest.read(scores.run)
         known = [name for name in passthrough if name in scores.passthrough]
         carried = [*known, PATIENT] if scores.volumes and PATIENT not in known else known
-        masks, tables = [], []
-        for table, mask in selection.tables(carried):
-            masks.append(mask & (usable(table) | with_failed))
-            tables.append(table.select([ID, ERROR, *carried]).filter(masks[-1]))
-        mask = np.concatenate(masks)
-        table = pa.concat_tables(tables)
-        if not mask.any():
-            raise EmptySource(f"None of the chosen rows of {scores.run} has an image that can be used.")
+        table, mask, lacks_image = _selected_rows(selection, carried, with_failed)
         stops = np.cumsum(manifest.counts)
         before = np.append(0, np.cumsum(mask))
         starts = stops - manifest.counts
@@ -63,19 +59,48 @@ class SelectedFiles(NamedTuple):
                 values = {name: row[name] for name in (carried if entry.kind == "scan" else known)}
                 types = {name: table.schema.field(name).type for name in values}
                 about = ListRow(row[ID] if entry.kind == "image" else None, None, values, types)
-                files = [entry.file, *entry.series] if selection.of_file(selected) else []
+                files = (
+                    [entry.file, *entry.series]
+                    if selection.takes_scans(selected.sum(), np.array(entry.rows))
+                    else []
+                )
                 contents.entries += [InputFile(file, sidecars=entry.sidecars, listed=about) for file in files]
                 continue
             offsets[entry.file] = (
                 np.flatnonzero(selected) if entry.offsets is None else np.array(entry.offsets)[selected]
             )
             if entry.kind == "archive":
+                if lacks_image[starts[place] : stops[place]].any():
+                    chosen = table[ID][before[starts[place]] : before[stops[place]]].to_pylist()
+                    offsets[entry.file] = _offsets_now(entry.file, manifest.image_column, chosen)
                 contents.archives.append(entry.file)
             else:
                 contents.footers.append(_footer(entry.file))
         if set(passthrough) - {*known, ID, "folder"}:
             contents.entries = list(_with_sidecars(contents.entries))
         return cls(contents, offsets, manifest)
+
+
+def _selected_rows(
+    selection: Selection, carried: Sequence[str], with_failed: bool
+) -> tuple[pa.Table, np.ndarray, np.ndarray]:
+    """Return the selected rows, a mask of them among all rows, and a mask of the tar samples with no image."""
+    tables = []
+    masks = []
+    lacks_image = []
+    for table, mask in selection.tables(carried):
+        masks.append(mask & (usable(table) | with_failed))
+        tables.append(table.select([ID, ERROR, *carried]).filter(masks[-1]))
+        lacks_image.append(pc.equal(table[ERROR], NO_IMAGE).fill_null(False).to_numpy())
+    if not any(map(np.any, masks)):
+        raise EmptySource(f"None of the chosen rows of {selection.scores.run} has an image that can be used.")
+    return pa.concat_tables(tables), np.concatenate(masks), np.concatenate(lacks_image)
+
+
+def _offsets_now(file: File, image_column: str | None, ids: Sequence[str]) -> np.ndarray:
+    """Find rows of a tar by their ids. Release 0.1.0 also gave a row to each label in a folder of labels."""
+    wanted = set(ids)
+    return np.flatnonzero([row[ID] in wanted for row in Tar(file, image_column).rows((), False)])
 
 
 def _footer(file: File) -> Footer:

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,9 +35,12 @@ class Source:
     locations: Sequence[Location]
     files: Sequence[File | Files]  # all that its rows depend on
     items: Sequence[Item]
-    descriptions: Sequence[
-        File
-    ] = ()  # those of the files that describe many scans, as `participants.tsv` does
+    descriptions: Mapping[Location, Sequence[File]] = field(
+        default_factory=dict
+    )  # what each scan inherits in BIDS
+    file_counts: Counter[str] = field(default_factory=Counter)  # of the listed files, by what becomes of them
+    exports: Sequence[Location] = ()  # the folders further down that hold one
+    label_column: str | None = None  # one of ``passthrough``, which may be there only to tell classes apart
     passthrough: Sequence[str] = ()  # the columns that the user named
     image_column: str | None = None
     image_root: Location | None = None

@@ -1,7 +1,7 @@
 """Turn the sorted files of each address into the items of one source."""
 
 import itertools
-import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,24 +17,19 @@ from forte_ray.images.formats import PARQUET_SUFFIXES
 from forte_ray.notes import note
 from forte_ray.sources.access import look_up
 from forte_ray.sources.classify_files import ClassifiedFiles
-from forte_ray.sources.files import Files, addresses_of
+from forte_ray.sources.companions.hugging_face import is_metadata
+from forte_ray.sources.files import Files, addresses_of, joined_addresses
 from forte_ray.sources.formats import path_lists
 from forte_ray.sources.formats.base import Failure, Reader, key_of, spellings, version_of
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.formats.image_files import ImageFiles, InputFile
+from forte_ray.sources.formats.listed_files import ListedFiles, list_items
 from forte_ray.sources.formats.parquet import ParquetRows
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.tables import TableReader, nested_columns
 from forte_ray.sources.source import Item, MissingColumn
 from forte_ray.sources.unsupported import advice, advice_on
 from forte_ray.storage.paths import File, Location, thread_map
-
-METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)", re.IGNORECASE)
-
-
-def is_metadata(file: File) -> bool:
-    """Return whether this is the table that describes a folder's images, as Hugging Face's ``imagefolder`` has it."""
-    return bool(METADATA.fullmatch(file.location.name))
 
 
 @dataclass
@@ -52,10 +47,12 @@ class ItemCollector:
     seen: set[File] = field(default_factory=set)  # those of them that stand alone
     taken: set[File] = field(default_factory=set)  # that have given their items
     left_out: list[File] = field(default_factory=list)
+    file_counts: Counter[str] = field(default_factory=Counter)  # by what becomes of them, as in ``Rows``
     unnamed_tables: list[File] = field(default_factory=list)  # those that might have the user's columns
 
     def add(self, contents: ClassifiedFiles) -> None:
         """Add the items of one address. Raises ``InputError`` if it has none, or can't be read as the user asks."""
+        left_out_before = len(self.left_out)
         nested = [footer.file for footer in contents.footers if self._is_nested(footer)]
         tables = {
             footer.file: self._table(footer) for footer in contents.footers if footer.file not in nested
@@ -67,15 +64,32 @@ class ItemCollector:
 
         items: dict[File, list[Item]] = {entry.file: [entry] for entry in entries}
         items |= {file: [reader] for file, reader in (*archives.items(), *readers.items())}
+        self.file_counts["read"] += (
+            len(images) + len(items) + sum(entry.file in linked for entry in contents.entries)
+        )
         self._add_lists(contents, [*contents.lists, *(file for file in tables if file not in readers)], items)
         if not (items or images) and not (contents.damaged and self.data):
             raise empty(contents, unread)
-        items |= {file: [Failure(str(file.location), why)] for file, why in contents.damaged.items()}
+        items |= {
+            file: [Failure(str(file.location), why, file=file if file.etag else None)]
+            for file, why in contents.damaged.items()
+        }
         for file in (*contents.others, *unread):
             if file.location in contents.named and advice(file):
-                items[file] = [Failure(str(file.location), f"the file is {advice(file)}")]
-            elif file not in items:
+                items[file] = [Failure(str(file.location), f"the file is {advice(file)}", file=file)]
+                self.file_counts["read"] += 1
+            else:
                 self.left_out.append(file)
+        self.left_out += contents.hidden
+        self.file_counts.update(
+            read=len(contents.damaged),
+            side_files=contents.side_files,
+            tables=contents.descriptions + len(contents.caches),
+            left_out=len(self.left_out)
+            - left_out_before
+            + len(contents.derived or ())
+            + contents.crawl_summaries,
+        )
 
         self._add_in_order(items, images, contents.order)
         self._depend_on(linked)
@@ -126,12 +140,20 @@ class ItemCollector:
             for item in items[file]:
                 if isinstance(item, InputFile):
                     self._depend_on([item.file, *item.sidecars])
+                elif isinstance(item, ListedFiles):
+                    self.files.append(item.files)
         self._add_images(images)
 
     def drop_repeats(self) -> None:
         """Read a file once that several addresses reach. A list's row for it wins, since that has columns."""
-        loose = [item for item in self.items if isinstance(item, ImageFiles)]
+        loose = [item for item in self.items if type(item) is ImageFiles]
+        packed = [item.files for item in self.items if isinstance(item, ListedFiles)]
+        unlisted = [item.file for item in self.items if isinstance(item, InputFile) and not item.listed]
         listed = {item.file for item in self.items if isinstance(item, InputFile) and item.listed}
+        if unlisted and packed:
+            addresses = addresses_of(file.location.address for file in unlisted)
+            in_lists = pc.is_in(addresses, joined_addresses(part.addresses() for part in packed)).to_numpy()
+            listed.update(itertools.compress(unlisted, in_lists))
         self.items = [
             item
             for item in self.items
@@ -140,16 +162,15 @@ class ItemCollector:
         if not loose or (len(loose) == 1 and not self.seen):
             return
         parts = [cast(Files, item.files) for item in loose]
-        alone = addresses_of(file.location.address for file in self.seen)
-        every = pa.chunked_array(
-            [chunk for column in (alone, *(part.addresses() for part in parts)) for chunk in column.chunks],
-            alone.type,
+        alone = joined_addresses(
+            [addresses_of(file.location.address for file in self.seen), *map(Files.addresses, packed)]
         )
+        every = joined_addresses([alone, *map(Files.addresses, parts)])
         first = (pc.index_in(every, every).to_numpy() == np.arange(len(every)))[len(alone) :]
         masks = np.split(first, np.cumsum([len(part) for part in parts]))
         left = {id(part): part.where(mask) for part, mask in zip(parts, masks, strict=False)}
         items = (
-            ImageFiles(left[id(item.files)]) if isinstance(item, ImageFiles) else item for item in self.items
+            ImageFiles(left[id(item.files)]) if type(item) is ImageFiles else item for item in self.items
         )
         self.items = [item for item in items if not isinstance(item, ImageFiles) or item.files]
         self.files = [left.get(id(file), file) for file in self.files]
@@ -197,7 +218,9 @@ class ItemCollector:
                 if self.encoders:
                     self._refuse_images([file])
                 items[file] = rows
+                self.file_counts["tables"] += 1
             elif has_images and is_metadata(file) and not self.encoders:
+                self.file_counts["tables"] += 1
                 if set(self.passthrough) - {ID, FOLDER} and file.location not in self.named:
                     self._describe(contents.images, file, items)
             else:
@@ -207,7 +230,11 @@ class ItemCollector:
 
     def _describe(self, images: Files, table: File, items: dict[File, list[Item]]) -> None:
         """Give images the columns of their first row in a table. They keep their ids and their order."""
-        rows = [row for row in self._list(table, must=True) if isinstance(row, InputFile) and row.listed]
+        parts = (
+            part.entries() if isinstance(part, ListedFiles) else [part]
+            for part in self._list(table, must=True)
+        )
+        rows = [row for part in parts for row in part if isinstance(row, InputFile) and row.listed]
         about = {row.file.location.address: row.listed for row in reversed(rows)}
         items |= {file: [InputFile(file)] for file in images.where(images.within(about)) if file not in items}
         for file in {row.file for row in rows} & items.keys():
@@ -296,7 +323,7 @@ class ItemCollector:
             return [Failure(str(file.location), str(error))]
         column = path_lists.path_column(table[:50], self.image_column, file.location)
         if column and len(table):
-            return [*path_lists.entries(file.location, table, column, self._root(file), self.passthrough)]
+            return [*list_items(file.location, table, column, self._root(file), self.passthrough)]
         if must and column:
             raise InputError(f"The list {file.location} is empty. Give one that names some images.")
         if must:
@@ -310,7 +337,8 @@ class ItemCollector:
 
 def empty(contents: ClassifiedFiles, unread: Sequence[File] = ()) -> InputError:
     for file, why in contents.damaged.items():
-        return InputError(f"Can't read {file.location}: {why}. Replace the file.")
+        cure = "" if "run `" in why else " Replace the file."
+        return InputError(f"Can't read {file.location}: {why}.{cure}")
     if told := advice_on([*contents.others, *unread]):
         return EmptySource(f"The source {contents.location} has no image in a format that is read.{told}")
     return EmptySource(

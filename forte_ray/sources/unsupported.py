@@ -47,5 +47,6 @@ def note_left_out(files: Sequence[File]) -> None:
     if files:
         note(
             "files_skipped",
-            f"Left out {len(files):,} file(s) that hold no image, such as {files[0].location}.{advice_on(files)}",
+            f"Left out {len(files):,} file(s) that hold no image or are hidden, such as {files[0].location}."
+            + advice_on(files),
         )

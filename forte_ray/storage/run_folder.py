@@ -5,8 +5,9 @@ The markers start with an underscore, so Parquet readers pass over them.
 
 import glob
 import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from forte_ray.notes import note_again, warnings_to_store
 from forte_ray.storage.lease import LEASES, leased, remove_empty, require_free
 from forte_ray.storage.migrations import upgrade_finish_marker
 from forte_ray.storage.parts import PART
-from forte_ray.storage.paths import File, Location, accessing, drafted, thread_map
+from forte_ray.storage.paths import File, LocalPath, Location, Outage, accessing, drafted, thread_map
 
 STARTED = "_run.json"
 FINISHED = "_SUCCESS"
@@ -25,7 +26,7 @@ SOURCE_MANIFEST = "_source.arrows"
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 5
+WORK_VERSION = 6
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
@@ -41,9 +42,16 @@ def visible_files(location: Location) -> Iterator[tuple[str, File]]:
     """Yield a folder's files with their relative paths, except for hidden ones such as ``.DS_Store``."""
     if location.file():
         raise InputError(f"{location} is a file. Give a new or empty folder to write to.")
-    files = (file for file in location.files() if not file.location.name.startswith("."))
-    named = ((file.location.relative_to(location), file) for file in files)
-    return ((name, file) for name, file in named if not name.startswith(LEASES + "/"))
+    named = ((file.location.relative_to(location), file) for file in location.files())
+    return (
+        (name, file) for name, file in named if "/." not in f"/{name}" and not name.startswith(LEASES + "/")
+    )
+
+
+def _holds_links(location: Location) -> bool:
+    """Return whether a folder holds a link to another, through which files would be written."""
+    walk = os.walk(location.address) if isinstance(location, LocalPath) else ()
+    return any(os.path.islink(os.path.join(folder, name)) for folder, names, _ in walk for name in names)
 
 
 def refuse_if_leased(location: Location) -> None:
@@ -58,6 +66,21 @@ def holds_other_work(location: Location, what: str = "other files") -> InputErro
 
 def _is_ours(name: str) -> bool:
     return bool(_RESULT.fullmatch(name) or _IN_WORK.fullmatch(name))
+
+
+def is_result(name: str) -> bool:
+    """Return whether a run other than an export writes a file with this path in its folder."""
+    return bool(_RESULT.fullmatch(name)) or name == "manifest.json"
+
+
+def run_record(folder: Location) -> dict[str, Any]:
+    """Return the record of the run in a folder, or nothing. The user may have no right to look into that folder."""
+    try:
+        return dict(json.loads((folder / STARTED).read()))
+    except Outage:
+        raise
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def _is_our_draft(name: str) -> bool:
@@ -80,6 +103,8 @@ class RunFolder:
         """Return whether this very run has finished here. Raises ``InputError`` if the folder holds other work."""
         with accessing(self.location):
             if all(name == STARTED for name, _ in visible_files(self.location)):
+                if _holds_links(self.location):
+                    raise holds_other_work(self.location, "a link to another folder")
                 return False
             if not (earlier := self._earlier()):
                 raise holds_other_work(self.location)
@@ -159,9 +184,14 @@ class RunFolder:
     def _result_bytes(self) -> int:
         return sum(file.size for name, file in visible_files(self.location) if _RESULT.fullmatch(name))
 
-    def finish(self, counts: dict[str, Any]) -> None:
-        """Write the marker that vouches for the output, and remove the work folder."""
-        content = {"counts": counts, "bytes": self._result_bytes(), "warnings": warnings_to_store()}
+    def finish(self, counts: dict[str, Any], files: Mapping[str, int] | None = None) -> None:
+        """Write the marker that vouches for the output, and remove the work folder. ``files`` are the source's."""
+        content = {
+            "counts": counts,
+            "files": files,
+            "bytes": self._result_bytes(),
+            "warnings": warnings_to_store(),
+        }
         (self.location / FINISHED).write(json.dumps(content, indent=1).encode())
         self.clear_work()
 

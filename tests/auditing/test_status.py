@@ -72,7 +72,7 @@ def test_a_placeholder_at_many_sizes_breaks_a_batch():
     batch = [picture(seed, size=(96, 80)) for seed in range(100, 110)]
     result = model.audit([*batch, *(saved(picture(200, size=(70 + i, 70))) for i in range(90))])
     assert (result.status, result.units, result.views) == ("broken", 11, ["content", "appearance"])
-    assert pd.Series(result.scores["copy_of"].to_pylist()).value_counts().to_dict() == {"10": 89}
+    assert pd.Series(result.scores["copy_of"].to_pylist()).value_counts().to_dict() == {"99": 89}
 
 
 def test_a_model_refuses_what_it_cannot_audit():

@@ -23,7 +23,7 @@ from forte_ray import InputError, Model, Note
 from forte_ray.columns import IMAGE
 from forte_ray.commands import export as command
 from forte_ray.exporting import plan
-from forte_ray.exporting.copying import placed
+from forte_ray.exporting.copying import safe_path
 from forte_ray.storage.addresses import locate
 
 pytestmark = [
@@ -138,12 +138,12 @@ def test_zips_tables_and_metadata_keep_their_form(work, tmp_path):
     ids = pq.read_table(tmp_path / "scores")["id"].to_pylist()
     (tmp_path / "mine.csv").write_text("\n".join(["id", *ids[1::2]]))
     assert (
-        forte_ray.export(tmp_path / "scores", out := tmp_path / "out", only=tmp_path / "mine.csv").rows == 4
+        forte_ray.export(tmp_path / "scores", out := tmp_path / "out", only=tmp_path / "mine.csv").rows == 5
     )
-    assert read(out)[IMAGE].to_pylist() == images[1::2]
+    assert read(out)[IMAGE].to_pylist() == [images[n] for n in (1, 3, 4, 5, 7)]  # a row stays whole
     assert len(datasets.load_from_disk(out / "a")) == 1
     assert zipfile.ZipFile(out / "b.zip").namelist() == ["1.png", "1.txt"]
-    assert (out / "metadata.csv").read_text().replace('"', "").split() == ["file_name,site", "e.png,y"]
+    assert (out / "metadata.csv").read_text().split() == ["file_name,site", "e.png,y"]
 
 
 def test_repeated_ids_are_told(tmp_path):
@@ -222,7 +222,7 @@ def test_stored_scores_give_a_list(version, tmp_path):
 
 
 def test_an_objects_key_cannot_lead_out_of_the_folder():
-    assert placed(locate("/out"), "s3://b/", locate("s3://b/../..//x.jpg")).address == "/out/__/__/x.jpg"
+    assert safe_path("../..//x.jpg") == "__/__/x.jpg"
 
 
 def test_inspect_drops_the_oddest_if_asked_and_fit_then_refuses_its_rows(tmp_path):
@@ -260,3 +260,35 @@ def test_fit_from_needs_no_old_image_and_gives_what_the_model_class_gives(tmp_pa
         embeddings(50, 2),
     )
     np.testing.assert_array_equal(*(model.score(batch)["p_value"] for model in both))
+
+
+@pytest.mark.may_warn("chosen_rows_not_calibrating")
+def test_fit_reads_an_export_among_its_images_and_calibrates_on_the_others(work, tmp_path):
+    forte_ray.score(write_pictures(tmp_path / "new", range(600, 660)), work / "model", tmp_path / "scores")
+    kept = forte_ray.export(tmp_path / "scores", tmp_path / "trusted/march").rows
+    with pytest.raises(InputError, match="chosen by their scores"):
+        forte_ray.fit(tmp_path / "trusted", tmp_path / "refused", encoders="numpy:net")
+    write_pictures(tmp_path / "trusted", range(75))
+    summary = forte_ray.fit(tmp_path / "trusted", tmp_path / "model", encoders="numpy:net")
+    assert (summary.read, summary.calibration) == (75 + kept, 25)
+    assert f"{kept} row(s) lie in an export" in summary.warnings[0]["message"]
+
+
+@pytest.mark.may_warn("label_conflicts")
+def test_an_audits_export_has_the_best_file_of_each_picture_and_no_mere_sample(work, tmp_path):
+    source = write_pictures(tmp_path / "source/a", range(600, 660)).parent
+    (source / "b").mkdir()
+    picture(601, size=(480, 400)).save(source / "a/z-large.png")
+    shutil.copy(source / "a/plain-602.png", source / "b/same.png")
+    summary = forte_ray.audit(source, work / "model", tmp_path / "audit", alpha=0.01)
+    assert "b/same.png" in summary.warnings[0]["message"] and "only the best file" in str(summary)
+    forte_ray.export(tmp_path / "audit", tmp_path / "out")
+    names = {path.stem for path in (tmp_path / "out").rglob("*.png")}
+    assert names >= {"z-large", "plain-602", "same"} and "plain-601" not in names
+
+    forte_ray.audit(source / "a", work / "model", tmp_path / "sampled", sample=30, alpha=0.01)
+    for out in ("some", "some.csv"):
+        with pytest.raises(InputError, match="audit of a sample from 61"):
+            forte_ray.export(tmp_path / "sampled", tmp_path / out)
+    with pytest.warns(Note, match="31 file.* that the run didn't score"):
+        assert 25 < forte_ray.export(tmp_path / "sampled", tmp_path / "some", sample=True).rows <= 30

@@ -1,9 +1,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers.in_process import audit, fitted, scored
+from helpers.in_process import audit, best_copies, fitted, representatives, scored
 from helpers.own_damage import opened, saved, scaled
-from helpers.samples import assert_at_most, assert_rare, embeddings, picture, with_appearance
+from helpers.samples import assert_at_most, assert_rare, embeddings, encoded, picture, with_appearance
 from helpers.simulated import near_hashes
 from helpers.tasks import pictures
 from hypothesis import given, settings
@@ -13,17 +13,11 @@ from sklearn.datasets import load_digits, load_sample_image
 
 from forte_ray import Model, Note
 from forte_ray.auditing import duplicates
-from forte_ray.columns import ROW
-from forte_ray.dedup.clusters import COPY, PERCEPTUAL_HASH, find_representatives, perceptual_hashes
 from forte_ray.images.perceptual_hash import perceptual_hash
 
 
 def heads(hashes):
-    rows = np.arange(len(hashes))
-    return find_representatives(
-        pa.table({ROW: rows, COPY: rows, PERCEPTUAL_HASH: perceptual_hashes(pa.chunked_array([hashes]))}),
-        True,
-    )
+    return representatives({"near_hash": hashes})
 
 
 def crawl(pictures, seed):
@@ -51,16 +45,16 @@ def test_resized_pictures_and_placeholders_join_their_largest():
     ImageDraw.Draw(icons[1]).rectangle((50, 110, 249, 189), "black")
     photos = [Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg")]
     images = [*icons, Image.new("RGB", (300, 300), "black"), *photos, photos[0].transpose(0)]
-    copies = [opened(saved(scaled(image, factor), 70)) for factor in (0.3, 0.8) for image in images]
-    assert heads(list(map(perceptual_hash, [*copies, *images]))).tolist() == list(range(14, 21)) * 3
+    copies = [saved(scaled(image, factor), 70) for factor in (0.3, 0.8) for image in images]
+    assert best_copies([*copies, *map(encoded, images)]).tolist() == list(range(14, 21)) * 3
 
 
 @pytest.mark.parametrize("name", ["objects-reference", "cifar10-fresh"])
 def test_real_copies_are_found_and_other_images_are_not(real_data, name):
     images, random = list(map(opened, pictures(real_data, name)[:400])), np.random.default_rng(0)
-    copies = [opened(saved(scaled(image, random.uniform(0.5, 1)), 75)) for image in images]
-    own, copied = np.split(heads(list(map(perceptual_hash, [*images, *copies]))), 2)
-    assert np.mean(own == copied) >= 0.97
+    copies = [saved(scaled(image, random.uniform(0.5, 1)), 75) for image in images]
+    own, copied = np.split(best_copies([*map(encoded, images), *copies]), 2)
+    assert np.mean(own == copied) >= 0.98
     assert len(set(own)) >= 0.99 * len(images)
 
 
@@ -96,14 +90,16 @@ def test_the_error_rates_hold_with_near_copies_and_not_without_the_rule():
     assert np.mean(alarms["exact"]) > 0.7
 
 
-def test_copy_of_names_the_first_however_the_batch_is_held(monkeypatch):
+def test_copy_of_names_the_largest_however_the_batch_is_held(monkeypatch):
     monkeypatch.setattr(duplicates, "_PAGE_BITS", 6)
     model, (batch, owners) = fitted(crawl(200, 0)[0], None), crawl(160, 1)
     verdict, scores, *_ = audit(model, batch)
-    firsts = [owners.tolist().index(owner) for owner in owners]
+    sizes = [text[-8:] for text in batch["near_hash"].to_pylist()]
+    largest = [max(np.flatnonzero(owners == owner), key=sizes.__getitem__) for owner in owners]
     assert scores["copy_of"].to_pylist() == [
-        None if i == first else str(first) for i, first in enumerate(firsts)
+        None if i == best else str(best) for i, best in enumerate(largest)
     ]
+    assert "copy" not in scores["reason"].to_pylist()  # nothing has confirmed them
     assert (verdict.units, verdict.copies, verdict.most_repeats) == (160, 280, 7)
     assert model._scorer.rows["copies"] == 350
     in_parts = audit(model, batch, parts=5)

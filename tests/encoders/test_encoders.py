@@ -25,7 +25,7 @@ from forte_ray.encoders.embedding import Embedder, to_pixels
 from forte_ray.encoders.files import fetch
 from forte_ray.encoders.kinds import describe
 from forte_ray.images import shaping
-from forte_ray.images.decoding import decode
+from forte_ray.images.decoding import decode, decode_picture
 from forte_ray.images.geometry import Geometry
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.memory import image_rows
@@ -145,7 +145,9 @@ def test_half_precision_only_where_it_is_fast(monkeypatch):
 def test_each_image_is_decoded_once_and_equal_geometries_share_pixels(checkpoints, monkeypatch):
     specs = describe(parse_encoders([checkpoints(name) for name in ("vit_msn", "dinov2", "vit_mae")]))
     decoded = []
-    monkeypatch.setattr(shaping, "decode", lambda image, edge, levels: decoded.append(image) or image)
+    monkeypatch.setattr(
+        shaping, "decode_picture", lambda image, *_: decoded.append(image) or decode_picture(image)
+    )
     table = to_pixels(*next(iter(image_rows([picture(0), picture(1, size=(1, 30_000))]))), specs)
     assert len(decoded) == 2
 

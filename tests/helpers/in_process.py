@@ -13,12 +13,17 @@ from forte_ray.auditing.inspection import Inspection, inspect_rows
 from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict
-from forte_ray.columns import APPEARANCE_PREFIX, EMBEDDING_PREFIX, ID, ROW
+from forte_ray.columns import APPEARANCE_PREFIX, COPY_COLUMNS, EMBEDDING_PREFIX, ID, NEAR_HASH, ROW
+from forte_ray.dedup.clusters import propose
+from forte_ray.dedup.confirmation import confirmed_places
 from forte_ray.detection.appearance import first_appearance
 from forte_ray.detection.fitting import TrustedSet, fit_rows
 from forte_ray.detection.space import Space
+from forte_ray.detection.splits import row_keys
 from forte_ray.encoders.compute import Compute
 from forte_ray.executor import LocalExecutor
+from forte_ray.images.geometry import Geometry
+from forte_ray.images.shaping import decode_and_resize
 from forte_ray.options.python import ModelLoadOptions
 from forte_ray.options.shared import AuditSettings, FitSettings
 from forte_ray.schema.encoder_spec import AppearanceParts
@@ -101,3 +106,20 @@ def audit(
     findings = audit_rows(executor, scorer, model._index, settings)
     verdict = Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **ABOUT)
     return Audited(verdict, executor.output(), findings, executor)
+
+
+def representatives(texts: Mapping[str, Sequence[str]]) -> np.ndarray:
+    """The place of each row's representative, from its values of some of `COPY_COLUMNS`."""
+    count = len(texts[NEAR_HASH])
+    table = embedding_rows({"a": np.arange(count)[:, None]})[0]
+    for name, values in texts.items():
+        table = table.append_column(name, pa.array(values, pa.string()))
+    keys = row_keys(table, Space({"a": 1}, unit_length=False), None)
+    return confirmed_places(LocalExecutor(table), propose(keys, near=True))
+
+
+def best_copies(files: Sequence[bytes]) -> np.ndarray:
+    """The place of the file that stands for each one."""
+    tiny = [Geometry(None, (8, 8), (8, 8), 2)]
+    texts = zip(*(decode_and_resize(data, tiny)[0] for data in files), strict=True)
+    return representatives(dict(zip(COPY_COLUMNS, texts, strict=True)))

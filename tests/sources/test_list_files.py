@@ -1,14 +1,18 @@
 """Links, patterns, and files that are not the user's."""
 
+import json
+
 import pyarrow.parquet as pq
 import pytest
 from helpers.samples import embeddings, write_embeddings
 from helpers.sources import put, put_table, read
 
 from forte_ray import InputError, Note
+from forte_ray.notes import collecting
 from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.open_source import open_source
+from forte_ray.storage.addresses import locate
 
 
 def names(source, root, **options):
@@ -78,3 +82,40 @@ def test_a_file_of_embeddings_without_a_record_is_named(tmp_path):
     put_table(tmp_path / "a.parquet", table.replace_schema_metadata(record))
     with pytest.warns(Note, match=r"no record of how embedding_a in .*bare\.parquet"):
         assert not open_source(tmp_path).record.specs
+
+
+@pytest.mark.parametrize("command", ["export", "audit"])
+def test_a_runs_marker_hides_only_what_that_run_wrote(root, command):
+    put(root, "a.jpg", "march/b.jpg", "march/more/c.jpg", "march/_SUCCESS", "march/_work/plan/a.json")
+    (locate(root) / "march/_run.json").write(json.dumps({"command": command}).encode())
+    put_table(f"{root}/march/part-0.parquet", {"image": [b"row"]})
+    table = ["march/part-0.parquet#0"] if command == "export" else []
+    assert names(root, root) == ["a.jpg", "march/b.jpg", "march/more/c.jpg", *table]
+
+
+@pytest.mark.parametrize("pattern", ["", "/**/*.jpg"])
+def test_a_hidden_folder_of_images_is_counted(root, pattern):
+    put(root, "a.jpg", ".old/b.jpg", ".old/c.jpg", ".git/d.jpg")
+    with pytest.warns(Note, match=r"2 file.* hidden, such as .*\.old/b\.jpg"):
+        assert names(root + pattern, root) == ["a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        ("images/a.jpg", "masks/a.png"),
+        ("x/imagesTr/a_0000.png", "x/labelsTr/a.png x/labelsVa/b.png"),
+        ("JPEGImages/a.jpg", "SegmentationObject/a.png"),
+        ("train2017/a.jpg", "annotations/panoptic_train2017/a.png"),
+        ("a.tif b_mask.tif", "a_mask.tif a.seg.png"),
+        ("mask/1.jpg no_mask/1.jpg face.jpg face_mask.jpg", ""),
+        ("masks/a.png", ""),
+    ],
+)
+def test_label_maps_are_no_images(tmp_path, images, labels):
+    put(tmp_path, *images.split(), *labels.split())
+    with collecting(silent=True) as warnings:
+        assert names(tmp_path, tmp_path) == sorted(images.split())
+    assert [record["message"].split()[2] for record in warnings] == (
+        [str(len(labels.split()))] if labels else []
+    )

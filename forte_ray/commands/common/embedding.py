@@ -6,12 +6,11 @@ from dataclasses import asdict, replace
 import pyarrow as pa
 
 from forte_ray.columns import (
+    COPY_COLUMNS,
     ENCODER_RECORD,
     ERROR,
     GEOMETRY,
     ID,
-    NEAR_HASH,
-    PIXEL_HASH,
     ROW,
     appearance_column,
     embedding_column,
@@ -42,7 +41,7 @@ def run_embed(options: EmbedOptions) -> EmbedSummary:
     checkpoints = parse_encoders(options.encoders)
     out = locate(options.out)
     vectors = [column(name) for name in checkpoints for column in (embedding_column, appearance_column)]
-    passthrough = passthrough_columns(options.keep_columns, [PIXEL_HASH, NEAR_HASH, ENCODER_RECORD, *vectors])
+    passthrough = passthrough_columns(options.keep_columns, [*COPY_COLUMNS, ENCODER_RECORD, *vectors])
     refuse_if_leased(out)
     images = open_source(
         options.source,
@@ -87,9 +86,7 @@ def _embedding(run: Run, of_chosen_rows: bool = False) -> Stage:
         vectors.append(GEOMETRY)
     specs = {spec.name: spec for spec in run.specs}
     record = EmbeddingRecord(specs, rows.of_slices, run.source.slices, of_chosen_rows, run.source.origin)
-    columns = [
-        *dict.fromkeys([ID, *vectors, PIXEL_HASH, NEAR_HASH, ENCODER_RECORD, ERROR, *rows.passthrough, ROW])
-    ]
+    columns = [*dict.fromkeys([ID, *vectors, *COPY_COLUMNS, ENCODER_RECORD, ERROR, *rows.passthrough, ROW])]
     step = functools.partial(_recorded, record=replace(record, images=None), columns=columns)
     return Stage(
         run, "Embedding", rows, step, plan=plan, metadata=record.as_metadata(), numbered=False, alone=True

@@ -22,6 +22,7 @@ def open_batch(
     options: SourceOptions,
     passthrough: Sequence[str],
     only_kept: bool = False,
+    with_labels: bool = False,
 ) -> tuple[Source, list[EncoderSpec]]:
     """Open a source to be read as the model's own images were. Also return the encoders that it must go through."""
     batch = open_source(
@@ -30,6 +31,7 @@ def open_batch(
         passthrough=passthrough,
         slices=scorer.provenance.slices,
         only_kept=only_kept,
+        with_labels=with_labels,
         **options.shared_with(SourceOptions),
     )
     return replace(batch, decoder=scorer.decoder), scorer.image_encoders() if batch.holds_images else []
@@ -40,6 +42,7 @@ def open_without_model(
     passthrough: Sequence[str],
     appearance: bool = True,
     only_kept: bool = False,
+    with_labels: bool = False,
 ) -> tuple[Source, list[EncoderSpec]]:
     """Open the source of a command that chooses its own encoders, and return those if it holds images."""
     checkpoints = parse_encoders("default" if options.encoders is None else options.encoders)
@@ -49,6 +52,7 @@ def open_without_model(
         passthrough=passthrough,
         slices=options.slices,
         only_kept=only_kept,
+        with_labels=with_labels,
         **options.shared_with(SourceOptions),
     )
     return source, describe(checkpoints, appearance) if source.holds_images else []

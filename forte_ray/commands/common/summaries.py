@@ -1,6 +1,7 @@
 """What each command returns. As text, it is what the command line prints."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from forte_ray.storage.run_folder import RunFolder
 
 Line = tuple[str, int | str, str]  # a label, a figure and a remark
 
+_COPIES = "only the best file of each is kept"
 USUAL_BATCH = 1000  # that `fit` speaks of
 
 
@@ -177,7 +179,8 @@ class AuditSummary(Verdict):
         suspects = self.discoveries if self.suspects is None else self.suspects
         lines: list[Line | None] = [
             ("Rows read", self.read, sampled),
-            ("Scored", self.scored, f"(copies, which count once: {self.copies:,})" if self.copies else ""),
+            ("Scored", self.scored, ""),
+            ("Copies", self.copies, f"(each picture counts once, and {_COPIES})") if self.copies else None,
             _failed(self.failed, self.first_failure, "the report"),
             _skipped(self.skipped),
             ("Flagged", self.flagged, f"(at alpha {self.alpha:g})"),
@@ -212,6 +215,7 @@ class InspectSummary(Warned):
     first_failure: str | None
     skipped: int
     copies: int
+    conflicts: int = 0  # copies that are kept, since they are filed under another class
     odd_content: int
     odd_appearance: int
     views: list[str]
@@ -224,7 +228,10 @@ class InspectSummary(Warned):
             ("Rows read", self.read, ""),
             _failed(self.failed, self.first_failure, "the report"),
             _skipped(self.skipped),
-            ("Copies", self.copies, ""),
+            ("Copies", self.copies, f"({_COPIES})" if self.copies else ""),
+            ("Conflicts", self.conflicts, "(copies under another class, which are kept)")
+            if self.conflicts
+            else None,
             ("Oddest", odd, views)
             if odd
             else ("Oddest", "are in the report, and are kept unless you give --oddest", ""),
@@ -250,11 +257,24 @@ class ExportSummary(Shown, Warned):
     scans: int
     changed: int  # left out, since their files have changed
     lost: int  # chosen, but with nothing that can be read
+    with_sample: int = (
+        0  # of ``rows``: not chosen, but in one sample or one row of a table with an image that is
+    )
+    files: dict[str, int] | None = None  # what became of the source's files, unless a list was written
 
     def __str__(self) -> str:
+        files = Counter(self.files)
+        labels = {
+            "side_files": ("Side files", "(labels and the like, each with its image)"),
+            "filtered": ("Tables", "(less the rows of dropped images)"),
+            "others": ("Other files", "(copied as they are)"),
+            "left_behind": ("Left behind", "(see the warnings)"),
+        }
         return _lines(
             ("Exported", self.rows, f"(of {self.of:,} rows)") if self.rows or not self.scans else None,
             ("Scans", self.scans, "") if self.scans else None,
+            ("  not chosen", self.with_sample, "(a sample is exported whole)") if self.with_sample else None,
+            *((label, files[key], remark) for key, (label, remark) in labels.items() if files[key]),
             ("Changed", self.changed, "(left out)") if self.changed else None,
             ("Unreadable", self.lost, "(there is nothing to copy)") if self.lost else None,
             ("Written to", self.out, ""),

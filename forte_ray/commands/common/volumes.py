@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from forte_ray.columns import ID, PATIENT, VOLUME
+from forte_ray.columns import ID, PATIENT, VOLUME, with_columns
 from forte_ray.detection.mri.scan_summaries import GROUP_VALUE, VALUE
 from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import File, Location, thread_map
@@ -54,6 +54,11 @@ def _summed(scores: Location, flag: str) -> pa.Table:
     return table.sort_by([("mean_score", "descending"), (VOLUME, "ascending")])
 
 
+def _is_copy(summed: pa.Table) -> np.ndarray:
+    """Return a mask of the scans whose slices are all copies, from their sums of `copy_of`."""
+    return summed["flagged"].to_numpy() == summed["scored"].to_numpy()
+
+
 def _write(table: pa.Table, scores: Location) -> None:
     pq.write_table(table, buffer := pa.BufferOutputStream())
     (scores / VOLUMES).write(buffer.getvalue().to_pybytes())
@@ -65,7 +70,8 @@ def write_inspected_volumes(scores: Location, oddest: float) -> dict[str, int]:
     A scan is not kept if it failed, if all its slices are copies, or if its mean score is among the ``oddest``.
     """
     table = _summed(scores, "copy_of")
-    failed, copy = table["failed"].to_numpy() > 0, table["flagged"].to_numpy() == table["scored"].to_numpy()
+    failed = table["failed"].to_numpy() > 0
+    copy = _is_copy(table)
     sound = ~failed & ~copy
     reasons = np.select(
         [failed, copy, np.cumsum(sound) <= round(oddest * sound.sum())], ["failed", "copy", "oddest"], ""
@@ -75,7 +81,7 @@ def write_inspected_volumes(scores: Location, oddest: float) -> dict[str, int]:
     return {"scans": len(table), "kept": int(np.sum(reasons == ""))}
 
 
-def write_volumes(scores: Location, verdicts: pa.Table) -> pa.Table:
+def write_volumes(scores: Location, verdicts: pa.Table, with_copies: bool = False) -> pa.Table:
     """Write a row for each scan beside the scores, with the highest mean score first, and return those rows."""
     table = _summed(scores, "is_outlier")
     in_order = verdicts.take(
@@ -83,6 +89,10 @@ def write_volumes(scores: Location, verdicts: pa.Table) -> pa.Table:
     )
     for name in in_order.drop_columns([VOLUME, PATIENT, VALUE, GROUP_VALUE]).column_names:
         table = table.append_column(name, in_order[name])
+    if with_copies:  # of the scans that no other reason drops
+        copy = _is_copy(_summed(scores, "copy_of")) & table["reason"].is_null().to_numpy()
+        reasons = pc.if_else(copy, "copy", table["reason"])
+        table = with_columns(table, {"keep": pc.if_else(copy, False, table["keep"]), "reason": reasons})
     _write(table, scores)
     return table
 

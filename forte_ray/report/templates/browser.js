@@ -11,6 +11,7 @@ const KINDS = {
   flagged: "Flagged, but not suspects",
   oddest: "The oddest",
   copy: "Copies",
+  conflict: "Kept, but filed under two classes",
   failed: "Failed",
   kept: "Kept, but most like this batch",
 };
@@ -52,12 +53,13 @@ function showTicks() {
 }
 
 function download() {
-  const risky = new RegExp(data.risky), groups = new Map(data.rows.map((row) => [row.id, row.group]));
+  const risky = new RegExp(data.risky), byId = Map.groupBy(data.rows, (row) => row.id);
+  const withId = (id) => byId.get(id) ?? [{ id }]; // a scan is no row
   const cell = (text) => `"${(risky.test(text) ? "'" : "") + text.replaceAll('"', '""')}"`;
   const lines = [
-    `id,suspect_group,${data.runColumn}`,
-    ...[...ticks.ids].map((id) => `${cell(id)},${groups.get(id) ?? ""},${cell(data.run)}`),
-    ...[...ticks.groups].filter(unlisted).map((group) => `,${group},${cell(data.run)}`),
+    `id,suspect_group,${data.rowColumn},${data.runColumn}`,
+    ...[...ticks.ids].flatMap(withId).map(({ id, group, row }) => `${cell(id)},${group ?? ""},${row ?? ""},${cell(data.run)}`),
+    ...[...ticks.groups].filter(unlisted).map((group) => `,${group},,${cell(data.run)}`),
   ];
   const href = URL.createObjectURL(new Blob([lines.join("\n") + "\n"], { type: "text/csv" }));
   element("a", { href, download: "picks.csv" }).click();
@@ -83,7 +85,7 @@ let viewed = { rows: [], place: 0 };
 function view(rows, place) {
   viewed = { rows, place: (place + rows.length) % rows.length };
   const row = rows[viewed.place];
-  const beside = row.kind === "copy" ? "It repeats" : data.trusted ? "The nearest trusted image" : "The nearest other image";
+  const beside = ["copy", "conflict"].includes(row.kind) ? "It repeats" : data.trusted ? "The nearest trusted image" : "The nearest other image";
   const figure = (at, title, id) =>
     element("figure", {}, picture(row.pictures[at], id), element("figcaption", {}, `${title}: `, element("span", { className: "id" }, id)));
   find("#viewer .both").replaceChildren(

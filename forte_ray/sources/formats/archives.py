@@ -1,20 +1,27 @@
 """Archives of files. A sample is the members that have one name up to its first dot."""
 
+import functools
+import itertools
 import posixpath
 from abc import abstractmethod
-from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import IO, ClassVar, NamedTuple
+
+import numpy as np
 
 from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import HEAD_BYTES, IMAGE_SUFFIXES, VOLUME_SUFFIXES, file_kind, require_size
-from forte_ray.sources.formats.base import FileSelection, Reader, Row
+from forte_ray.notes import note
+from forte_ray.sources.formats.base import Exported, FileSelection, Reader, Row
+from forte_ray.sources.formats.member_plans import plan_members, sample_key
 from forte_ray.sources.formats.sidecars import MAX_SIDECAR_BYTES, SIDECAR_SUFFIXES, sidecar_values
 from forte_ray.sources.list_files import is_hidden
-from forte_ray.storage.paths import File, printable
+from forte_ray.storage.paths import printable
 
+NO_IMAGE = "the sample has no image"
+_FIRST_MEMBERS = 16
 _SAMPLE_MEMBERS = 256  # more than this with one key are plain files with dots in their names
 
 
@@ -32,79 +39,103 @@ class Gap(NamedTuple):
     error: str
 
 
-def sample_key(path: str) -> str:
-    folder, _, name = path.rpartition("/")
-    return posixpath.join(folder, name.partition(".")[0])
-
-
-class MemberSelection:
-    """Which members of an archive to copy. A sample's other members go with any of its images."""
-
-    def __init__(self, file: File, selection: FileSelection) -> None:
-        self._turns = defaultdict[str, deque[bool]](deque)
-        for name, chosen in zip(selection.ids, selection.chosen, strict=True):
-            self._turns[name.removeprefix(f"{file.location}#")].append(chosen)
-        self._samples = {sample_key(name) for name, turns in self._turns.items() if any(turns)}
-
-    def take(self, path: str) -> tuple[bool, bool]:
-        """Return whether to copy the next member, and whether it has a row."""
-        if self._turns.get(name := printable(path)):
-            return self._turns[name].popleft(), True
-        return name not in self._turns and sample_key(name) in self._samples, False
-
-
 @dataclass
 class _Sample:
     key: str
     members: int = 0
-    rows: list[Row] = field(default_factory=list)
-    sidecars: dict[str, bytes] = field(default_factory=dict)
+    rows: list[tuple[str, Row]] = field(default_factory=list)  # each with its image's stem
+    sidecars: dict[str, dict[str, bytes]] = field(
+        default_factory=dict
+    )  # by their stem, and then by their suffix
 
 
 class _Index(NamedTuple):
-    with_images: set[str]
-    strays: dict[str, Row]  # from side files that lie apart from their image
+    """What only a pass over the whole archive can tell."""
+
+    with_images: set[str]  # keys
+    usual_sidecars: set[str]  # the suffixes of the side files that stand beside images
+    values: dict[str, Row]  # by stem, from side files that lie apart from their image
+
+    def lacks_image(self, sample: _Sample) -> bool:
+        """Return whether some side files look like a sample. Others, such as labels in a folder of their own, don't."""
+        suffixes = sample.sidecars.get(sample.key, ())
+        is_usual = any(suffix in self.usual_sidecars or not self.with_images for suffix in suffixes)
+        return is_usual and sample.key not in self.with_images
 
 
 class ArchiveReader(Reader):
     """Reads an archive. The image column, if one is chosen, is the suffix of the members to read."""
 
-    every_sample_has_an_image: ClassVar[bool]
+    has_samples: ClassVar[bool]  # as WebDataset defines them
 
     @abstractmethod
     def members(self, whole: bool) -> Iterator[Member | Gap]:
         """Yield the members in their stored order. Each can be read until the next is asked for."""
 
+    @abstractmethod
+    def write_members(self, contents: Mapping[int, bytes | None], draft: IO[bytes]) -> set[int]:
+        """Write the members at some places, with new content or with their own, and return those that were whole."""
+
+    def label_column(self) -> str | None:
+        members = itertools.islice(self.members(False), _FIRST_MEMBERS)
+        return "cls" if any(isinstance(m, Member) and m.path.endswith(".cls") for m in members) else None
+
     def rows(self, wanted: Collection[str], with_images: bool) -> Iterator[Row]:
         """Yield a row for each image. The archive is gone through a second time only if a sample lacks something."""
         wanted = [name for name in wanted if name not in (ID, FOLDER)]
-        index = None
+        index = functools.cache(functools.partial(self._index, wanted))
         for sample in self._samples(wanted, with_images):
             if isinstance(sample, Gap):
                 yield self._row(*sample)
                 continue
-            rows = sample.rows
-            values = sidecar_values(sample.sidecars, wanted)
-            if rows and len(values) < len(wanted):
-                index = index or self._index(wanted)
-                values = index.strays.get(sample.key, {}) | values
-            elif not rows and self.every_sample_has_an_image:
-                index = index or self._index(wanted)
-                if sample.key not in index.with_images:
-                    rows = [self._row(f"#{printable(sample.key)}", "the sample has no image")]
             folder = f"{self.file.location}#{printable(posixpath.dirname(sample.key))}".removesuffix("#")
-            yield from ({FOLDER: folder} | values | row for row in rows)
+            beside = {stem: sidecar_values(contents, wanted) for stem, contents in sample.sidecars.items()}
+            for stem, row in sample.rows:
+                values = beside.get(sample.key, {}) | beside.get(stem, {})
+                if len(values) < len(wanted):
+                    values = index().values.get(sample.key, {}) | index().values.get(stem, {}) | values
+                yield {FOLDER: folder} | values | row
+            if not sample.rows and self.has_samples and index().lacks_image(sample):
+                yield {FOLDER: folder} | beside[sample.key] | self._row(f"#{printable(sample.key)}", NO_IMAGE)
 
     def _index(self, wanted: Collection[str]) -> _Index:
-        index = _Index(set(), {})
+        index = _Index(set(), set(), {})
+        suffixes: dict[str, set[str]] = {}
         for sample in self._samples(wanted, False):
             if isinstance(sample, Gap):
                 continue
             if sample.rows:
                 index.with_images.add(sample.key)
-            elif values := sidecar_values(sample.sidecars, wanted):
-                index.strays.setdefault(sample.key, {}).update(values)
+            suffixes.setdefault(sample.key, set()).update(sample.sidecars.get(sample.key, ()))
+            for stem, contents in sample.sidecars.items():
+                index.values.setdefault(stem, {}).update(sidecar_values(contents, wanted))
+        index.usual_sidecars.update(suffix for key in index.with_images for suffix in suffixes[key])
         return index
+
+    def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
+        paths = [member.path for member in self.members(False) if isinstance(member, Member)]
+        has_samples = self.has_samples or bool(self.image_column)
+        plan = plan_members(self.file, paths, selection, has_samples, self._contents)
+        whole = self.write_members(plan.contents, draft)
+        if lost := sorted(plan.contents.keys() - whole - set(plan.places)):
+            note(
+                "files_not_exported",
+                f"{len(lost):,} member(s) of an archive are damaged, such as {paths[lost[0]]}.",
+            )
+        written = np.isin(plan.places, list(whole))
+        is_wanted = np.isin(plan.places, list(plan.contents)) | (plan.places < 0)
+        return Exported(written, selection.chosen & is_wanted & ~written, plan.tables)
+
+    def _contents(self, places: Sequence[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
+        wanted = set(places)
+        members = (member for member in self.members(True) if isinstance(member, Member)) if wanted else ()
+        for place, member in enumerate(members):
+            if place in wanted:
+                try:
+                    require_size(member.size)
+                    yield place, member.read(-1)
+                except Unreadable as error:
+                    yield place, error
 
     def _samples(self, wanted: Collection[str], with_images: bool) -> Iterator[_Sample | Gap]:
         """Yield each run of members with one key, and the gaps between them."""
@@ -127,14 +158,15 @@ class ArchiveReader(Reader):
     def _add(self, sample: _Sample, member: Member, wanted: Collection[str], with_images: bool) -> None:
         suffix = member.path[len(sample.key) + 1 :].lower()
         row = self._row(f"#{printable(member.path)}", None)
-        before, _, last = suffix.rpartition(".")
+        stem, last = posixpath.splitext(member.path)
+        last = last[1:].lower()
         sample.members += 1
         is_image = False
         try:
-            if last in SIDECAR_SUFFIXES and (not before or f".{before}" in IMAGE_SUFFIXES):
-                sample.sidecars[last] = (
-                    member.read(-1) if wanted and member.size <= MAX_SIDECAR_BYTES else b""
-                )
+            if last in SIDECAR_SUFFIXES:
+                owner = posixpath.splitext(stem)[0] if stem.lower().endswith(IMAGE_SUFFIXES) else stem
+                is_read = wanted and member.size <= MAX_SIDECAR_BYTES
+                sample.sidecars.setdefault(owner, {})[last] = member.read(-1) if is_read else b""
             elif self.image_column:
                 is_image = suffix == self.image_column.lower()
             else:
@@ -146,7 +178,7 @@ class ArchiveReader(Reader):
         except Unreadable as error:
             row[ERROR] = str(error)
         if is_image:
-            sample.rows.append(row)
+            sample.rows.append((stem, row))
 
     def _row(self, place: str, error: str | None) -> Row:
         return {ID: f"{self.file.location}{place}", ERROR: error}

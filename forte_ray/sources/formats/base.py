@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from forte_ray.columns import ERROR, ID, IMAGE
-from forte_ray.storage.paths import File
+from forte_ray.storage.paths import File, Location
 
 Row = dict[str, Any]
 
@@ -102,11 +102,31 @@ class RowReader(ABC):
 
 
 class FileSelection(NamedTuple):
-    """The rows of one file that an export takes."""
+    """The rows of one file that were scored, and those of them that an export takes."""
 
-    ids: Sequence[str]  # of the file's rows that were scored
-    chosen: np.ndarray  # a mask of those
-    chosen_in_file: np.ndarray  # a mask of the file's own rows, up to the last that was scored
+    names: Sequence[str]  # their ids, less the file's address and the `#` after it
+    offsets: np.ndarray  # their ascending places among the file's rows
+    chosen: np.ndarray  # a mask
+    root: Location  # where the relative paths in the file start
+    tables: Sequence[File] = ()  # beside the file, with rows about its images
+
+
+class Exported(NamedTuple):
+    """What a writer took. The masks are of the rows of a ``FileSelection``."""
+
+    rows: np.ndarray  # also those that were not chosen, and stay with their sample
+    unreadable: np.ndarray  # chosen, and lost to damage
+    tables: Mapping[File, bytes] = {}  # what is left of those of ``FileSelection.tables`` that lose rows
+
+
+def label_in(schema: pa.Schema) -> str | None:
+    """Return the name under which a table's column of classes is carried, if it has one."""
+    name = spellings(["label"], schema.names).get("label")
+    if not name:
+        return None
+    kind = schema.field(name).type
+    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    return "label" if is_text or pa.types.is_integer(kind) or pa.types.is_dictionary(kind) else None
 
 
 @dataclass(frozen=True)
@@ -125,8 +145,12 @@ class Reader(RowReader):
         """Yield ID, ERROR, IMAGE and the wanted columns, in one pass. Damage is a row's ERROR, and is not raised."""
 
     @abstractmethod
-    def export(self, selection: FileSelection, draft: IO[bytes]) -> int:
-        """Write the file again with only the selected rows that can be read, and return their number."""
+    def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
+        """Write the file again with only the chosen rows. Only damage in the file's own bytes is passed over."""
+
+    def label_column(self) -> str | None:
+        """Return the name of its column of classes, if its start shows one."""
+        return None
 
     @property
     def count(self) -> int | None:
@@ -173,6 +197,7 @@ class Failure(RowReader):
     name: str
     error: str
     values: Row = field(default_factory=dict)
+    file: File | None = field(default=None, repr=False)
 
     @property
     def count(self) -> int:

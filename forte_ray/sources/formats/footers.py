@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,6 +39,29 @@ def open_parquet(file: File, footer_bytes: int | None = None) -> Iterator[pq.Par
         yield pq.ParquetFile(
             stream, metadata=metadata, buffer_size=4 << 20, pre_buffer=False, page_checksum_verification=True
         )
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if kind in (pa.string_view(), pa.binary_view()):
+        return pa.large_string() if kind == pa.string_view() else pa.large_binary()
+    if "_view" not in str(kind):
+        return kind
+    fields = [kind.field(place).with_type(_plain(kind.field(place).type)) for place in range(kind.num_fields)]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _plain(kind.value_type), kind.ordered)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type)
+    return pa.large_list(fields[0]) if fields else kind
+
+
+def without_views(table: Any) -> Any:
+    """Cast a table's or a batch's view types, which Polars writes, to those that Arrow can take rows of."""
+    schema = pa.schema([field.with_type(_plain(field.type)) for field in table.schema], table.schema.metadata)
+    return table if schema == table.schema else table.cast(schema)
 
 
 def _is_binary(kind: pa.DataType) -> bool:
@@ -99,9 +122,8 @@ class Footer:
             edges = itertools.pairwise(itertools.accumulate((group.num_rows for group in groups), initial=0))
             rows = dict(enumerate(itertools.starmap(range, edges)))
             written_by_run = FOOTER_KEY.encode() in (parquet.metadata.metadata or {})
-            return cls(
-                file, parquet.schema_arrow, rows, linking, parquet.metadata.serialized_size, written_by_run
-            )
+            schema = without_views(pa.Table.from_batches([], parquet.schema_arrow)).schema
+            return cls(file, schema, rows, linking, parquet.metadata.serialized_size, written_by_run)
 
     @property
     def rows(self) -> int:

@@ -9,7 +9,6 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from forte_ray.columns import APPEARANCE_PREFIX, ERROR, ID, IMAGE
 from forte_ray.errors import Unreadable
@@ -17,15 +16,17 @@ from forte_ray.images.formats import require_size
 from forte_ray.sources.access import look_up, read_file
 from forte_ray.sources.formats.base import (
     IMAGES_AT_ONCE,
+    Exported,
+    FileSelection,
     RowReader,
     conformed,
     key_of,
     text_array,
     version_of,
 )
-from forte_ray.sources.formats.footers import as_vectors, is_vector, open_parquet
+from forte_ray.sources.formats.footers import as_vectors, is_vector, open_parquet, without_views
 from forte_ray.sources.formats.path_lists import resolve_path
-from forte_ray.sources.formats.table_writing import with_linked_images, write_batches
+from forte_ray.sources.formats.table_writing import exported_schema, parquet_writer, write_rows
 from forte_ray.storage.paths import File, Location
 
 _EMBEDDINGS_AT_ONCE = 1024
@@ -118,7 +119,7 @@ class ParquetRows(RowReader):
                         stop = group.start
                         for batch in parquet.iter_batches(size, [number], columns, use_threads=False):
                             stop += len(batch)
-                            yield stop - len(batch), stop, batch
+                            yield stop - len(batch), stop, without_views(batch)
                         if stop != group.stop:
                             raise ValueError("a row group has fewer rows than its footer says")
                         del groups[0]
@@ -168,27 +169,36 @@ class ParquetRows(RowReader):
         return pa.array(images, pa.large_binary()), pa.array(errors, pa.string())
 
 
-def export_parquet(file: File, wanted: np.ndarray, root: Location, draft: IO[bytes]) -> int:
-    """Write the rows at these ascending positions, and return their number. Relative paths start at ``root``."""
+def export_parquet(file: File, selection: FileSelection, draft: IO[bytes]) -> Exported:
+    """Do as ``Reader.export`` does. Only the row groups with chosen rows are fetched."""
     with open_parquet(file) as parquet:
-        schema = parquet.schema_arrow
-        sizes = [parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups)]
-    batches = (
-        with_linked_images(batch, root) for batch in _chosen_rows(file, np.cumsum([0, *sizes]), wanted)
-    )
-    with pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-        return write_batches(writer, batches)
+        schema = exported_schema(parquet.schema_arrow)
+        sizes = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
+    wanted = selection.offsets[selection.chosen]
+    is_read = np.zeros(sum(sizes), bool)
+
+    def chosen() -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        for start, batch in _batches_with(file, np.cumsum([0, *sizes]), wanted):
+            is_read[start : start + len(batch)] = True
+            yield batch, wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))] - start
+
+    with parquet_writer(draft, schema) as writer:
+        write_rows(writer, schema, chosen(), selection.root)
+    written = selection.chosen & is_read[selection.offsets]
+    return Exported(written, selection.chosen & ~written)
 
 
-def _chosen_rows(file: File, starts: np.ndarray, wanted: np.ndarray) -> Iterator[pa.RecordBatch]:
-    """Yield the wanted rows. After a damaged page, the rest of its row group is lost."""
+def _batches_with(file: File, starts: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Yield the batches around the wanted rows, with their starts. A damaged page costs the rest of its group."""
     groups = deque(np.unique(np.searchsorted(starts, wanted, "right") - 1).tolist())
     while groups:
+        number = groups.popleft()
         with suppress(Unreadable), open_parquet(file) as parquet:
-            while groups:
-                start = starts[number := groups.popleft()]
+            while True:
+                start = int(starts[number])
                 for batch in parquet.iter_batches(_EXPORTED_AT_ONCE, [number], use_threads=False):
-                    in_batch = wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))] - start
+                    yield start, batch
                     start += len(batch)
-                    if len(in_batch):
-                        yield batch.take(in_batch)
+                if not groups:
+                    return
+                number = groups.popleft()

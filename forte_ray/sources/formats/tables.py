@@ -1,25 +1,35 @@
 """Tables that no footer counts: Arrow files, and Parquet with several images or raw pixels in a row."""
 
 import io
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 
 from forte_ray.columns import ERROR, ID, IMAGE
 from forte_ray.errors import InputError, Unreadable, listed
 from forte_ray.images.formats import PARQUET_SUFFIXES, require_size
-from forte_ray.sources.access import parsing
-from forte_ray.sources.formats.base import IMAGES_AT_ONCE, FileSelection, Reader, Row, as_text, spellings
+from forte_ray.sources.access import parsing, read_file
+from forte_ray.sources.formats.base import (
+    IMAGES_AT_ONCE,
+    Exported,
+    FileSelection,
+    Reader,
+    Row,
+    as_text,
+    label_in,
+    spellings,
+)
 from forte_ray.sources.formats.footers import holds_images, holds_several_images, open_parquet
-from forte_ray.sources.formats.table_writing import with_linked_images, write_batches
+from forte_ray.sources.formats.table_writing import exported_schema, parquet_writer, write_rows
 from forte_ray.sources.lazy_images import LazyImage
 from forte_ray.storage.paths import File
 
+_FILE_MARK = b"ARROW1"  # at both ends of Arrow's file format, which Feather is
 _PIXEL_COLUMNS = ("image", "img", "pixels")
 
 
@@ -62,12 +72,17 @@ def open_table(file: File, whole: bool = True) -> Iterator[tuple[pa.Schema, Iter
             yield parquet.schema_arrow, parquet.iter_batches(IMAGES_AT_ONCE, use_threads=False)
         return
     with parsing(file, "the Arrow file is cut short or damaged", whole=whole) as stream:
-        is_feather = stream.read(6) == b"ARROW1"
         options = pa.ipc.IpcReadOptions(use_threads=False)
-        stream.seek(8 * is_feather)  # such a file is a stream between two marks
-        reader = pa.ipc.open_stream(stream, options=options)
+        has_start = stream.read(len(_FILE_MARK)) == _FILE_MARK
+        stream.seek(-len(_FILE_MARK), os.SEEK_END)
+        if has_start and stream.read() == _FILE_MARK:
+            reader = pa.ipc.open_file(stream, options=options)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            stream.seek(8 * has_start)  # a file that has lost its footer is a stream after its first mark
+            batches = reader = pa.ipc.open_stream(stream, options=options)
         _require_names(reader.schema)
-        yield reader.schema, map(_sound, reader)
+        yield reader.schema, map(_sound, batches)
 
 
 def schema_of(file: File) -> pa.Schema:
@@ -118,37 +133,43 @@ class TableReader(Reader):
         except Unreadable as error:
             yield {ID: str(self.file.location), ERROR: str(error)}
 
-    def export(self, selection: FileSelection, draft: IO[bytes]) -> int:
-        """Write the selected rows. A row's list of images keeps only its chosen ones."""
-        schema = schema_of(self.file)
-        name = self.file.location.name.lower()
+    def label_column(self) -> str | None:
+        with suppress(Unreadable):
+            return label_in(schema_of(self.file))
+        return None
+
+    def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
+        """Write each row that has a chosen image, whole. Its other columns may speak of all its images."""
+        schema = exported_schema(schema_of(self.file))
         column = column_in(schema, self.image_column, self.file)
-        turns = iter(selection.chosen_in_file)
-        copied = 0
+        wanted = selection.offsets[selection.chosen]
+        written = [np.zeros(0, bool)]
 
-        def batches() -> Iterator[pa.RecordBatch]:
-            nonlocal copied
-            with suppress(Unreadable), open_table(self.file) as (_, stored):
-                for batch in stored:
-                    chosen = [
-                        [image for _, image in cells_in(cell) if next(turns, False)] for cell in batch[column]
-                    ]
-                    copied += sum(map(len, chosen))
-                    kind = batch[column].type
-                    if holds_several_images(kind) and not pa.types.is_fixed_size_list(kind):
-                        cells = [
-                            [image.as_py() for image in images if image is not None] for images in chosen
-                        ]
-                        place = schema.get_field_index(column)
-                        batch = batch.set_column(place, schema.field(place), pa.array(cells, kind))
-                    yield with_linked_images(
-                        batch.filter(pa.array(map(bool, chosen), pa.bool_())), self.file.location.parent
-                    )
+        def chosen() -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+            start = 0
+            for batch in self._sound_batches():
+                counts = np.array([len(cells_in(cell)) for cell in batch[column]], int)
+                edges = start + np.append(0, np.cumsum(counts))
+                is_taken = np.diff(np.searchsorted(wanted, edges)) > 0
+                written.append(np.repeat(is_taken, counts))
+                start = edges[-1]
+                yield batch, np.flatnonzero(is_taken)
 
-        open_writer = pa.ipc.new_file if name.endswith(".feather") else pa.ipc.new_stream
-        with (pq.ParquetWriter if name.endswith(PARQUET_SUFFIXES) else open_writer)(draft, schema) as writer:
-            write_batches(writer, batches())
-        return copied
+        with self._writer(draft, schema) as writer:
+            write_rows(writer, schema, chosen(), selection.root)
+        rows = np.isin(selection.offsets, np.flatnonzero(np.concatenate(written)))
+        return Exported(rows, selection.chosen & ~rows)
+
+    def _sound_batches(self) -> Iterator[pa.RecordBatch]:
+        with suppress(Unreadable), open_table(self.file) as (_, batches):
+            yield from batches
+
+    def _writer(self, draft: IO[bytes], schema: pa.Schema) -> Any:
+        """Return a writer of the file's own format."""
+        if self.file.location.name.lower().endswith(PARQUET_SUFFIXES):
+            return parquet_writer(draft, schema)
+        is_file = read_file(self.file, part=range(len(_FILE_MARK))) == _FILE_MARK
+        return (pa.ipc.new_file if is_file else pa.ipc.new_stream)(draft, schema)
 
     def _image(self, cell: Any, wanted: bool) -> Row:
         image = LazyImage(cell).image(self.file.location.parent) if wanted else None

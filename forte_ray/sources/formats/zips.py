@@ -3,23 +3,46 @@
 import functools
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import IO
 
 from forte_ray.errors import Unreadable, first_line
 from forte_ray.images.formats import require_size
 from forte_ray.sources.access import parsing
-from forte_ray.sources.formats.archives import ArchiveReader, Gap, Member, MemberSelection
-from forte_ray.sources.formats.base import FileSelection
+from forte_ray.sources.formats.archives import ArchiveReader, Gap, Member
 
+_UTF8 = 0x800  # the flag of a name in UTF-8
 _BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # ``zipfile`` unpacks the other kinds with no limit
 
 
 def stored_in(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]:
     """Yield each member with its path, in the order of their bytes."""
     for header in sorted(archive.infolist(), key=lambda header: header.header_offset):
-        yield header.filename.replace("\\", "/"), header
+        yield _name_of(header).replace("\\", "/"), header
+
+
+def _name_of(header: zipfile.ZipInfo) -> str:
+    """Return a member's name. A Mac writes UTF-8 without the flag for it, which ``zipfile`` reads as code page 437."""
+    if not header.flag_bits & _UTF8:
+        with suppress(UnicodeError):
+            return header.filename.encode("cp437").decode()
+    return header.filename
+
+
+class _SameName(zipfile.ZipInfo):
+    """A header with another's name, byte for byte."""
+
+    def __init__(self, original: zipfile.ZipInfo) -> None:
+        super().__init__(original.filename, original.date_time)
+        self._flag = original.flag_bits & _UTF8
+        self._name = original.orig_filename.encode("utf-8" if self._flag else "cp437")
+        self.external_attr = original.external_attr
+        self.create_system = original.create_system
+        self.comment = original.comment
+
+    def _encodeFilenameFlags(self) -> tuple[bytes, int]:
+        return self._name, self.flag_bits | self._flag
 
 
 def content_of(archive: zipfile.ZipFile, header: zipfile.ZipInfo, size: int = -1) -> bytes:
@@ -45,7 +68,7 @@ def content_of(archive: zipfile.ZipFile, header: zipfile.ZipInfo, size: int = -1
 
 class Zip(ArchiveReader):
     suffixes = (".zip",)
-    every_sample_has_an_image = False  # it may have a README.txt
+    has_samples = False
 
     def members(self, whole: bool) -> Iterator[Member | Gap]:
         try:
@@ -58,25 +81,26 @@ class Zip(ArchiveReader):
         except Unreadable as error:
             yield Gap("", str(error))
 
-    def export(self, selection: FileSelection, draft: IO[bytes]) -> int:
-        copied = 0
-        with zipfile.ZipFile(draft, "w") as copy:
-            for header, content, is_row in self._chosen(MemberSelection(self.file, selection)):
-                copy.writestr(
-                    zipfile.ZipInfo(header.filename, header.date_time), content, header.compress_type
-                )
-                copied += is_row
-        return copied
+    def write_members(self, contents: Mapping[int, bytes | None], draft: IO[bytes]) -> set[int]:
+        written = set()
+        with zipfile.ZipFile(draft, "w") as archive:
+            for place, header, content in self._whole_members(contents):
+                archive.writestr(_SameName(header), content, header.compress_type)
+                written.add(place)
+        return written
 
-    def _chosen(self, members: MemberSelection) -> Iterator[tuple[zipfile.ZipInfo, bytes, bool]]:
+    def _whole_members(
+        self, contents: Mapping[int, bytes | None]
+    ) -> Iterator[tuple[int, zipfile.ZipInfo, bytes]]:
         with suppress(Unreadable), parsing(self.file, "the zip is damaged", whole=True) as raw:
             archive = zipfile.ZipFile(raw)
-            for path, header in stored_in(archive):
-                wanted, is_row = members.take(path)
-                if wanted:
+            headers = (header for path, header in stored_in(archive) if not path.endswith("/"))
+            for place, header in enumerate(headers):
+                if place in contents:
                     with suppress(Unreadable):
                         require_size(header.file_size)
-                        yield header, content_of(archive, header), is_row
+                        content = contents[place]
+                        yield place, header, content_of(archive, header) if content is None else content
 
 
 def _image(read: functools.partial[bytes], wanted: bool) -> bytes | None:

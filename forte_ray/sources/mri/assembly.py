@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from forte_ray.columns import PATIENT
-from forte_ray.images.formats import VOLUME_KINDS
+from forte_ray.images.formats import VOLUME_KINDS, VOLUME_SUFFIXES
 from forte_ray.notes import note
 from forte_ray.sources.file_contents import Probe
 from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.mri.bids import entity
 from forte_ray.sources.mri.frames import Header
-from forte_ray.sources.mri.layouts import entity
+from forte_ray.sources.mri.layouts import naming
 from forte_ray.sources.mri.nifti import NiftiFile
 from forte_ray.sources.mri.other_formats import VolumeFile
 from forte_ray.sources.mri.patients import patient_by_pattern, patients_by_layout
@@ -21,6 +22,7 @@ from forte_ray.sources.mri.series import DicomSeries
 from forte_ray.sources.mri.volumes import Volumes
 from forte_ray.sources.source import Source
 
+_MOST_IN_A_LOCALISER = 20  # slices in each of its three planes
 _FEWEST_LOOSE = 3  # slices that must line up
 
 
@@ -28,7 +30,8 @@ def assemble(
     entries: Mapping[int, InputFile], probes: Mapping[int, Probe], source: Source
 ) -> dict[int, Volumes]:
     """Return the scans by their place in the source. A series stands at its first file."""
-    places = [place for place, probe in probes.items() if probe["kind"] in VOLUME_KINDS]
+    places = _without_localisers(entries, probes)
+    broken = _broken_slices(entries, probes)
     headers = {place: header for place in places if (header := probes[place].get("header"))}
     patients = {place: _stated_patient(entries[place], probes[place], source) for place in places}
     if not source.raw_patients:
@@ -50,7 +53,8 @@ def assemble(
         parts = [entries[file] for file in files]
         patient, kind = str(patients[place]), str(probes[place]["kind"])
         if place in headers:
-            scan: Volumes = DicomSeries.assemble(parts, [headers[file] for file in files], patient)
+            dicom = DicomSeries.assemble(parts, [headers[file] for file in files], patient)
+            scan: Volumes = replace(dicom, broken=[part for file in files for part in broken.get(file, ())])
         elif kind == "nifti":
             scan = NiftiFile(entries=parts, patient=patient)
         else:
@@ -64,6 +68,52 @@ def assemble(
         )
         names[parts[0].name] += 1
     return volumes
+
+
+def _without_localisers(entries: Mapping[int, InputFile], probes: Mapping[int, Probe]) -> list[int]:
+    """Return the places of the scans' files. Localisers are left out, unless there is nothing else."""
+    places = [place for place, probe in probes.items() if probe["kind"] in VOLUME_KINDS]
+    headers = {place: header for place in places if (header := probes[place].get("header"))}
+    planes: dict[object, Counter[int]] = {}
+    series = {place: (header["patient"], header["series"]) for place, header in headers.items()}
+    for place, header in headers.items():
+        normals = (np.cross(steps[0], steps[1]) for layer in header["layers"] if (steps := layer["steps"]))
+        planes.setdefault(series[place], Counter()).update(int(np.abs(normal).argmax()) for normal in normals)
+    in_three_planes = {
+        key
+        for key, counts in planes.items()
+        if len(counts) == 3 and max(counts.values()) <= _MOST_IN_A_LOCALISER
+    }
+    localisers = {
+        place for place, header in headers.items() if header["localiser"] or series[place] in in_three_planes
+    }
+    if not localisers or len(localisers) == len(places):
+        return places
+    note(
+        "localisers_skipped",
+        f"Left out {len(localisers):,} file(s) of localisers, such as {entries[min(localisers)].file.location}. To "
+        "read them, give them as a source of their own.",
+    )
+    return [place for place in places if place not in localisers]
+
+
+def _broken_slices(
+    entries: Mapping[int, InputFile], probes: Mapping[int, Probe]
+) -> dict[int, list[tuple[InputFile, str]]]:
+    """Return the files that have no header but are named like a DICOM file beside them, by the place of that file."""
+    alike: dict[object, list[int]] = {}
+    for place, probe in probes.items():
+        if "header" in probe:
+            alike.setdefault(naming(entries[place].file), []).append(place)
+    broken: dict[int, list[tuple[InputFile, str]]] = {}
+    for place, probe in probes.items():
+        entry = entries[place]
+        has_nothing = probe["kind"] is None or (probe["kind"] == "image" and entry.named_as(*VOLUME_SUFFIXES))
+        if has_nothing and (others := alike.get(naming(entry.file))):
+            cause = "the DICOM file is cut short or damaged" if entry.file.size else "the file is empty"
+            nearest = min(others, key=lambda other: abs(other - place))
+            broken.setdefault(nearest, []).append((entry, probe.get("error", cause)))
+    return broken
 
 
 def _stated_patient(entry: InputFile, probe: Probe, source: Source) -> str | None:
@@ -120,7 +170,7 @@ def _rejoined(
     loose: dict[object, list[int]] = {}
     for files in series:
         header, layer = headers[files[0]], headers[files[0]]["layers"][0]
-        if len(files) > 1 or len(header["layers"]) > 1 or layer["alone"]:
+        if len(files) > 1 or len(header["layers"]) > 1 or layer["alone"] or not layer["steps"]:
             yield files
         else:
             who = None if header["anonymous"] else patients[files[0]]

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -37,7 +38,7 @@ _PIXEL_TAGS = (
 _HEADER_TAGS = (
     *SCANNER_COLUMNS,
     *("SOPClassUID", "StudyInstanceUID", "SeriesInstanceUID", "SeriesNumber", "InstanceNumber"),
-    *("PatientID", "PatientName", "PatientBirthDate", "ImageType", "FrameType"),
+    *("PatientID", "PatientName", "PatientBirthDate", "ImageType", "FrameType", "SeriesDescription"),
     *(*_PIXEL_TAGS, "RescaleSlope", "RescaleIntercept"),
     *("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "EchoNumbers", "EffectiveEchoTime"),
     *("TemporalPositionIndex", "TemporalPositionIdentifier"),
@@ -45,6 +46,7 @@ _HEADER_TAGS = (
     *("DiffusionBValue", "DiffusionGradientOrientation"),
 )
 _PRIVATE_B_VALUES = {"siemens": 0x0019100C, "philips": 0x20011003}
+_LOCALISER = re.compile(r"locali[sz]er|scout|(3|three).?plane? ?loc", re.IGNORECASE)
 _WITH_PIXELS = ("Image", "Volume", "ParametricMap")  # in the names of such kinds of object
 
 
@@ -86,6 +88,8 @@ def read_header(stream: Any, secret: str) -> Header | None:
             patient=pseudonym(who, secret) if who else None,
             anonymous=anonymous,
             padded=bool(file.get("PixelPaddingValue")),
+            localiser="LOCALIZER" in (file.get("ImageType") or [])
+            or bool(_LOCALISER.search(str(file.get("SeriesDescription") or ""))),
             run=_digest(file.get("SeriesNumber")),
             series=_digest(file.get("SeriesInstanceUID"), file.get("SeriesNumber")),
             scanner={name: str(file.get(name) or "") or None for name in SCANNER_COLUMNS},
@@ -191,7 +195,7 @@ def _layer(file: Any, frame: int) -> Layer:
         pixels=file.Rows * file.Columns,
     )
     if not axes or not corner or np.linalg.norm(normal) < 0.5:
-        return layer
+        return layer if _frame_count(file) > 1 else layer | {"alone": False, "position": order}
     steps = [np.multiply(axes[:3], across).tolist(), np.multiply(axes[3:], down).tolist()]
     return layer | {"alone": False, "steps": steps, "position": float(normal @ corner)}
 

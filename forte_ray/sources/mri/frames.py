@@ -34,6 +34,7 @@ class Header(TypedDict):
     anonymous: bool  # the patient stands for no more than the study
     series: str
     padded: bool  # some pixels stand for no data
+    localiser: bool  # its type or its description says so
     run: str  # equal in a series that has lost its identifiers
     scanner: dict[str, str | None]
     layers: list[Layer]

@@ -5,15 +5,16 @@ import functools
 import io
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from forte_ray.columns import CONTRAST, SESSION, SLICE_COLUMNS, SUBJECT
 from forte_ray.errors import Unreadable
 from forte_ray.sources.access import look_up, read_file
 from forte_ray.sources.formats.sidecars import MAX_SIDECAR_BYTES
+from forte_ray.sources.mri.bids import LABEL, PARTICIPANTS, entity
 from forte_ray.sources.mri.frames import SCANNER_COLUMNS
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import File
 
 CONTRASTS = {
     **dict.fromkeys(("t1", "t1w", "t1n", "mprage"), "T1w"),
@@ -28,12 +29,7 @@ CONTRASTS = {
 # Of a path less its suffix. The case has a number of its own, or else these digits are that number.
 _NNUNET_CHANNEL = re.compile(r"/images(?:Tr|Ts|Val)/[^/]*\d[^/]*_(\d{4})$")
 _SUFFIX = re.compile(r"\.(nii|mgz|mgh|nrrd|hdr|h5|dcm)(\.gz)?$", re.IGNORECASE)
-_BIDS_NAME = re.compile(r"(?:^|/)sub-[a-zA-Z0-9]+_(?:[^/]*_)?([a-zA-Z0-9]+)$")
-_NOT_A_SCAN = re.compile(
-    r"(^|/)(derivatives|sourcedata|fmap|labels(Tr|Ts|Val)?|masks?|segmentations?)/"
-    r"|(^|[/_.-])((brain)?mask|d?seg|aseg|probseg|segm|segmentation|labels?|phasediff|fieldmap)$|_part-phase_[^/]*$",
-    re.IGNORECASE,
-)
+_BIDS_NAME = re.compile(rf"(?:^|/)sub-{LABEL}_(?:[^/]*_)?([a-zA-Z0-9]+)$")
 
 
 def bare(path: str) -> str:
@@ -41,14 +37,11 @@ def bare(path: str) -> str:
     return _SUFFIX.sub("", path)
 
 
-def is_no_scan(relative: str) -> bool:
-    """Return whether a path below the source is that of a derivative, a mask, a label map or a field map."""
-    return bool(_SUFFIX.search(relative) and _NOT_A_SCAN.search(bare(relative)))
-
-
-def entity(key: str, path: str) -> str | None:
-    """Return the last BIDS label with this key in a path, such as ``sub-01``."""
-    return next(reversed(re.findall(rf"(?<![a-z0-9]){key}-[a-z0-9]+", path, re.IGNORECASE)), None)
+def naming(file: File) -> tuple[str, str]:
+    """Return what the files of a series share: their folder, and their suffix or their name less its numbers."""
+    name = file.location.name.lower()
+    suffix = next((suffix for suffix in (".dcm", ".dicom", ".ima") if name.endswith(suffix)), None)
+    return file.location.parent.address, suffix or re.sub(r"\d+", "0", name)
 
 
 def contrast_in(path: str) -> str | None:
@@ -56,29 +49,22 @@ def contrast_in(path: str) -> str | None:
     if channel := _NNUNET_CHANNEL.search(path):
         return f"channel {channel[1]}"
     if bids := _BIDS_NAME.search(path):
-        return CONTRASTS.get(bids[1].lower(), bids[1])
+        contrast = CONTRASTS.get(bids[1].lower(), bids[1])
+        if not entity("ce", bids[0]):
+            return contrast
+        return "T1c" if contrast == "T1w" else f"{contrast} enhanced"
     folder, _, name = path.lower().rpartition("/")
     words = [folder.rpartition("/")[2], *re.split(r"[_. -]", name)]
     return next((CONTRASTS[word] for word in reversed(words) if word in CONTRASTS), None)
 
 
-def _shared_files(scan: Location) -> tuple[Location, Location] | None:
-    """Return where a BIDS set would have its table of participants, and the JSON that this scan inherits."""
-    folder = f"/{entity('sub', scan.address)}/"
-    if folder not in scan.address or not _SUFFIX.search(scan.address):
-        return None
-    root = scan.at(scan.address.rpartition(folder)[0])
-    return root / "participants.tsv", root / f"{bare(scan.name).rpartition('_')[2]}.json"
+def described(
+    file: File, name: str, wanted: Collection[str], shared: Sequence[File]
+) -> dict[str, str | None]:
+    """Return the columns that a scan's path gives, and those of ``wanted`` that its side files do.
 
-
-def descriptions_of(scans: Iterable[File]) -> list[File]:
-    """Return the files at the top of a BIDS set that ``described`` may read for these scans."""
-    places = dict.fromkeys(place for scan in scans for place in _shared_files(scan.location) or ())
-    return [file for file in look_up(list(places)) if file.etag]
-
-
-def described(file: File, name: str, wanted: Collection[str]) -> dict[str, str | None]:
-    """Return the columns that a scan's path gives, and those of ``wanted`` that its side files do."""
+    ``shared`` are the files of a BIDS set that apply to it, top first.
+    """
     path = file.location.address
     about = {
         SUBJECT: entity("sub", path),
@@ -88,14 +74,11 @@ def described(file: File, name: str, wanted: Collection[str]) -> dict[str, str |
     if not (asked := set(wanted) - set(SLICE_COLUMNS)):
         return about
     values: dict[str, object] = {}
-    sides = [file.location.at(f"{bare(path)}.json")]
-    if shared := _shared_files(file.location):
-        participants, inherited = shared
-        sides.insert(0, inherited)
-        if rows := _participants(look_up([participants])[0]):
+    for side in (*shared, *look_up([file.location.at(f"{bare(path)}.json")])):
+        if side.location.name == PARTICIPANTS and (rows := _participants(side)):
             values |= rows.get(about[SUBJECT] or "", dict.fromkeys(next(iter(rows.values()))))
-    for side in sides if asked & set(SCANNER_COLUMNS) else ():
-        values |= _scanner(side)
+        elif asked & set(SCANNER_COLUMNS):
+            values |= _scanner(side)
     return about | {
         key: None if values[key] in (None, "n/a") else str(values[key]) for key in asked & values.keys()
     }
@@ -110,9 +93,9 @@ def _participants(file: File) -> dict[str, dict[str, str]]:
     return {}
 
 
-def _scanner(side: Location) -> dict[str, object]:
+def _scanner(side: File) -> dict[str, object]:
     """Return only the fields that a DICOM header may give too. A converter's JSON can name the patient."""
     with suppress(Unreadable, ValueError, TypeError, RecursionError):
-        content = json.loads(read_file(look_up([side])[0], limit=MAX_SIDECAR_BYTES))
+        content = json.loads(read_file(side, limit=MAX_SIDECAR_BYTES))
         return {name: content[name] for name in SCANNER_COLUMNS if name in content}
     return {}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from forte_ray.sources.mri.slicing import Volume
 from forte_ray.sources.mri.volumes import Volumes
 
 _READ_BYTES = 16 << 20
+_UNITS = {1: 1000.0, 3: 0.001}  # in mm, by their codes: a metre and a micron
 _CIFTI_INTENTS = range(3000, 3100)
 
 
@@ -85,7 +86,23 @@ def _volume(stream: IO[bytes], header: Any, number: int) -> Volume:
     if kind.names:
         voxels = np.stack([voxels[channel] for channel in "RGB"], axis=-1)
     slope = header.get_slope_inter()[0] or 1
-    return oriented(voxels, affine_of(header), header["pixdim"][1:4], inverted=slope < 0)
+    volume = oriented(voxels, affine_of(header), header["pixdim"][1:4], inverted=slope < 0)
+    return in_millimetres(volume, unit_of(header))
+
+
+def unit_of(header: Any) -> float:
+    """Return the header's unit of length, in mm. One that states none is taken to mean mm."""
+    return _UNITS.get(int(header["xyzt_units"]) & 7, 1) if "xyzt_units" in header else 1
+
+
+def in_millimetres(volume: Volume, unit: float) -> Volume:
+    """Convert a volume's lengths from a unit of so many mm."""
+    if unit == 1:
+        return volume
+    steps, spacings = (
+        None if lengths is None else lengths * unit for lengths in (volume.steps, volume.spacings)
+    )
+    return replace(volume, steps=steps, spacings=spacings, first_decoder=3)
 
 
 def affine_of(header: Any) -> np.ndarray | None:

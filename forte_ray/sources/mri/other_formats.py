@@ -4,9 +4,9 @@ import bz2
 import gzip
 import io
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree import ElementTree
 
@@ -17,7 +17,7 @@ from forte_ray.images.formats import LIMITS, Oversize, require_volume
 from forte_ray.images.isolation import isolated
 from forte_ray.sources.access import parsing, unzipped
 from forte_ray.sources.formats.base import Row
-from forte_ray.sources.mri.nifti import affine_of, oriented
+from forte_ray.sources.mri.nifti import affine_of, in_millimetres, oriented, unit_of
 from forte_ray.sources.mri.pseudonyms import pseudonym
 from forte_ray.sources.mri.slicing import Volume
 from forte_ray.sources.mri.volumes import Volumes
@@ -25,6 +25,9 @@ from forte_ray.storage.paths import File
 
 _FASTMRI = ("reconstruction_rss", "reconstruction_esc", "kspace")
 _NRRD_PACKING: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
+_SPATIAL_KINDS = ("domain", "space", "???", "none")  # the last two stand for an axis of unknown kind
+_COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
+_NRRD_UNITS = {"m": 1000.0, "cm": 10.0, "um": 0.001, "micron": 0.001, "microns": 0.001}  # in mm
 _TO_RAS = {  # by NRRD's names for a space
     **dict.fromkeys(("right-anterior-superior", "ras"), (1, 1, 1)),
     **dict.fromkeys(("left-anterior-superior", "las"), (-1, 1, 1)),
@@ -61,7 +64,8 @@ def _pair(file: File) -> list[Volume]:
         raise Unreadable("the .hdr file has no .img beside it")
     with parsing(voxels, "the .img file is cut short or damaged", whole=True) as raw:
         stream = unzipped(raw) if voxels.location.name.endswith(".gz") else raw
-        return _each(header.data_from_fileobj(stream), affine_of(header), header.get_zooms())
+        volumes = _each(header.data_from_fileobj(stream), affine_of(header), header.get_zooms())
+        return [in_millimetres(volume, unit_of(header)) for volume in volumes]
 
 
 def _nrrd(file: File) -> list[Volume]:
@@ -79,16 +83,32 @@ def _nrrd(file: File) -> list[Volume]:
             header["encoding"] = "raw"
         else:
             data = stream.read()
-        voxels = nrrd.read_data(header, io.BytesIO(data))
-        directions = np.array(header.get("space directions", np.empty((0, 3))), float)
-        spatial = np.flatnonzero(np.isfinite(directions).all(axis=1))
-        if len(spatial) != 3:
-            return _each(voxels, None, header.get("spacings", (1, 1, 1)))
+        volumes = _nrrd_volumes(nrrd.read_data(header, io.BytesIO(data)), header)
+        units = [unit for unit in header.get("space units", header.get("units", [])) if unit in _NRRD_UNITS]
+        return [in_millimetres(volume, _NRRD_UNITS[units[0]] if units else 1) for volume in volumes]
+
+
+def _nrrd_volumes(voxels: np.ndarray, header: Mapping[str, Any]) -> list[Volume]:
+    """Lay out NRRD's axes by their directions and kinds. Each is one of space, of colour, or of further volumes."""
+    kinds = [kind.lower() for kind in header.get("kinds", ["domain"] * voxels.ndim)]
+    directions = np.array(header.get("space directions", np.empty((0, 3))), float)
+    spatial = np.flatnonzero(np.isfinite(directions).all(axis=1))
+    affine = None
+    if len(spatial) == 3:
         signs = _TO_RAS.get(header.get("space", "").lower())
         affine = None if signs is None else (directions[spatial] * signs).T
-        return _each(
-            np.moveaxis(voxels, spatial, range(3)), affine, np.linalg.norm(directions[spatial], axis=1)
-        )
+        spacings = np.linalg.norm(directions[spatial], axis=1)
+        is_new = False
+    else:
+        spatial = np.flatnonzero([kind in _SPATIAL_KINDS for kind in kinds])[:3]
+        spacings = np.array(header.get("spacings", np.ones(voxels.ndim)))[spatial]
+        is_new = spatial.tolist() != list(range(min(3, voxels.ndim)))
+    voxels = np.moveaxis(voxels, spatial, range(len(spatial)))
+    voxels = np.expand_dims(voxels, tuple(range(len(spatial), 3)))
+    if voxels.dtype == np.uint8 and voxels.ndim == 4 and any(kind in _COLOUR_KINDS for kind in kinds):
+        return [replace(oriented(voxels[..., :3], affine, (*spacings, 1, 1)[:3]), first_decoder=3)]
+    volumes = _each(voxels, affine, spacings)
+    return [replace(volume, first_decoder=3) for volume in volumes] if is_new else volumes
 
 
 def _dataset(content: Any, name: str) -> Any:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -14,11 +14,12 @@ from forte_ray.errors import Unreadable
 from forte_ray.images.formats import MAX_DICOM_BYTES, require_voxels
 from forte_ray.images.isolation import isolated
 from forte_ray.sources.access import read_file
-from forte_ray.sources.formats.base import Row
+from forte_ray.sources.formats.base import Row, key_of
 from forte_ray.sources.formats.image_files import InputFile, access_probes
 from forte_ray.sources.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
 from forte_ray.sources.mri.slicing import Volume
 from forte_ray.sources.mri.volumes import Volumes
+from forte_ray.storage.paths import File
 
 _SAME_PLACE = 0.01  # mm
 
@@ -40,6 +41,9 @@ class DicomSeries(Volumes):
     scanner: Row
     pixels: Sequence[Pixels | None]  # for each file
     first_decoder: int  # the first version that read it in this way
+    broken: Sequence[
+        tuple[InputFile, str]
+    ] = ()  # files that seem to be of it and have no header, with the reason
 
     @classmethod
     def assemble(cls, entries: Sequence[InputFile], headers: Sequence[Header], patient: str) -> Self:
@@ -57,14 +61,25 @@ class DicomSeries(Volumes):
         was_rejoined = len({header["series"] for header in headers}) > 1
         of_diffusion = len({layer["diffusion"] for header in headers for layer in header["layers"]}) > 1
         changed = was_rejoined or of_diffusion or any(header["padded"] for header in headers)
+        by_number = any(
+            stack.steps is None and len({frame.file for frame in stack.frames}) > 1 for stack in stacks
+        )
         return cls(
             entries=entries,
             patient=patient,
             stacks=stacks,
             scanner=headers[0]["scanner"],
             pixels=pixels,
-            first_decoder=2 if changed else 1,
+            first_decoder=3 if by_number else 2 if changed else 1,
         )
+
+    @property
+    def files(self) -> list[File]:
+        return [*super().files, *(entry.file for entry, _ in self.broken)]
+
+    def units(self) -> Iterable[tuple[int, int]]:
+        broken = [entry.key for entry, _ in self.broken]
+        return [(key_of(key, broken), count) for key, count in super().units()]
 
     @property
     def weight(self) -> int:
@@ -90,6 +105,9 @@ class DicomSeries(Volumes):
             except Unreadable as error:
                 contents = dict.fromkeys(files, str(error))
             rows = self._rows(stack, contents, names)
+            if number == 0:
+                volume = names[files[0]]
+                rows += [self.row(entry, volume, entry.name, error) for entry, error in self.broken]
             yield [self.scanner | row for row in rows]
 
     def _read(self, file: int) -> Frames | str:

@@ -15,6 +15,7 @@ from forte_ray.images.formats import DECODER_VERSION, OLDER_DECODER, require_row
 from forte_ray.sources.formats.base import ROW_BYTES, UNCOUNTED, Row, RowReader, key_of, tables_of
 from forte_ray.sources.formats.image_files import InputFile
 from forte_ray.sources.mri.slicing import Volume, slices
+from forte_ray.storage.paths import File
 
 TYPES = dict.fromkeys(SLICE_COLUMNS, pa.string()) | {SLICE: pa.int64(), GEOMETRY: pa.list_(pa.float32())}
 
@@ -37,6 +38,11 @@ class Volumes(RowReader):
     @abstractmethod
     def stated_voxels(self) -> int:
         """Return the number of voxels from the headers alone, or 0 if they can't be read."""
+
+    @property
+    def files(self) -> list[File]:
+        """All its files but the side files, also those that can't be read."""
+        return [entry.file for entry in self.entries]
 
     def count_rows(self) -> int:
         total = 0

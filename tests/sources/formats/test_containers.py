@@ -14,7 +14,10 @@ from pyarrow import feather
 
 from forte_ray import InputError, Note
 from forte_ray.columns import IMAGE
+from forte_ray.errors import Unreadable
 from forte_ray.images.decoding import decode
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.storage.addresses import locate
 
 IMAGES = [encoded(picture(seed)) for seed in range(6)]
@@ -162,3 +165,42 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, cure):
     put(tmp_path, "b.png")
     with pytest.warns(Note, match=f"{name} is .*{cure}"):
         assert len(read(tmp_path)) == 1
+
+
+POINTERS = {
+    "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n",
+    "datalad get": b"/annex/objects/MD5E-s9--0.png\n",
+}
+
+
+def first_complaint(path):
+    try:
+        (row,) = read(path).to_pylist()
+        return row["error"] or decode(row[IMAGE])
+    except (InputError, Unreadable) as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    "name", ["a.png", "a.nii.gz", "a.dcm", "a.parquet", "a.arrow", "a.tar", "a.zip", "a.csv"]
+)
+def test_a_clone_without_its_large_files_is_told_the_cure(tmp_path, name):
+    for cure, pointer in POINTERS.items():
+        (tmp_path / name).write_bytes(pointer)
+        assert cure in first_complaint(tmp_path / name)
+    (tmp_path / name).unlink()
+    (tmp_path / name).symlink_to(".git/annex/objects/x/y")
+    assert "datalad get" in first_complaint(tmp_path / name)
+
+
+def test_the_column_of_classes_is_found(tmp_path):
+    put(tmp_path, "list/a.png", "folder/a.png")
+    (tmp_path / "list/a.csv").write_text("path,Label\na.png,3\n")
+    (tmp_path / "folder/metadata.jsonl").write_text('{"file_name": "a.png", "label": 3}')
+    (tmp_path / "a.tar").write_bytes(tar_of({"0.cls": b"3", "0.png": IMAGES[0]}))
+    put_table(tmp_path / "a.parquet", {"image": IMAGES[:1], "label": [3]})
+    feather.write_feather(pa.table({"image": IMAGES[:1], "label": [3]}), tmp_path / "a.arrow")
+    for name in ("list/a.csv", "folder", "a.tar", "a.parquet", "a.arrow"):
+        source = open_source(tmp_path / name, with_labels=True)
+        assert str(next(plan_reads(source).take())[source.label_column][0]) == "3"
+    assert open_source(tmp_path / "list/a.png", with_labels=True).label_column is None

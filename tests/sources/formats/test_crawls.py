@@ -15,7 +15,7 @@ from helpers.sources import put, put_table, read, tar_of
 from forte_ray import InputError, Note
 from forte_ray.columns import IMAGE
 from forte_ray.sources.formats import registry
-from forte_ray.sources.formats.base import FileSelection, Reader
+from forte_ray.sources.formats.base import Exported, FileSelection, Reader
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.storage.addresses import locate
@@ -52,6 +52,8 @@ def test_names_in_a_tar(tmp_path):
     members = dict.fromkeys([*names, "._x.jpg", "__MACOSX/y.jpg"], JPEGS[0]) | {
         ".DS_Store": b"\0",
         "a.npy": b"1",
+        "0.json": b"{}",
+        "README.txt": b"",
     }
     (tmp_path / "a.TAR").write_bytes(tar_of(members | {"lonely.json": b"{}"}))
     table = read(tmp_path)
@@ -209,9 +211,9 @@ def test_a_new_format_is_one_class_and_one_line(tmp_path):
                 yield {"id": f"line {number}", IMAGE: bytes.fromhex(line.decode())}
 
         def export(self, selection, draft):
-            lines = list(itertools.compress(self.file.location.read().split(), selection.chosen_in_file))
+            lines = list(itertools.compress(self.file.location.read().split(), selection.chosen))
             draft.write(b"\n".join(lines))
-            return len(lines)
+            return Exported(selection.chosen, np.zeros_like(selection.chosen))
 
     (tmp_path / "a.hex").write_text("\n".join(image.hex() for image in JPEGS[:3]))
     put(tmp_path, "b.png")
@@ -224,5 +226,6 @@ def test_a_new_format_is_one_class_and_one_line(tmp_path):
     assert table["id"].to_pylist() == ["line 0", "line 1", "line 2", f"{tmp_path}/b.png"]
     assert table[IMAGE].to_pylist() == [*JPEGS[:3], b"b.png"]
     chosen, draft = np.array([False, True, False]), io.BytesIO()
-    assert reader.export(FileSelection(table["id"][:3].to_pylist(), chosen, chosen), draft) == 1
+    selection = FileSelection(table["id"][:3].to_pylist(), np.arange(3), chosen, locate(tmp_path))
+    assert reader.export(selection, draft).rows.sum() == 1
     assert draft.getvalue() == JPEGS[1].hex().encode()

@@ -1,8 +1,13 @@
+import json
+
 import pytest
 from helpers.sources import put, put_table, read
 
 from forte_ray import InputError
 from forte_ray.columns import IMAGE
+from forte_ray.sources.formats import listed_files
+from forte_ray.sources.open_source import open_source
+from forte_ray.storage.addresses import locate
 
 NAMES = ["img/café 1.jpg", "img/b,2.png"]
 CLEAN = 'path,site\nimg/café 1.jpg,007\n"img/b,2.png",Zürich\n'
@@ -71,3 +76,35 @@ def test_an_ambiguous_list_is_refused(tmp_path, text, message):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "list.csv")
+
+
+def test_ids_without_a_suffix(root):
+    put(root, "train/0a.jpg", "train/1.b.PNG", "train/2.jpg", "train/2.png")
+    (locate(root) / "a.csv").write(b"ImageID,label\n1.b,x\ngone,y\n0a,z\n")
+    options = {"image_column": "ImageID", "image_root": f"{root}/train"}
+    assert read(f"{root}/a.csv", **options)[IMAGE].to_pylist() == [b"train/1.b.PNG", None, b"train/0a.jpg"]
+    (locate(root) / "a.csv").write(b"ImageID\n2\n")
+    with pytest.raises(InputError, match=r"2 may be .*2\.jpg or .*2\.png"):
+        read(f"{root}/a.csv", **options)
+
+
+def test_several_paths_in_each_line(folder):
+    lines = [{"id": "a", "images": NAMES, "text": "x"}, {"id": "b", "images": [], "text": "y"}]
+    (folder / "set.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    for column in (None, "images"):
+        table = read(folder / "set.jsonl", image_column=column, passthrough=["text"])
+        assert table.select(["id", "text", IMAGE]).to_pydict() == {
+            "id": ["a#0", "a#1", "b#0"],
+            "text": ["x", "x", "y"],
+            IMAGE: [*map(str.encode, NAMES), None],
+        }
+
+
+def test_a_long_list_stays_packed_and_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(listed_files, "_AT_ONCE", 16)
+    names = [f"{number * 37 % 100}.jpg" for number in range(100)]
+    put(tmp_path, *names)
+    (tmp_path / "a.csv").write_text("path,name\n" + "".join(f"{name},{name}\n" for name in names))
+    assert len(open_source(tmp_path / "a.csv").items) == 7
+    table = read(tmp_path / "a.csv", passthrough=["name"], image_column="path")
+    assert table["name"].to_pylist() == [data.decode() for data in table[IMAGE].to_pylist()] == names

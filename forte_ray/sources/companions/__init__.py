@@ -1,0 +1,1 @@
+"""The files that are no images themselves, but belong to some or describe them."""

@@ -1,0 +1,191 @@
+"""Which of a folder's or an archive's images an export takes, looked up by the names that other files have for them."""
+
+import functools
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from forte_ray.sources.companions.label_maps import LABEL_ENDING
+from forte_ray.sources.files import texts_of
+from forte_ray.sources.mri.bids import BidsName, served_by
+
+_Endings = dict[str, dict[str, tuple[str, bool]]]
+
+_ENDING = re.compile(f"(?:{LABEL_ENDING})$", re.IGNORECASE)
+_CHANNEL = re.compile(r"_000\d$")  # of nnU-Net, whose label has the name without it
+_SUFFIX = re.compile(r"\.[^./]*(\.gz)?$")
+
+
+def family_of(path: str) -> int:
+    """Return a number that is equal for an image and for all that may be named after it."""
+    name = unicodedata.normalize("NFC", posixpath.basename(path)).partition(".")[0]
+    while (shorter := _CHANNEL.sub("", _ENDING.sub("", name))) != name:
+        name = shorter
+    return xxhash.xxh3_64_intdigest(name.encode(errors="surrogatepass")) >> 1
+
+
+def _shortened(path: str) -> Iterator[str]:
+    """Yield a path, and then the same with one suffix less each time."""
+    yield path
+    while "." in posixpath.basename(path)[1:]:
+        path = path.rpartition(".")[0]
+        yield path
+
+
+def _in_parallel(path: str) -> Iterator[str]:
+    """Yield a path with each of its folders blanked in turn. YOLO and Pascal VOC keep their labels so."""
+    parts = path.split("/")
+    for place in range(len(parts) - 1):
+        yield "/".join([*parts[:place], "\0", *parts[place + 1 :]])
+
+
+def _any_by_key(pairs: Iterable[tuple[str, bool]]) -> dict[str, bool]:
+    result: dict[str, bool] = {}
+    for key, flag in pairs:
+        result[key] = result.get(key, False) or flag
+    return result
+
+
+class _Family:
+    """The images with one ``family_of``. Each dictionary tells whether any image with a key is exported."""
+
+    def __init__(self, images: Iterable[tuple[str, bool]]) -> None:
+        self._images = _any_by_key(images)
+
+    @functools.cached_property
+    def beside(self) -> dict[str, bool]:
+        """By their paths less any suffixes. An image's whole stem comes before a part of another's."""
+        images = self._images.items()
+        shortened = _any_by_key((short, flag) for path, flag in images for short in _shortened(path))
+        cases = _any_by_key((_CHANNEL.sub("", _SUFFIX.sub("", path)), flag) for path, flag in images)
+        return shortened | cases | _any_by_key((_SUFFIX.sub("", path), flag) for path, flag in images)
+
+    @functools.cached_property
+    def parallel(self) -> dict[str, bool]:
+        return _any_by_key((key, flag) for path, flag in self.beside.items() for key in _in_parallel(path))
+
+    @functools.cached_property
+    def endings(self) -> _Endings:
+        """By each ending of their paths, with or without the suffix, and then by the folder before that ending."""
+        endings: _Endings = {}
+        for path, flag in sorted(self._images.items(), key=lambda image: image[1]):  # an exported one wins
+            composed = unicodedata.normalize("NFC", path)
+            for name in (composed, _SUFFIX.sub("", composed)):
+                for start in (0, *(slash.end() for slash in re.finditer("/", name))):
+                    endings.setdefault(name[start:], {})[name[:start]] = path, flag
+        return endings
+
+
+class Outcome:
+    """Images by their relative paths, each exported or not. They stay packed, but for those that are looked up."""
+
+    def __init__(self, paths: pa.Array, exported: np.ndarray, scans: Sequence[int] = ()) -> None:
+        """``paths`` are as ``addresses_of`` gives them, and ``scans`` has the places of the scans' files."""
+        self.paths = paths
+        self.exported = exported
+        self.scans = scans
+        self._family = functools.lru_cache(1024)(self._read_family)
+
+    def _images(self, places: Sequence[int] | np.ndarray) -> Iterator[tuple[str, bool]]:
+        places = np.asarray(places, int)
+        return zip(texts_of(self.paths.take(places)), self.exported[places].tolist(), strict=True)
+
+    @functools.cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        families = np.fromiter(map(family_of, texts_of(self.paths)), np.int64, len(self.paths))
+        order = np.argsort(families)
+        return families[order], order
+
+    def _read_family(self, family: int) -> _Family:
+        families, order = self._index
+        return _Family(
+            self._images(order[families.searchsorted(family) : families.searchsorted(family, "right")])
+        )
+
+    @functools.cached_property
+    def folders(self) -> dict[str, list[int]]:
+        """How many images lie in each folder itself, and how many of those are exported."""
+        counts: dict[str, list[int]] = {}
+        for path, flag in zip(texts_of(self.paths), self.exported, strict=True):
+            count = counts.setdefault(path.rpartition("/")[0], [0, 0])
+            count[0] += 1
+            count[1] += int(flag)
+        return counts
+
+    @functools.cached_property
+    def _trees(self) -> dict[str, bool]:
+        """Whether any image below each folder is exported."""
+        return _any_by_key(
+            (above, count[1] > 0) for folder, count in self.folders.items() for above in _and_above(folder)
+        )
+
+    @functools.cached_property
+    def _scan_folders(self) -> _Endings:
+        """As ``_Family.endings``, for the folders that hold scans."""
+        folders = {
+            above for path, _ in self._images(self.scans) for above in _and_above(posixpath.dirname(path))
+        }
+        return _Family((folder, self._trees[folder]) for folder in folders).endings
+
+    @functools.cached_property
+    def subjects(self) -> dict[str, list[tuple[BidsName, bool]]]:
+        """The scans of each subject of a BIDS set, by its label."""
+        subjects: dict[str, list[tuple[BidsName, bool]]] = {}
+        for path, flag in self._images(self.scans):
+            if (name := BidsName.of(path)) and "sub" in name.entities:
+                subjects.setdefault(name.entities["sub"], []).append((name, flag))
+        return subjects
+
+    def of_owners(self, path: str) -> bool | None:
+        """Return whether any image that a file is named after is exported, or None if it is named after none."""
+        family = self._family(family_of(path))
+        stems = [stem for short in _shortened(path) for stem in (short, _ENDING.sub("", short))]
+        for stem in stems:
+            if stem in family.beside:
+                return family.beside[stem]
+        if posixpath.dirname(path) not in self.folders:
+            for stem in stems:
+                if flags := [family.parallel[key] for key in _in_parallel(stem) if key in family.parallel]:
+                    return any(flags)
+        name = BidsName.of(path)
+        flags = served_by(name, self.subjects.get(name.entities.get("sub", ""), ())) if name else []
+        return any(flags) if flags else None
+
+    def of_folder(self, path: str) -> bool:
+        """Return whether the nearest folder of images above a file has any exported. The top counts as having."""
+        folders = (folder for folder in _and_above(posixpath.dirname(path)) if folder in self._trees)
+        return self._trees.get(next(folders, ""), True)
+
+    def cases_dropped(self, folder: str) -> int:
+        """Return how many of nnU-Net's cases in a folder have no exported channel."""
+        images = zip(texts_of(self.paths), self.exported, strict=True)
+        inside = ((path, flag) for path, flag in images if posixpath.dirname(path) == folder)
+        cases = _any_by_key((_CHANNEL.sub("", _SUFFIX.sub("", path)), flag) for path, flag in inside)
+        return list(cases.values()).count(False)
+
+    def named(self, reference: str) -> dict[str, tuple[str, bool]]:
+        """Return the images that a table may mean by a path or an id, by the folder that the path would start from.
+
+        Each comes as its path, and whether it is exported.
+        """
+        reference = posixpath.normpath(unicodedata.normalize("NFC", reference.strip()).replace("\\", "/"))
+        reference = re.sub(r"^(\.\./)+", "", reference)
+        for endings in (self._family(family_of(reference)).endings, self._scan_folders):
+            if reference in endings:
+                return endings[reference]
+            for slash in re.finditer("/", reference):  # it may start above the top, or on another machine
+                if "" in (folders := endings.get(reference[slash.end() :], {})):
+                    return {"": folders[""]}
+        return {}
+
+
+def _and_above(folder: str) -> Iterator[str]:
+    """Yield a relative folder and those above it, but not the top."""
+    while folder:
+        yield folder
+        folder = folder.rpartition("/")[0]
