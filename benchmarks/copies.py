@@ -76,7 +76,7 @@ def look_alikes() -> None:
         "One form with another total": [
             saved(letter(np.random.default_rng(1), f"Total {n}")) for n in range(100, 200)
         ],
-        "The same, each at its own size ": [
+        "Those forms, each at its own size": [
             saved(scaled(letter(np.random.default_rng(1), f"Total {n}"), random.uniform(0.5, 1)))
             for n in range(100, 200)
         ],

@@ -110,13 +110,25 @@ def _plan_a_job(source: Path) -> tuple[int, float]:
 
 
 def memory(work: Path) -> None:
-    photos, count = write_photos(work / "photos", 300), 1_000_000
-    ((few, _), few_peak), ((many, took), peak) = (
-        alone(_plan_a_job, s) for s in (work / "photos", link_files(work / "files", photos, count))
+    photos = write_photos(work / "photos", 300)
+    count = 1_000_000
+    folder = link_files(work / "files", photos, count)
+    names = (
+        f"files/{number // 10_000:05d}/{number:09d}.png"
+        for number in np.random.default_rng(0).permutation(count)
     )
-    held, most = (many - few) / count, (peak - few_peak) * 2**20 / count
-    print(f"Bytes for each of {count:,} files: {held:.0f} held, {most:.0f} at the peak.")
-    print(f"Listing and dividing them takes {1e6 * took / count:.1f} µs each.")
+    (work / "list.csv").write_text("\n".join(["path", *names]))
+    (work / "few.csv").write_text("path\nphotos/0.png")
+    for label, small, large in (
+        ("a folder", work / "photos", folder),
+        ("a list", work / "few.csv", work / "list.csv"),
+    ):
+        (few, _), few_peak = alone(_plan_a_job, small)
+        (many, took), peak = alone(_plan_a_job, large)
+        held = (many - few) / count
+        most = (peak - few_peak) * 2**20 / count
+        print(f"Bytes for each of {count:,} files in {label}: {held:.0f} held, {most:.0f} at the peak.")
+        print(f"Listing and dividing them takes {1e6 * took / count:.1f} µs each.")
 
 
 def files(work: Path) -> None:

@@ -23,6 +23,7 @@ from forte_ray import InputError, Model
 from forte_ray.cli import main
 from forte_ray.engine import ray_executor
 from forte_ray.monitoring import webhook
+from forte_ray.notes import Note
 from forte_ray.storage.addresses import locate
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
@@ -222,9 +223,14 @@ def test_near_copies_across_tasks_and_columns_that_share_a_results_name(tmp_path
     for name in theirs:
         with pytest.raises(InputError, match=f"Can't keep the column {name}: the output has its own"):
             forte_ray.audit(*arguments, keep_columns=name)
-    summary = forte_ray.audit(*arguments)
+    with pytest.warns(Note, match="500 row.* look like copies"):
+        summary = forte_ray.audit(*arguments)
     assert (fitted.copies, fitted.copy_rule, summary.copies) == (500, "near", 500)
     scores = pq.read_table(tmp_path / "out/scores")
-    assert scores["copy_of"].to_pylist() == [None] * 2500 + list(map(str, range(500)))
+    expected = [None] * 3000
+    for row in range(500):
+        best, other = sorted((row, row + 2500), key=lambda place: hashes[place][-8:], reverse=True)
+        expected[other] = str(best)
+    assert scores["copy_of"].to_pylist() == expected
     assert scores["keep"].equals(scores["reason"].is_null())
     assert not (tmp_path / "out/_work").exists()

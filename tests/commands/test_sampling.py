@@ -120,7 +120,7 @@ def test_only_the_sample_is_encoded_and_can_be_exported(cluster, model, tmp_path
     assert "random sample" in summary.verdict and "the source's 100 images" in summary.verdict
     assert json.loads((tmp_path / "out/audit.json").read_text())["drawn_from"] == 100
     kept = pq.read_table(tmp_path / "out/scores")["keep"].to_numpy().sum()
-    assert forte_ray.export(tmp_path / "out", tmp_path / "clean").rows == kept
+    assert forte_ray.export(tmp_path / "out", tmp_path / "clean", sample=True).rows == kept
     with pytest.raises(InputError, match="sample"):
         forte_ray.audit(source, model, tmp_path / "out", sample=31)
     with pytest.raises(InputError, match="sample must be"):

@@ -83,7 +83,7 @@ def test_groups_reach_the_split_and_no_vector_reaches_the_driver(work, tmp_path,
     monkeypatch.setattr(Shard, "add", None)  # in this process only
     forte_ray.fit(work / "trusted", tmp_path / "model", group_by="ward", encoders="a", shards=2)
     monkeypatch.undo()
-    assert 0 < max(seen) < 12 * 4  # less than one embedding for each row
+    assert 0 < max(seen) < 12 * 4 + 8  # less than one embedding and its row's number
     expected = Model.fit({"a": TRUSTED["a"]}, groups=np.arange(2500) % 90).score(BATCH)
     assert Model.load(tmp_path / "model").score(BATCH).equals(expected)
 
@@ -178,6 +178,7 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
         "embedding_clip",
         "pixel_hash",
         "near_hash",
+        "pixel_signature",
         "encoder_record",
         "error",
     ]

@@ -1,5 +1,7 @@
 """Pictures and volumes that label other images, such as masks. They are not judged, and travel with their image."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,12 +13,13 @@ _SPLIT = r"(?:[-_]?(?:tr|ts|va|val|train|test|\d+))?"
 IMAGE_FOLDER = rf"(?:jpegimages|images?|imgs?){_SPLIT}"
 # A class may be called `masks` too, so such a folder holds labels only beside one of images.
 LABEL_FOLDER = rf"(?:labels?|masks?|annotations?|segmentations?|ground_?truth|gt){_SPLIT}"
-# As nnU-Net, Pascal VOC and COCO name them.
+# As nnU-Net, Pascal VOC, COCO and Cityscapes name them.
 _ALWAYS_LABELS = (
-    r"(^|/)(labels(tr|ts|va|val)|segmentation(class|object)(aug)?|panoptic_\w+|stuff_\w+_pixelmaps)/"
+    r"(^|/)(labels(tr|ts|va|val)|segmentation(class|object)(aug)?|panoptic_\w+|stuff_\w+_pixelmaps"
+    r"|gt(fine|coarse))/"
 )
 
-_LABEL_WORD = r"(?:[a-z]*mask|d?seg|probseg|segm|segmentation|labels?|gt)(?:_\d+)?"
+_LABEL_WORD = r"(?:[a-z]*mask|d?seg|probseg|segm|segmentation|labels?|gt|gt(?:fine|coarse)_\w+)(?:_\d+)?"
 # The end of a name, before its suffix. The rest is the name of the image that it labels.
 LABEL_ENDING = f"[_.-]{_LABEL_WORD}"
 _LOSSLESS = r"\.(?:png|tiff?|bmp|gif|pgm)$"
@@ -49,6 +52,10 @@ def label_maps(files: Files, given: str = "") -> np.ndarray:
         stems = files.where(is_picture & ~named).addresses(r"\.[^./]*$")
         mask[named] |= files.where(named).within(stems, f"(?i){LABEL_ENDING}{_LOSSLESS}")
     return mask
+
+
+def in_label_folder(path: str) -> bool:
+    return bool(re.search(f"{_ALWAYS_LABELS}|(^|/){LABEL_FOLDER}/", path, re.IGNORECASE))
 
 
 def _parents(names: pa.ChunkedArray, folder: str) -> pa.ChunkedArray:

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from forte_ray.sources.companions.label_maps import LABEL_ENDING
+from forte_ray.sources.companions.label_maps import LABEL_ENDING, in_label_folder
 from forte_ray.sources.files import texts_of
 from forte_ray.sources.mri.bids import BidsName, served_by
 
 _Endings = dict[str, dict[str, tuple[str, bool]]]
 
 _ENDING = re.compile(f"(?:{LABEL_ENDING})$", re.IGNORECASE)
-_CHANNEL = re.compile(r"_000\d$")  # of nnU-Net, whose label has the name without it
+_CHANNEL = re.compile(r"_(000\d|leftImg8bit)$")  # of nnU-Net and Cityscapes, whose labels' names lack it
 _SUFFIX = re.compile(r"\.[^./]*(\.gz)?$")
 
 
@@ -152,6 +152,9 @@ class Outcome:
             for stem in stems:
                 if flags := [family.parallel[key] for key in _in_parallel(stem) if key in family.parallel]:
                     return any(flags)
+            names = map(posixpath.basename, stems) if in_label_folder(path) else ()
+            for namesakes in filter(None, map(family.endings.get, names)):
+                return any(exported for _, exported in namesakes.values())
         name = BidsName.of(path)
         flags = served_by(name, self.subjects.get(name.entities.get("sub", ""), ())) if name else []
         return any(flags) if flags else None
@@ -179,7 +182,11 @@ class Outcome:
             if reference in endings:
                 return endings[reference]
             for slash in re.finditer("/", reference):  # it may start above the top, or on another machine
-                if "" in (folders := endings.get(reference[slash.end() :], {})):
+                ending = reference[slash.end() :]
+                folders = endings.get(ending, {})
+                if folders and "/" in ending:
+                    return folders
+                if "" in folders:
                     return {"": folders[""]}
         return {}
 

@@ -98,10 +98,10 @@ class BidsParts(NamedTuple):
 
 
 def parts_of_sets(files: Files) -> BidsParts:
-    """Find the folders that hold a description and subjects, and sort their files."""
+    """Find the folders that hold subjects, and a description or a table of them, and sort their files."""
     parts = BidsParts(np.zeros(len(files), bool), np.zeros(len(files), bool))
-    for description in files.where(files.matching(f"(^|/){_DESCRIPTION}$")):
-        root = description.location.parent.address
+    markers = files.where(files.matching(f"(^|/)({_DESCRIPTION}|{PARTICIPANTS})$"))
+    for root in {marker.location.parent.address for marker in markers}:
         whole = slice(files.place_of(f"{root}/"), files.place_of(f"{root}0"))  # 0 follows /
         in_subject = np.array(
             [
