@@ -70,7 +70,7 @@ def look_alikes() -> None:
     random = np.random.default_rng(100)
     sets = {
         "Pages on one letterhead, as JPEG": [saved(letter(random)) for _ in range(100)],
-        "The same, each at its own size": [
+        "Those pages, each at its own size": [
             saved(scaled(letter(random), random.uniform(0.5, 1))) for _ in range(100)
         ],
         "One form with another total": [

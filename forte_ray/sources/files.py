@@ -16,7 +16,7 @@ from forte_ray.storage.paths import File, Listed, Location
 
 _SCHEMA = pa.schema({"name": pa.large_binary(), "size": pa.int64(), "etag": pa.large_binary()})
 _AT_ONCE = 8192
-_POOL = pa.system_memory_pool()  # Arrow's own would keep what sorting and filtering have freed
+POOL = pa.system_memory_pool()  # Arrow's own would keep what sorting and filtering have freed
 
 
 def _encoded(text: str) -> bytes:
@@ -44,7 +44,7 @@ def _batch(listing: Sequence[Listed], skip: int) -> pa.RecordBatch:
     names, sizes, etags = zip(*listing, strict=True)
     columns = [_encoded(name[skip:]) for name in names], sizes, list(map(str.encode, etags))
     arrays = [
-        pa.array(column, kind, memory_pool=_POOL) for column, kind in zip(columns, _SCHEMA.types, strict=True)
+        pa.array(column, kind, memory_pool=POOL) for column, kind in zip(columns, _SCHEMA.types, strict=True)
     ]
     return pa.record_batch(arrays, _SCHEMA)
 
@@ -65,14 +65,14 @@ class Files:
             batches.append(_batch(listed, skip))
         unsorted = pa.Table.from_batches(batches, _SCHEMA).columns
         del batches
-        order = pc.sort_indices(unsorted[0], memory_pool=_POOL)
+        order = pc.sort_indices(unsorted[0], memory_pool=POOL)
         arrays = []
         while unsorted:  # one copy of one column at a time
-            column = unsorted.pop(0).combine_chunks(_POOL)
-            _POOL.release_unused()
-            arrays.append(pc.take(column, order, memory_pool=_POOL))
+            column = unsorted.pop(0).combine_chunks(POOL)
+            POOL.release_unused()
+            arrays.append(pc.take(column, order, memory_pool=POOL))
         del column, order
-        _POOL.release_unused()
+        POOL.release_unused()
         return cls(root, pa.table(arrays, _SCHEMA))
 
     @classmethod
@@ -101,7 +101,7 @@ class Files:
                 yield self.root.address + name.decode(errors="surrogatepass"), size, etag.decode()
 
     def where(self, mask: np.ndarray) -> Self:
-        return self if mask.all() else replace(self, table=pc.filter(self.table, mask, memory_pool=_POOL))
+        return self if mask.all() else replace(self, table=pc.filter(self.table, mask, memory_pool=POOL))
 
     def matching(self, pattern: str, ignore_case: bool = False) -> np.ndarray:
         """Return a mask of the files whose address, after the root's, has a match for a regular expression."""

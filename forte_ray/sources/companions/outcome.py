@@ -18,6 +18,7 @@ _Endings = dict[str, dict[str, tuple[str, bool]]]
 
 _ENDING = re.compile(f"(?:{LABEL_ENDING})$", re.IGNORECASE)
 _CHANNEL = re.compile(r"_(000\d|leftImg8bit)$")  # of nnU-Net and Cityscapes, whose labels' names lack it
+_SLICE = re.compile(r"(\.(dcm|dicom|ima|\d+)|/[^./]*)$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.[^./]*(\.gz)?$")
 
 
@@ -143,21 +144,28 @@ class Outcome:
 
     def of_owners(self, path: str) -> bool | None:
         """Return whether any image that a file is named after is exported, or None if it is named after none."""
+        flags = self._of_namesakes(path)
+        if not flags and (name := BidsName.of(path)):
+            flags = served_by(name, self.subjects.get(name.entities.get("sub", ""), ()))
+        return any(flags) if flags else None
+
+    def _of_namesakes(self, path: str) -> list[bool]:
+        """Return the flags of the nearest images with a file's name: beside it, in a parallel folder, or anywhere."""
         family = self._family(family_of(path))
         stems = [stem for short in _shortened(path) for stem in (short, _ENDING.sub("", short))]
+        if flags := [family.beside[stem] for stem in stems if stem in family.beside]:
+            return flags[:1]
+        # Every DICOM series has the same names, and so may every class.
+        is_slice = bool(_SLICE.search(path)) and not in_label_folder(path)
+        if is_slice or posixpath.dirname(path) in self.folders:
+            return []
         for stem in stems:
-            if stem in family.beside:
-                return family.beside[stem]
-        if posixpath.dirname(path) not in self.folders:
-            for stem in stems:
-                if flags := [family.parallel[key] for key in _in_parallel(stem) if key in family.parallel]:
-                    return any(flags)
-            names = map(posixpath.basename, stems) if in_label_folder(path) else ()
-            for namesakes in filter(None, map(family.endings.get, names)):
-                return any(exported for _, exported in namesakes.values())
-        name = BidsName.of(path)
-        flags = served_by(name, self.subjects.get(name.entities.get("sub", ""), ())) if name else []
-        return any(flags) if flags else None
+            if flags := [family.parallel[key] for key in _in_parallel(stem) if key in family.parallel]:
+                return flags
+        for stem in stems if in_label_folder(path) else ():
+            if namesakes := family.endings.get(posixpath.basename(stem)):
+                return [exported for _, exported in namesakes.values()]
+        return []
 
     def of_folder(self, path: str) -> bool:
         """Return whether the nearest folder of images above a file has any exported. The top counts as having."""

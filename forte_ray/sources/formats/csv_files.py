@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from forte_ray.errors import InputError
 from forte_ray.images.formats import IMAGE_SUFFIXES, VOLUME_SUFFIXES
+from forte_ray.sources.files import POOL
 from forte_ray.storage.paths import Location
 
 # Takes the first rows, and returns the header's place among them. That is -1 without a header, and None if they
@@ -21,7 +22,6 @@ HeaderFinder = Callable[[Sequence[Sequence[str]]], int | None]
 FIRST_ROWS = 50
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _AT_ONCE = 4096
-_POOL = pa.system_memory_pool()  # Arrow's own would keep what has been freed
 
 csv.field_size_limit(2**31 - 1)  # a cell may hold a whole mask
 
@@ -91,7 +91,7 @@ def read_csv(location: Location, text: str, find_header: HeaderFinder) -> pa.Tab
             rows = [_fitted(record, len(names), location) for record in block if record.cells != header]
             columns = ([row[place] or None for row in rows] for place in range(len(names)))
             batches.append(
-                pa.record_batch([pa.array(cells, pa.string(), memory_pool=_POOL) for cells in columns], names)
+                pa.record_batch([pa.array(cells, pa.string(), memory_pool=POOL) for cells in columns], names)
             )
     except csv.Error as error:
         raise InputError(f"{location} is not a table: {error}. Save it as CSV.") from None

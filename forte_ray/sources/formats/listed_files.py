@@ -16,7 +16,7 @@ from forte_ray.columns import FOLDER, ID, PATIENT, in_blocks, with_columns
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.images.formats import IMAGE_SUFFIXES, VOLUME_SUFFIXES
 from forte_ray.sources.access import look_up, require_restored
-from forte_ray.sources.files import Files
+from forte_ray.sources.files import POOL, Files
 from forte_ray.sources.formats.base import Failure, RowReader, as_text, key_of, spellings
 from forte_ray.sources.formats.csv_files import names_an_image
 from forte_ray.sources.formats.image_files import ImageFiles, InputFile, ListRow
@@ -48,7 +48,9 @@ class ListedFiles(ImageFiles):
         return key_of(self.files.version(), self.cells.to_pydict())
 
     def split(self, rows: int) -> Iterator[RowReader]:
-        return map(self.only, in_blocks(np.arange(self.count), rows)) if self.count > rows else iter([self])
+        for places in in_blocks(np.arange(self.count), rows):
+            # The cells are copied, since a slice of them would be pickled with all the others.
+            yield replace(self, files=self.files[places[0] : places[-1] + 1], cells=self.cells.take(places))
 
     def only(self, offsets: np.ndarray) -> Self:
         return replace(super().only(offsets), cells=self.cells.take(offsets))
@@ -68,11 +70,12 @@ def list_items(
         table = table.append_column(ID, pa.nulls(len(table)))
     if holds_several_paths(table[column].type):
         table = _row_for_each_path(table, column)
-    paths = table[column].combine_chunks(pa.system_memory_pool())
+    paths = table[column].combine_chunks(POOL)
     lookups = _Lookups.of(paths.dictionary_decode() if pa.types.is_dictionary(paths.type) else paths, root)
     if not (lookups.etags != "").any() and not lookups.folders:
         raise _none_there(location, column, paths, root)
     del paths
+    POOL.release_unused()
     items: list[ListItem] = []
     for start in range(0, len(table), _AT_ONCE):
         items += _items_of(
@@ -113,7 +116,7 @@ class _Lookups(NamedTuple):
             np.zeros(len(paths), np.int64), np.zeros(len(paths), text), np.zeros(len(paths), text), {}
         )
         suffixes_in = functools.lru_cache(1024)(_suffixes_in)
-        for rows in in_blocks(pc.sort_indices(paths).to_numpy(), _AT_ONCE):
+        for rows in in_blocks(pc.sort_indices(paths, memory_pool=POOL).to_numpy(), _AT_ONCE):
             resolved = zip(
                 rows.tolist(), (_target(path, root) for path in paths.take(rows).to_pylist()), strict=True
             )
