@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.auditing.labels import Classes, conflict
+from forte_ray.auditing.shortlist import KIND, Shortlist
 from forte_ray.auditing.units import DISTINCT, REPEATS, UNIT
 from forte_ray.columns import ID, PIXEL_SIGNATURE, ROW, usable, with_columns
 from forte_ray.dedup.clusters import (
@@ -25,6 +26,7 @@ from forte_ray.dedup.clusters import (
 )
 from forte_ray.dedup.confirmation import CONFIRMED, confirm, needs_signature, signatures_in
 from forte_ray.executor import BlobStore, Blocks, Executor, Step
+from forte_ray.notes import note
 
 COPY_OF = "__copy_of"  # the id of the best file with this row's picture
 COPY_KIND = "__copy_kind"  # one of COPY_KINDS, or null for a row that is no copy
@@ -120,6 +122,22 @@ def _kinds(table: pa.Table, best: np.ndarray) -> pa.Array:
 def copy_flags(table: pa.Table) -> dict[str, np.ndarray]:
     """Return a mask of the rows of each of COPY_KINDS."""
     return {kind: pc.equal(table[COPY_KIND], kind).fill_null(False).to_numpy() for kind in COPY_KINDS}
+
+
+def warn_of_kept_copies(counts: Counter[str], shortlist: Shortlist) -> None:
+    """Warn of the copies that are not dropped. ``counts`` has each of COPY_KINDS."""
+    for row in shortlist.dropped.filter(pc.field(KIND) == "conflict")[:1].to_pylist():
+        note(
+            "label_conflicts",
+            f"{counts['conflict']:,} picture(s) are filed under another class as well, such as {row[ID]} and "
+            f"{row['copy_of']}. Neither is dropped as a copy. If these are no classes, give --ignore-labels.",
+        )
+    if counts["unconfirmed"]:
+        note(
+            "unconfirmed_copies",
+            f"{counts['unconfirmed']:,} row(s) look like copies, and count once. They are not dropped, since these "
+            "embeddings have no pixel_signature to confirm it. Give the images, or embed them again.",
+        )
 
 
 def _paged(table: pa.Table, step: Step) -> pa.Table:

@@ -13,7 +13,14 @@ import pyarrow.compute as pc
 
 from forte_ray.auditing.comparison_sample import FEWEST, SCORES, ComparisonSample
 from forte_ray.auditing.counts import RowCounts
-from forte_ray.auditing.duplicates import COPY_KIND, COPY_OF, Copies, copy_flags, find_clusters
+from forte_ray.auditing.duplicates import (
+    COPY_KIND,
+    COPY_OF,
+    Copies,
+    copy_flags,
+    find_clusters,
+    warn_of_kept_copies,
+)
 from forte_ray.auditing.labels import BY_FOLDER, Classes
 from forte_ray.auditing.shortlist import KIND, Lowest, Shortlist, label_names
 from forte_ray.auditing.units import DISTINCT, UNIT, DuplicateStats, with_keys
@@ -88,6 +95,7 @@ def inspect_rows(
         passthrough=passthrough,
     )
     row_counts, shortlist = executor.store(score, "Scoring").map_reduce(finish)
+    warn_of_kept_copies(row_counts.counts, shortlist)
     views = ["content", "appearance"] if sample and sample.appearance else ["content"]
     return Inspection(
         row_counts,

@@ -11,10 +11,10 @@ import pyarrow as pa
 from forte_ray.auditing.breakdown import VALUE, break_down
 from forte_ray.auditing.counts import LEARNED, Calibrations, RankHistogram, RowCounts
 from forte_ray.auditing.discoveries import Discoveries
-from forte_ray.auditing.duplicates import Copies, find_clusters
+from forte_ray.auditing.duplicates import Copies, find_clusters, warn_of_kept_copies
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.group_captions import with_guesses
-from forte_ray.auditing.labels import BY_FOLDER, Classes
+from forte_ray.auditing.labels import Classes
 from forte_ray.auditing.learning import Learned, learn
 from forte_ray.auditing.ranking import Rule
 from forte_ray.auditing.row_results import flags_of, output_of, results_of
@@ -57,13 +57,14 @@ def audit_rows(
     settings: AuditSettings,
     passthrough: Sequence[str] = (),
     of_slices: bool = False,
-    classes: Classes = BY_FOLDER,
+    label_column: str | None = None,
 ) -> Findings:
     """Write each row once with its results, and return what they add up to.
 
     ``scorer`` is bound to the rows. ``settings.group_by`` and ``settings.by`` name columns that the rows have, and
-    ``passthrough`` those to copy to the output.
+    ``passthrough`` those to copy to the output. ``label_column`` has the rows' classes, if their folders don't.
     """
+    classes = Classes(label_column, settings.ignore_labels)
     duplicates, copies = _find_copies(executor, scorer, settings.group_by, classes)
     scorer = _suited(scorer, duplicates)
     trusted = TrustedUnits.draw(index, scorer.calibration)
@@ -82,11 +83,10 @@ def audit_rows(
     if min(discoveries.thresholds.values()) < np.inf:
         groups = SuspectGroups.find(scored, discoveries.suspects, discoveries.reasons, columns)
     edges = _edges(scorer.calibration.scores, rank_histogram)
-    most_telling = [row for _, row in rank_histogram.top.get("learned", [])]
-    finishing = _Finishing(
-        executor.writer(), discoveries, rules, settings.rule, groups, columns, most_telling, edges
-    )
-    row_counts, shortlist = scored.map_reduce(finishing)
+    telling = [row for _, row in rank_histogram.top.get("learned", [])]
+    finish = _Finishing(executor.writer(), discoveries, rules, settings.rule, groups, columns, telling, edges)
+    row_counts, shortlist = scored.map_reduce(finish)
+    warn_of_kept_copies(row_counts.counts, shortlist)
 
     labels = label_names(list(columns))
     described = groups.described(labels, shortlist.drawn.table[LABELS].to_pylist())

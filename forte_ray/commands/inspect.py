@@ -8,7 +8,6 @@ from forte_ray.auditing.counts import example_failure
 from forte_ray.auditing.inspection import INSPECT_COLUMNS, Inspection, inspect_rows
 from forte_ray.auditing.labels import Classes
 from forte_ray.columns import passthrough_columns
-from forte_ray.commands.common.copies import warn_of_kept_copies
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.commands.common.opening import (
     encoders_identity,
@@ -96,7 +95,6 @@ def _inspect(
         )
         report_rows = ReportRows.gather(inspection.shortlist, inspection.labels, [], executor, space)
     run.check_ids()
-    warn_of_kept_copies(inspection.row_counts.counts, inspection.shortlist)
     scans = write_inspected_volumes(out / "scores", options.oddest) if rows.of_slices else None
     thumbnail_sources = [thumbnail_source.knowing(rows)] if thumbnail_source else None
     (out / "report.html").write(

@@ -29,6 +29,7 @@ _SUMS = [cells.shape[1] for cells in CELLS]
 _FLOORS = np.repeat([grid.floor for grid in GRIDS], _SUMS)
 _NOISES = np.repeat([grid.noise for grid in GRIDS], _SUMS)
 _FINEST = slice(_SUMS[0])
+_GLANCE = slice(128)  # of the sums. These few rule out most pairs.
 # Compressing a picture anew changes many of its finest sums, and an edit changes few. These are shares of equal sums.
 _UNTOUCHED = 0.99
 _MOSTLY_UNTOUCHED = 0.9
@@ -80,11 +81,20 @@ def needs_signature(proposed: pa.Table) -> np.ndarray:
     return original & np.isin(representatives, joined)
 
 
+def _differences(sums: np.ndarray, other_sums: np.ndarray) -> np.ndarray:
+    """Return how far apart sums are, modulo 256."""
+    return np.abs((sums - other_sums).view(np.int8).astype(np.int16))
+
+
+def _tolerances(picture: np.ndarray) -> np.ndarray:
+    """Return how far each sum of a picture may be from that of a copy which is no smaller."""
+    return _FLOORS + _NOISES // max(int(_pixels(picture)), 1)
+
+
 def _matches(picture: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return a mask of the signatures ``others`` that differ from one only as a resized or recompressed copy does."""
-    differences = np.abs((others["sums"] - picture["sums"]).view(np.int8).astype(np.int16))
-    pixels = max(int(_pixels(picture)), 1)  # the others are no smaller
-    matches = (differences <= (_FLOORS + _NOISES // pixels).astype(np.int32)).all(axis=1)
+    differences = _differences(others["sums"], picture["sums"])
+    matches = (differences <= _tolerances(picture)).all(axis=1)
     finest = differences[:, _FINEST]
     largest = finest.max(axis=1)
     # In a faint picture, such as a mask of class numbers, a small difference is a large one. A plain colour has none.
@@ -121,9 +131,11 @@ def _leaders(signatures: np.ndarray) -> np.ndarray:
         for part in parts:
             distinct = [part[0]]
             for place in part[1:]:
-                matches = _matches(signatures[place], signatures[distinct])
-                if matches.any():
-                    leaders[place] = distinct[matches.argmax()]
+                picture = signatures[place]
+                glance = _differences(signatures["sums"][distinct, _GLANCE], picture["sums"][_GLANCE])
+                candidates = np.compress((glance <= _tolerances(picture)[_GLANCE]).all(axis=1), distinct)
+                if len(matches := candidates[_matches(picture, signatures[candidates])]):
+                    leaders[place] = matches[0]
                 else:
                     distinct.append(place)
         leaders = leaders[leaders]

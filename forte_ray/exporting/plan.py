@@ -31,6 +31,7 @@ from forte_ray.storage.paths import File, Location, printable, thread_map
 _JOB_FILES = 2048
 _JOB_ROWS = 100_000
 _JOB_BYTES = 256 << 20
+_SUFFIXES = r"\.[^/]*$"
 _READ_AT_ONCE = 16  # tables
 
 
@@ -70,19 +71,20 @@ class ExportPlan:
         """Plan an export, and warn of what it leaves behind. Raises ``InputError`` if it can't be made whole."""
         around = Surroundings.of(manifest, out)
         destination = Destination(out, _root(manifest, around), skip)
-        taken, changed_count = _taken(manifest, selection, changed, around)
+        selected = manifest.count_among(selection.mask())
+        taken, changed_count = _taken(manifest, selection, selected, changed, around)
         shard_tables = _shard_tables(manifest, around)
-        loose = [
-            files.where(~files.within(table.location.address for table in shard_tables.values()))
-            for files in around.others
-        ]
+        with_shards = [table.location.address for table in shard_tables.values()]
+        loose = [files.where(~files.within(with_shards)) for files in around.others]
         loose += [Files.in_order([file]) for file in around.lists]
+
         entries, outcome = _outcome(manifest, taken, around, destination)
         result = _sorted(outcome, [*loose, *around.nearby], destination)
         taken[entries[result.outcome.exported[: len(entries)]]] = True
         copies, rewritten, counts = _split(result, loose, around.nearby)
         is_taken = pc.is_in(addresses_of(shard_tables), manifest.table["address"].filter(taken)).to_numpy()
         shard_tables = dict(itertools.compress(shard_tables.items(), is_taken))
+
         exported = len(manifest[np.flatnonzero(taken)].addresses().unique())
         scored = len(manifest[np.flatnonzero(~manifest.of_kind("skipped"))].addresses().unique())
         file_counts = {
@@ -105,6 +107,7 @@ class ExportPlan:
             file_counts,
         )
         plan._refuse_clashes()
+        _warn_of_indexes(manifest, taken & (selected < manifest.counts), copies)
         _warn_of(around, manifest.location_of(destination.root.rstrip("/")))
         return plan
 
@@ -178,24 +181,24 @@ def _leads_upwards(file: File) -> bool:
 
 
 def _taken(
-    manifest: SourceManifest, selection: Selection, changed: frozenset[str], around: Surroundings
+    manifest: SourceManifest,
+    selection: Selection,
+    selected: np.ndarray,
+    changed: frozenset[str],
+    around: Surroundings,
 ) -> tuple[np.ndarray, int]:
-    """Return a mask of the entries to write, and how many chosen rows or scans are left out as changed."""
-    selected = manifest.count_among(selection.mask())
+    """Return a mask of the entries to write, and how many chosen rows or scans are left out as changed.
+
+    ``selected`` has the number of each entry's chosen rows.
+    """
     is_scan = manifest.of_kind("scan")
     taken = np.where(is_scan, selection.takes_scans(selected, manifest.counts), selected > 0)
     taken &= pc.binary_length(manifest.table["address"]).to_numpy() > 0
     # An archive with no image holds other things, and a saved data set doesn't load without one of its shards.
-    folders = (
-        pc.replace_substring_regex(manifest.table["address"], "/[^/]*$", "")
-        if around.saved_datasets
-        else None
-    )
-    is_shard = (
-        folders is not None
-        and pc.is_in(folders, addresses_of(f.address for f in around.saved_datasets)).to_numpy()
-    )
-    taken |= manifest.of_kind("archive") & (is_shard | (manifest.counts == 0))
+    archives = np.flatnonzero(manifest.of_kind("archive"))
+    folders = pc.replace_substring_regex(manifest.table["address"].take(archives), "/[^/]*$", "")
+    is_saved = pc.is_in(folders, addresses_of(folder.address for folder in around.saved_datasets)).to_numpy()
+    taken[archives] |= is_saved | (manifest.counts[archives] == 0)
     is_changed = np.zeros(len(manifest), bool)
     if changed:
         is_changed[:] = [any(file.location.address in changed for file in entry.files) for entry in manifest]
@@ -299,3 +302,17 @@ def _warn_of(around: Surroundings, root: Location) -> None:
             f"{around.passed_over[0].location}.",
         )
     warn_of_labels_outside(root)
+
+
+def _warn_of_indexes(manifest: SourceManifest, loses_rows: np.ndarray, copies: Sequence[Files]) -> None:
+    """Warn of the files that are named after a shard which loses rows, such as its index or its checksum."""
+    shards = manifest.table["address"].filter(
+        loses_rows & (manifest.of_kind("archive") | manifest.of_kind("table"))
+    )
+    stems = pc.replace_substring_regex(shards, _SUFFIXES, "")
+    if stale := [file for files in copies for file in files.where(files.within(stems, _SUFFIXES))]:
+        note(
+            "metadata_not_filtered",
+            f"{len(stale):,} file(s) describe shards that have lost rows, and are exported as they are, such as "
+            f"{stale[0].location}. Make them again for the export.",
+        )

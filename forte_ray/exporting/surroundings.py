@@ -23,6 +23,7 @@ from forte_ray.sources.formats.registry import DATA_SUFFIXES
 from forte_ray.sources.formats.tables import nested_columns
 from forte_ray.sources.list_files import Listing, is_hidden, list_files
 from forte_ray.sources.manifest import SourceManifest
+from forte_ray.sources.mri.bids import about_sets
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import File, Location, thread_map
 
@@ -33,7 +34,7 @@ _LABEL_FOLDERS = ("labels", "Annotations", "labelsTr")  # of YOLO, Pascal VOC an
 class Surroundings:
     """The files in and around a source that its run didn't read."""
 
-    others: list[Files] = field(default_factory=list)  # in the source, and no images
+    others: list[Files] = field(default_factory=list)  # in the source or its BIDS set, and no images
     nearby: list[Files] = field(default_factory=list)  # beside images whose folder is not in the source
     unscored: list[Files] = field(default_factory=list)  # with images that the run has no row for
     passed_over: list[File] = field(default_factory=list)  # hidden files, caches, and links to nothing
@@ -54,6 +55,11 @@ class Surroundings:
             surroundings._add(listing, manifest, joined_addresses(seen), probed)
             seen.append(listing.files.addresses())
             folders.append(f"{listing.location.address}/")
+        scans = texts_of(manifest.table["address"].filter(manifest.of_kind("scan")))
+        if about := about_sets(map(manifest.location_of, scans)):
+            packed = Files.in_order(about)
+            surroundings.others.append(packed.where(~packed.within(joined_addresses(seen))))
+            seen.append(packed.addresses())
         surroundings.nearby = list(_nearby(manifest, tuple(folders), joined_addresses(seen)))
         return surroundings
 

@@ -84,7 +84,6 @@ class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, share
             "Where the trusted images are, for thumbnails, if they have moved.", "SOURCE", in_identity=False
         ),
     ] = None
-    ignore_labels: shared.IgnoreLabels = False
     keep_columns: shared.KeepColumns = ()
 
 

@@ -199,6 +199,8 @@ class VerdictOptions(AlphaOptions):
         """The chance that a bound is over the true share."""
         return 1 - self.confidence
 
+    ignore_labels: IgnoreLabels = False
+
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(VerdictOptions):

@@ -17,7 +17,6 @@ from forte_ray.sources.embedding_files import (
     common_widths,
 )
 from forte_ray.sources.formats.footers import Footer
-from forte_ray.sources.formats.image_files import InputFile
 from forte_ray.sources.label_columns import label_column
 from forte_ray.sources.list_files import Listing, list_all
 from forte_ray.sources.mri.bids import descriptions_of
@@ -64,22 +63,18 @@ def open_source(
         image_column = image_column or manifest.image_column
         image_root = image_root or manifest.image_root
 
-    footers = (footer for contents in located.contents for footer in contents.footers)
-    tables = [footer for footer in footers if footer.image_columns or footer.encoders]
+    tables = located.tables()
     embedded = [] if image_column else _encoders_to_read(tables, encoders, prefer_images)
     widths = common_widths(tables, embedded)
     record = common_record({table.file.location: table.record for table in tables if embedded}, embedded)
     if embedded and patient_pattern:
         raise InputError("These embeddings have their patients already. Give --patient-pattern to `embed`.")
-
     root = None if image_root is None else locate(image_root)
     label = label_column(located.contents, image_column) if with_labels else None
-    passthrough = list(dict.fromkeys([*passthrough, *filter(None, [label])]))
+    passthrough = [*passthrough, label] if label and label not in passthrough else passthrough
     collector = ItemCollector(image_column, root, passthrough, embedded, tables, set(located.plain))
     _collect(collector, located)
-    descriptions = descriptions_of(
-        item.file.location for item in collector.items if isinstance(item, InputFile)
-    )
+    descriptions = descriptions_of(collector.single_files())
     return Source(
         locations=located.locations,
         files=[*collector.files, *dict.fromkeys(itertools.chain(*descriptions.values()))],
@@ -110,6 +105,11 @@ class _Located(NamedTuple):
     selections: list[SelectedFiles]  # from the others
     contents: list[ClassifiedFiles]  # of both
     were_listed: bool  # by the caller
+
+    def tables(self) -> list[Footer]:
+        """Return the Parquet files that hold images or embeddings."""
+        footers = (footer for contents in self.contents for footer in contents.footers)
+        return [footer for footer in footers if footer.image_columns or footer.encoders]
 
 
 def _locate_files(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -174,6 +174,10 @@ class ItemCollector:
         )
         self.items = [item for item in items if not isinstance(item, ImageFiles) or item.files]
         self.files = [left.get(id(file), file) for file in self.files]
+
+    def single_files(self) -> Iterator[Location]:
+        """Yield the files that are items of their own, as scans are."""
+        return (item.file.location for item in self.items if isinstance(item, InputFile))
 
     def _refuse_images(self, files: Iterable[File]) -> None:
         for file in files:

@@ -15,6 +15,8 @@ from forte_ray import Model, Note
 from forte_ray.auditing import duplicates
 from forte_ray.images.perceptual_hash import perceptual_hash
 
+pytestmark = pytest.mark.may_warn("unconfirmed_copies")  # the made-up hashes have no signatures
+
 
 def heads(hashes):
     return representatives({"near_hash": hashes})

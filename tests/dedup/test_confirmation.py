@@ -91,7 +91,8 @@ def results(model, files, classes, **columns):
         table = table.append_column(name, [values])
     inspecting, auditing = LocalExecutor(table, parts=3), LocalExecutor(table, parts=2)
     inspect_rows(inspecting, model._scorer.space, None, 0, "near", None, classes=classes)
-    audit_rows(auditing, model._scorer, model._index, AuditSettings(alpha=1e-3, fdr=1e-3), classes=classes)
+    settings = AuditSettings(alpha=1e-3, fdr=1e-3, ignore_labels=classes.ignored)
+    audit_rows(auditing, model._scorer, model._index, settings, label_column=classes.column)
     said = [
         executor.output().select(["id", "keep", "reason", "copy_of"]).to_pylist()
         for executor in (inspecting, auditing)
@@ -100,7 +101,7 @@ def results(model, files, classes, **columns):
     return {row["id"]: (row["keep"], row["copy_of"]) for row in said[0] if row["copy_of"] or not row["keep"]}
 
 
-@pytest.mark.may_warn("too_few_images", "alpha_out_of_reach")
+@pytest.mark.may_warn("too_few_images", "label_conflicts", "alpha_out_of_reach")
 def test_one_rule_for_inspect_and_audit(model):
     small, large = saved(scaled(PHOTO, 0.4)), saved(PHOTO)
     files = {"/s/cat/a-small.jpg": small, "/s/cat/a.jpg": large, "/s/cat/small/a.jpg": small}

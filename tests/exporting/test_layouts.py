@@ -212,6 +212,11 @@ def test_bids(tmp_path):
     layout = BIDSLayout(tmp_path / "out")
     (bold,) = layout.get(suffix="bold", extension=".nii.gz")
     assert (layout.get_subjects(), bold.get_metadata()) == (["01"], {"RepetitionTime": 2})
+    exported(source / "sub-*/func/*_bold.nii.gz", tmp_path / "pattern", ["sub-02", "run-2"])
+    (bold,) = BIDSLayout(tmp_path / "pattern/out").get(suffix="bold", extension=".nii.gz")
+    assert bold.get_metadata() == {"RepetitionTime": 2} and not any(
+        "sub-02" in name for name in tree(tmp_path / "pattern/out")
+    )
     exported(source, tmp_path / "all")
     assert tree(tmp_path / "all/out") == tree(source)
 
@@ -258,3 +263,23 @@ def test_a_tars_folders_links_and_times_stay(tmp_path):
             "a",
         )
         assert archive.getmember("./a/1.png").mtime == (folder / "a/1.png").stat().st_mtime
+
+
+def test_words_between_dots_are_plain_names_if_each_image_has_its_side_file(tmp_path):
+    members = {
+        f"car.{view}.{kind}": data
+        for view in ("front", "back")
+        for kind, data in (("png", IMAGES[0]), ("xml", b"<a/>"))
+    }
+    source = write_tree(tmp_path / "source", {"0.tar": tar_of(members), "0.idx": "0 512"})
+    with pytest.warns(Note, match=r"shards that have lost rows.*0\.idx"):
+        exported(source, tmp_path, ["front"])
+    assert samples_in(tmp_path / "out/0.tar") == {"car": ["back.png", "back.xml"]}
+
+
+@pytest.mark.parametrize("line", ["{}\n", "{};cat\n"])
+def test_ids_with_no_header(tmp_path, line):
+    files = {f"train/{name}.png": IMAGES[0] for name in ("ab", "cd", "ef")}
+    files["ids.csv"] = "".join(map(line.format, ("ab", "cd", "ef")))
+    exported(write_tree(tmp_path / "source", files), tmp_path, ["ab.png", "ef.png"])
+    assert (tmp_path / "out/ids.csv").read_text() == line.format("cd")

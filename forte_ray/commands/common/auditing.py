@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from forte_ray.auditing.findings import Findings
-from forte_ray.auditing.labels import Classes
 from forte_ray.auditing.row_results import AUDIT_COLUMNS
 from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict, now
 from forte_ray.columns import PATIENT, passthrough_columns
-from forte_ray.commands.common.copies import warn_of_kept_copies
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.commands.common.opening import (
     asking_for_groups,
@@ -82,12 +80,11 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
         thumbnails=thumbnail_sources
         and [next(iter(thumbnail_source.origins), None) for thumbnail_source in thumbnail_sources],
     )
-    classes = Classes(batch.label_column, options.ignore_labels)
     sample = SampleRequest(options.sample, settings.group_by) if options.sample else None
     run = Run(RunFolder(out, identity), batch, specs, options, model.manifest_file, sample)
     try:
         with asking_for_groups(None if options.group_by else settings.group_by):
-            run.carry_out(_Audit(run, model, settings, passthrough, classes, history, thumbnail_sources))
+            run.carry_out(_Audit(run, model, settings, passthrough, history, thumbnail_sources))
     except AllFailed:
         _announce(out, batch, options.webhook, webhook_format)
         raise
@@ -103,7 +100,6 @@ class _Audit:
     model: StoredModel
     settings: AuditSettings  # as the user gave them
     passthrough: Sequence[str]
-    classes: Classes
     history: Location | None
     thumbnail_sources: (
         tuple[ThumbnailSource, ThumbnailSource] | None
@@ -129,7 +125,6 @@ class _Audit:
             volumes = write_volumes(out / "scores", findings.judged_scans, with_copies=True)
             cards = cards_of(volumes, scorer, functools.partial(slices_of, out / "scores"))
         run.check_ids()
-        warn_of_kept_copies(findings.row_counts.counts, findings.shortlist)
         out.require_lease()  # before the history is written to
         verdicts = self._judge(findings, settings, series)
         self._finish(verdicts, findings, report_rows, cards)
@@ -154,7 +149,7 @@ class _Audit:
                 settings,
                 rows.carried(self.passthrough),
                 rows.of_slices,
-                self.classes,
+                run.source.label_column,
             )
             report_rows = ReportRows.gather(
                 findings.shortlist, findings.labels, findings.groups, executor, scorer.space, index

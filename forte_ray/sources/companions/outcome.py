@@ -155,7 +155,7 @@ class Outcome:
         stems = [stem for short in _shortened(path) for stem in (short, _ENDING.sub("", short))]
         if flags := [family.beside[stem] for stem in stems if stem in family.beside]:
             return flags[:1]
-        # Every DICOM series has the same names, and so may every class.
+        # Every DICOM series has the same names. So may every folder of images.
         is_slice = bool(_SLICE.search(path)) and not in_label_folder(path)
         if is_slice or posixpath.dirname(path) in self.folders:
             return []

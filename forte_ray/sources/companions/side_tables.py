@@ -18,7 +18,14 @@ from forte_ray.images.formats import JSON_LINES_SUFFIXES, LIST_SUFFIXES, PARQUET
 from forte_ray.sources.companions.hugging_face import card_without_sizes, infos_without_sizes
 from forte_ray.sources.companions.references import Column, References, texts_in
 from forte_ray.sources.formats.base import text_of
-from forte_ray.sources.formats.csv_files import Record, delimiter_of, lines_of, names_an_image, records
+from forte_ray.sources.formats.csv_files import (
+    FIRST_ROWS,
+    Record,
+    delimiter_of,
+    lines_of,
+    names_an_image,
+    records,
+)
 from forte_ray.sources.formats.footers import without_views
 from forte_ray.sources.formats.path_lists import header_row
 from forte_ray.sources.formats.table_writing import parquet_writer
@@ -92,11 +99,14 @@ def _json_lines(data: bytes, references: References) -> bytes:
 def _csv(data: bytes, references: References) -> bytes:
     text = text_of(data)
     rows = list(records(text, delimiter_of(text, _header_of)))
-    start = _header_of([row.cells for row in rows[:50]]) or 0
+    first_rows = [row.cells for row in rows[:FIRST_ROWS]]
+    start = _header_of(first_rows) or 0
     header = rows[start].cells if rows and start >= 0 else []
     body = rows[start + 1 :]
     keep = _bids_rows(header, body, references)
     if keep is None:
+        if header_row(first_rows, None) is None:  # what was taken for the header may be a row of ids
+            body = rows[start:]
         names = [*header, *range(max((len(row.cells) for row in body), default=0))]
         columns = _columns([dict(zip(names, row.cells, strict=False)) for row in body])
         keep = references.rows_to_keep(columns, len(body))

@@ -103,9 +103,7 @@ class _Lookups(NamedTuple):
 
     sizes: np.ndarray
     etags: np.ndarray  # empty where there is no file
-    addresses: (
-        np.ndarray
-    )  # empty, unless the file was found under another spelling: then its bytes, in Latin-1
+    addresses: np.ndarray  # empty, or the bytes in Latin-1 of the other spelling that the file has
     folders: dict[int, list[File]]  # by row
 
     @classmethod
@@ -164,7 +162,7 @@ def _however_spelt(files: Sequence[File], suffixes_in: Callable[[Location], list
 
     others = {file.location: spellings_of(file.location) for file in files if not file.etag}
     existing = {file.location: file for file in look_up(list(itertools.chain(*others.values()))) if file.etag}
-    found = {}
+    respelt = {}
     for place, candidates in others.items():
         matches = [existing[candidate] for candidate in candidates if candidate in existing]
         if len({file.location.name.rpartition(".")[2] for file in matches}) > 1:
@@ -172,8 +170,8 @@ def _however_spelt(files: Sequence[File], suffixes_in: Callable[[Location], list
                 f"The list's {place.name} may be {matches[0].location} or {matches[-1].location}. Give it its suffix."
             )
         if matches:
-            found[place] = matches[0]
-    return [found.get(file.location, file) for file in files]
+            respelt[place] = matches[0]
+    return [respelt.get(file.location, file) for file in files]
 
 
 def _files_in(folder: Location) -> list[File]:

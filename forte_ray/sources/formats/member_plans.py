@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,9 +43,8 @@ def plan_members(
     members = [place for place, path in enumerate(paths) if not is_system(path)]
     images = _images_among(archive, paths, members, set(places[~without_image].tolist()))
     exported = {place: chosen.get(place, False) for place in images}
-    for sample in _samples(paths, members) if has_samples else ():
-        is_taken = any(exported.get(place) for place in sample)
-        exported |= {place: is_taken for place in sample if place in exported}
+    for sample in _samples(paths, members, set(images)) if has_samples else ():
+        exported |= dict.fromkeys(sample, any(exported[place] for place in sample))
     others = [place for place in members if place not in exported]
 
     def of_others(wanted: Sequence[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
@@ -108,13 +107,19 @@ def _images_among(archive: File, paths: Sequence[str], members: Sequence[int], s
     return images if scored.intersection(images) else pictures
 
 
-def _samples(paths: Sequence[str], members: Sequence[int]) -> Iterator[list[int]]:
-    """Yield the members of each sample. Files such as `cat.1.jpg` and `cat.2.jpg` have one key, and are no sample."""
+def _samples(paths: Sequence[str], members: Sequence[int], images: Collection[int]) -> Iterator[list[int]]:
+    """Yield the images of each sample. Files that only have dots in their names, such as `cat.1.jpg`, are none."""
     by_key = defaultdict[str, list[int]](list)
     for place in members:
         by_key[sample_key(paths[place])].append(place)
     for key, sample in by_key.items():
-        middles = [paths[place][len(key) :].rpartition(".")[0] for place in sample]
+        stems = {place: paths[place].rpartition(".")[0] for place in sample}
+        described = {stem for place, stem in stems.items() if place not in images}
+        in_sample = [place for place in sample if place in images]
+        are_numbered = all(re.search(r"\d", stem[len(key) :]) for stem in stems.values())
+        have_own_side_files = key not in stems.values() and all(
+            stems[place] in described for place in in_sample
+        )
         has_repeats = len({paths[place] for place in sample}) < len(sample)
-        if not has_repeats and not all(re.search(r"\d", middle) for middle in middles):
-            yield sample
+        if not (are_numbered or have_own_side_files or has_repeats):
+            yield in_sample

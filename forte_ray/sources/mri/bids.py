@@ -58,10 +58,19 @@ def served_by(file: BidsName, scans: Sequence[tuple[BidsName, bool]]) -> list[bo
 
 def _folders_above(scan: Location) -> Iterator[Location]:
     """Yield the folders from the top of a scan's set down to its own."""
-    root, found, rest = scan.address.rpartition(f"/{entity('sub', scan.address)}/")
-    if found:
-        parts = (found + rest).split("/")[:-1]
+    root, subject, rest = scan.address.rpartition(f"/{entity('sub', scan.address)}/")
+    if subject:
+        parts = (subject + rest).split("/")[:-1]
         yield from (scan.at(root + "/".join(parts[:depth]) or "/") for depth in range(1, len(parts) + 1))
+
+
+def about_sets(scans: Iterable[Location]) -> list[File]:
+    """Return the texts and tables in and above the folders of some scans, as far as those are in a described set."""
+    above = {tuple(_folders_above(scan)) for scan in scans} - {()}
+    tops = {top for top in {folders[0] for folders in above} if (top / _DESCRIPTION).file()}
+    folders = sorted({folder for folders in above if folders[0] in tops for folder in folders}, key=str)
+    children = thread_map(lambda folder: list(folder.children()), folders)
+    return [file for files in children for file in files if re.search(_ABOUT, file.location.address)]
 
 
 def descriptions_of(scans: Iterable[Location]) -> dict[Location, list[File]]:
