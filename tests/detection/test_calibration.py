@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
 from helpers.samples import assert_at_most, embeddings
-from helpers.tasks import auroc, load_task, rows_of
+from helpers.tasks import auroc, joined, load_task, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from forte_ray import InputError, Model, Note
 from forte_ray.detection.calibration import Calibration
+from forte_ray.detection.fitting import TrustedSet, fit_rows
 from forte_ray.detection.splits import split
+from forte_ray.executor import LocalExecutor
 from forte_ray.index.shard import Split
+from forte_ray.options.shared import FitSettings
+from forte_ray.sources.memory import embedding_rows
 
 
 def test_p_values_by_hand():
@@ -103,3 +107,18 @@ def test_cifar(real_data):
         areas.append(auroc(fresh["score"].to_numpy(), model.score(novel)["score"].to_numpy()))
     assert 0.035 <= np.mean(rates) <= 0.065
     assert np.mean(areas) >= 95.5
+
+
+def test_rows_that_were_chosen_by_score_raise_no_false_alarms_if_they_do_not_calibrate():
+    rates = {"known": [], "unknown": []}
+    for seed in range(40):
+        fair, more = embeddings(60, seed), embeddings(400, 500 + seed)
+        kept = rows_of(more, np.argsort(Model.fit(fair).score(more)["score"].to_numpy())[:180])
+        executor = LocalExecutor(embedding_rows(joined(fair, kept))[0])
+        for kind, chosen in (("known", np.arange(60, 240)), ("unknown", None)):
+            trusted = TrustedSet({"a": 12, "b": 7}, chosen_rows=chosen)
+            scorer, index, _ = fit_rows(executor, trusted, FitSettings(shards=1, seed=seed))
+            scores = scorer.score(embedding_rows(embeddings(200, 1000 + seed))[0], index, 0.1)
+            rates[kind].append(scores["is_outlier"].to_numpy().mean())
+    assert_at_most(rates["known"], 0.1)
+    assert np.mean(rates["unknown"]) > 0.2
