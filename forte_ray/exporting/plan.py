@@ -125,7 +125,7 @@ class ExportPlan:
 
     def _refuse_clashes(self) -> None:
         originals = self._originals().unique()
-        paths = self.paths()
+        paths = self.destination.paths_of(originals)
         firsts = pc.index_in(paths, paths).to_numpy()
         for place in np.flatnonzero(firsts != np.arange(len(paths)))[:1]:
             one, other = map(printable, texts_of(originals.take([firsts[place], place])))

@@ -97,10 +97,9 @@ def _listings(places: Iterable[Location], out: Location) -> Iterator[Listing]:
     for place in places:
         with suppress(EmptySource):  # it has gone, which the check of the files will tell
             listing = list_files(place)
-            files = listing.files
-            start, stop = (files.place_of(out.address + mark) for mark in "/0")  # 0 follows /
-            is_outside = np.repeat([True, False, True], [start, stop - start, len(files) - stop])
-            yield replace(listing, files=files.where(is_outside))
+            is_outside = np.ones(len(listing.files), bool)
+            is_outside[listing.files.below(out.address)] = False
+            yield replace(listing, files=listing.files.where(is_outside))
 
 
 def _holds_rows(footer: Footer, image_column: str | None) -> bool:

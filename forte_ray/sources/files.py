@@ -142,6 +142,10 @@ class Files:
             low, high = (middle + 1, high) if before else (low, middle)
         return low
 
+    def below(self, folder: str) -> slice:
+        """Return the places of the files in the folder with this address, at any depth."""
+        return slice(self.place_of(f"{folder}/"), self.place_of(f"{folder}0"))  # 0 follows /
+
 
 def _restored(root: Location, data: bytes) -> Files:
     return Files(root, deserialize(data))

@@ -90,8 +90,8 @@ def _without_results(files: Files, runs: set[Location], with_results: set[Locati
     """Leave out the work of some runs, and the results of some of those. Any other file there is the user's."""
     wanted = np.ones(len(files), bool)
     for folder in runs:
-        start, stop = (files.place_of(folder.address + mark) for mark in "/0")  # 0 follows /
-        for place, (address, _, _) in enumerate(files[start:stop].listing(), start):
+        inside = files.below(folder.address)
+        for place, (address, _, _) in enumerate(files[inside].listing(), inside.start):
             name = address[len(folder.address) + 1 :]
             wanted[place] = wanted[place] and not (
                 name.startswith(f"{WORK}/") or (folder in with_results and is_result(name))

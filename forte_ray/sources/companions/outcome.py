@@ -30,6 +30,11 @@ def family_of(path: str) -> int:
     return xxhash.xxh3_64_intdigest(name.encode(errors="surrogatepass")) >> 1
 
 
+def _case_of(path: str) -> str:
+    """Return an image's path less its suffix and its channel, which is how its label is named."""
+    return _CHANNEL.sub("", _SUFFIX.sub("", path))
+
+
 def _shortened(path: str) -> Iterator[str]:
     """Yield a path, and then the same with one suffix less each time."""
     yield path
@@ -63,7 +68,7 @@ class _Family:
         """By their paths less any suffixes. An image's whole stem comes before a part of another's."""
         images = self._images.items()
         shortened = _any_by_key((short, flag) for path, flag in images for short in _shortened(path))
-        cases = _any_by_key((_CHANNEL.sub("", _SUFFIX.sub("", path)), flag) for path, flag in images)
+        cases = _any_by_key((_case_of(path), flag) for path, flag in images)
         return shortened | cases | _any_by_key((_SUFFIX.sub("", path), flag) for path, flag in images)
 
     @functools.cached_property
@@ -176,7 +181,7 @@ class Outcome:
         """Return how many of nnU-Net's cases in a folder have no exported channel."""
         images = zip(texts_of(self.paths), self.exported, strict=True)
         inside = ((path, flag) for path, flag in images if posixpath.dirname(path) == folder)
-        cases = _any_by_key((_CHANNEL.sub("", _SUFFIX.sub("", path)), flag) for path, flag in inside)
+        cases = _any_by_key((_case_of(path), flag) for path, flag in inside)
         return list(cases.values()).count(False)
 
     def named(self, reference: str) -> dict[str, tuple[str, bool]]:

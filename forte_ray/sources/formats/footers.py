@@ -58,9 +58,14 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.large_list(fields[0]) if fields else kind
 
 
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """Replace the view types, which Polars writes, with those that Arrow can take rows of."""
+    return pa.schema([field.with_type(_plain(field.type)) for field in schema], schema.metadata)
+
+
 def without_views(table: Any) -> Any:
-    """Cast a table's or a batch's view types, which Polars writes, to those that Arrow can take rows of."""
-    schema = pa.schema([field.with_type(_plain(field.type)) for field in table.schema], table.schema.metadata)
+    """Cast a table or a batch to its ``plain_schema``."""
+    schema = plain_schema(table.schema)
     return table if schema == table.schema else table.cast(schema)
 
 
@@ -122,7 +127,7 @@ class Footer:
             edges = itertools.pairwise(itertools.accumulate((group.num_rows for group in groups), initial=0))
             rows = dict(enumerate(itertools.starmap(range, edges)))
             written_by_run = FOOTER_KEY.encode() in (parquet.metadata.metadata or {})
-            schema = without_views(pa.Table.from_batches([], parquet.schema_arrow)).schema
+            schema = plain_schema(parquet.schema_arrow)
             return cls(file, schema, rows, linking, parquet.metadata.serialized_size, written_by_run)
 
     @property

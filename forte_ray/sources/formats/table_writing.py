@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from forte_ray.errors import Unreadable
 from forte_ray.notes import note
 from forte_ray.sources.access import look_up, read_file
-from forte_ray.sources.formats.footers import holds_images, holds_several_images, without_views
+from forte_ray.sources.formats.footers import holds_images, holds_several_images, plain_schema, without_views
 from forte_ray.sources.formats.path_lists import resolve_path
 from forte_ray.storage.paths import Location
 
@@ -20,7 +20,7 @@ _GROUP_BYTES = 64 << 20
 
 def parquet_writer(draft: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
     """Return a writer whose file is read with this schema. It takes no view types, which Arrow can't always write."""
-    plain = without_views(pa.Table.from_batches([], schema)).schema
+    plain = plain_schema(schema)
     writer = pq.ParquetWriter(draft, plain, compression="zstd")
     if plain != schema:
         writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})

@@ -111,7 +111,7 @@ def parts_of_sets(files: Files) -> BidsParts:
     parts = BidsParts(np.zeros(len(files), bool), np.zeros(len(files), bool))
     markers = files.where(files.matching(f"(^|/)({_DESCRIPTION}|{PARTICIPANTS})$"))
     for root in {marker.location.parent.address for marker in markers}:
-        whole = slice(files.place_of(f"{root}/"), files.place_of(f"{root}0"))  # 0 follows /
+        whole = files.below(root)
         in_subject = np.array(
             [
                 bool(re.match(f"/sub-{LABEL}/", address[len(root) :]))
