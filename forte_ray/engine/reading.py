@@ -23,14 +23,21 @@ from forte_ray.schema.encoder_spec import EncoderSpec
 Read = Callable[[], Iterator[Chunk]]
 
 _CHUNKS = 200  # a small job has about so many, to be shared out
+_CHUNK_PIXEL_BYTES = 300 << 20
+_MOST_CHUNK_ROWS = 2048
 _MOST_PARTITIONS = 16_384
 _STALLED_SECONDS = 3600
 
 
 def largest_chunk(specs: Sequence[EncoderSpec], plan: Plan) -> int:
+    """Return the most rows in a chunk. The driver has work for each chunk, so GPUs get as many as memory allows."""
+    geometries = {spec.geometry for spec in specs if spec.geometry}
     if not all(spec.geometry for spec in specs):  # those images travel at their own size
         return 32
-    return 1024 if plan.pools[0].gpus else 128
+    if not plan.pools[0].gpus:
+        return 128
+    row_bytes = sum(3 * math.prod(geometry.crop) for geometry in geometries)
+    return min(2 ** math.floor(math.log2(_CHUNK_PIXEL_BYTES / row_bytes)), _MOST_CHUNK_ROWS)
 
 
 def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """List the files that a file, a folder or a pattern stands for."""
 
+import functools
 import glob
 import itertools
 import math
@@ -40,6 +41,7 @@ _SYSTEM = re.compile(
     rf"(?:^|/)(?:{_NAMES}|\._[^/]*|[^/]*\.lrdata|\.Trash-\d+|\.[^/]+\.[0-9a-f]{{32}})(?:/|$)"
 )
 _HIDDEN = re.compile(r"(?:^|/)\.(?!\.(?:/|$))")
+_HIDDEN_OR_SYSTEM = re.compile(f"{_HIDDEN.pattern}|{_SYSTEM.pattern}")
 
 
 @dataclass(frozen=True)
@@ -177,17 +179,17 @@ class _Walk:
         self.seen += 1
         if isinstance(etag, Archived):
             self.archived.append(address)
-        if address.endswith("/" + STARTED) and not _HIDDEN.search(address[given:]):
-            folder = match.at(address).parent
-            (self.outputs if folder == match else self.other_outputs).add(folder)
         if match.name.startswith("part-"):
             self.with_parts.add(match.parent)
-        if is_system(address[given:]):
-            return False
-        if _HIDDEN.search(address[given:]):
+        relative = address[given:]
+        if address.endswith("/" + STARTED) and not _HIDDEN.search(relative):
+            folder = match.at(address).parent
+            (self.outputs if folder == match else self.other_outputs).add(folder)
+        if not is_hidden(relative):
+            return True
+        if not is_system(relative):
             self.hidden.append(File(match.at(address), size, etag))
-            return False
-        return True
+        return False
 
 
 def _count(group: str) -> int:
@@ -223,4 +225,11 @@ def is_system(relative: str) -> bool:
 
 
 def is_hidden(relative: str) -> bool:
-    return bool(_HIDDEN.search(relative)) or is_system(relative)
+    """Return whether a path is a system's, or has a name that starts with a dot."""
+    folder, _, name = relative.rpartition("/")
+    return _is_hidden_folder(folder) or bool(_HIDDEN_OR_SYSTEM.match(name))
+
+
+@functools.lru_cache(maxsize=64)  # a listing asks about one folder for each of its files
+def _is_hidden_folder(relative: str) -> bool:
+    return bool(_HIDDEN_OR_SYSTEM.search(relative))

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import uuid
 
@@ -199,3 +200,13 @@ def test_a_rewritten_file_changes_the_sources_identity(tmp_path):
         2,
         2,
     ]
+
+
+def test_a_folder_has_the_identity_that_stored_runs_recorded(tmp_path):
+    files = [tmp_path / name for name in ("a.png", "café.png", os.fsdecode(b"caf\xe9.png"))]
+    expected = hashlib.sha256()
+    for file in sorted(files):
+        file.write_bytes(encoded(picture(0)))
+        expected.update(os.fsencode(f"{file}\0{file.stat().st_size}\0{file.stat().st_mtime_ns}\0"))
+    identity = open_source(tmp_path).identity()
+    assert (identity["files"], identity["checksum"]) == (3, expected.hexdigest())

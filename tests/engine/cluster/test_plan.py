@@ -123,3 +123,10 @@ def test_a_chunk_holds_whole_batches_and_files_stay_few(rows, batch_size):
     chunk, partition = sizes(rows, [SPECS["a"]], made)
     assert chunk % (batch_size or 128) == partition % chunk == 0
     assert rows / partition <= 20_000
+
+
+@pytest.mark.parametrize(("edges", "rows"), [([196], 2048), ([224, 225], 1024), ([518], 256), ([8], 2048)])
+def test_a_gpus_chunk_has_as_many_rows_as_300_megabytes_of_pixels_hold(edges, rows):
+    specs = [SPECS[name].at_size(edge) for name, edge in zip("ab", edges, strict=False)]
+    made = make_plan(Hardware([Node(96, 8)], GIB), specs, RunOptions())
+    assert sizes(10**8, specs, made)[0] == rows
