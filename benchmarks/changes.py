@@ -176,7 +176,7 @@ def with_junk(study: Study) -> dict[str, str]:
 
 
 def on_embeddings() -> dict[str, str]:
-    """On the ready embeddings, which are by the default encoders and have no appearance."""
+    """On the ready embeddings, which are by the `large` preset and have no appearance."""
     trusted, fresh, novel = load_task(DATA, "cifar")
     labels = labels_of("embeddings/cifar10-fresh.parquet")
     trusted_labels = labels_of("embeddings/cifar10-reference.parquet")
@@ -236,7 +236,9 @@ def times(study: Study) -> dict[str, str]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", Note)
-    studies = {preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default")}
+    studies = {
+        preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default", "large")
+    }
     for table in (on_photographs, with_junk, clean_audits, times):
         show({f"`{preset}`": table(study) for preset, study in studies.items()})
     show({"`cifar`": on_embeddings()})

@@ -151,7 +151,9 @@ def show(columns: dict[str, dict[str, str]]) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", Note)
-    studies = {preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default")}
+    studies = {
+        preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default", "large")
+    }
     for measure in (Study.detection, Study.subtle, Study.bounds):
         show(
             {

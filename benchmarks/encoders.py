@@ -1,5 +1,5 @@
 """Decoding and forward passes against the loop that users write. It uses a GPU if there is one, and needs
-neither Ray nor downloads: the default encoders' architectures get random weights."""
+neither Ray nor downloads: the architectures of the `large` preset get random weights."""
 
 import io
 import itertools

@@ -58,7 +58,7 @@ def withstand(server: Server, photo: bytes, files: list[bytes], at_once: int) ->
     return f"{statuses} | {max(answer.seconds for answer in answers):.1f} | {dict(health)} | {memory:,.0f}"
 
 
-def main(encoders: str = "default", at_once: str = "12") -> None:
+def main(encoders: str = "large", at_once: str = "12") -> None:
     photos = sorted(Path(os.environ["FORTE_RAY_DATA"], "images/flowers").rglob("*.jpg"))
     print(
         hardware(),

@@ -44,20 +44,26 @@ def photographs(work: Path) -> None:
     (work / "photos").mkdir()
     for number, file in enumerate(files):
         (work / f"photos/{number}.jpg").write_bytes(file)
-    Model.fit(flowers[::4], defects=False).save(work / "model")
-    folders = list(parse_encoders("default").values())
+    folders = list(parse_encoders("large").values())
     loops = {"The plain loop": plain_loop(folders)}
     if find_spec("openvino") and find_spec("nncf"):
         loops["The same on OpenVINO, in int8"] = openvino_loop(folders)
     for loop in loops.values():
         loop(files[:2])
     before = [seconds(functools.partial(loop, files[:32])) for loop in loops.values()]
-    whole = PHOTOS / command("score", work / "photos", "--model", work / "model", "--out", work / "scores")
+    jobs = {}
+    for preset in ("large", "default"):
+        model = work / f"model-{preset}"
+        scores = work / f"scores-{preset}"
+        Model.fit(flowers[::4], encoders=preset, defects=False).save(model)
+        took = command("score", work / "photos", "--model", model, "--out", scores)
+        jobs[f"A job with `{preset}`, with its start-up"] = PHOTOS / took
+        jobs[f"A job with `{preset}`, once started"] = steady_rate(scores)
     rates = {
         f"{name}, without its start-up": 64 / (took + seconds(functools.partial(loop, files[32:64])))
         for (name, loop), took in zip(loops.items(), before, strict=True)
     }
-    rates |= {"The whole job, with its start-up": whole, "The job once started": steady_rate(work / "scores")}
+    rates |= jobs
     plain = next(iter(rates.values()))
     table(
         ["", "Images/s", "Times the loop"],

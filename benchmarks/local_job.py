@@ -1,6 +1,6 @@
 """A whole job in one process, from JPEG files to scores, beside the plain Transformers loop with a DataLoader.
 
-It uses a GPU if there is one. The default encoders' architectures get random weights, so nothing is downloaded.
+It uses a GPU if there is one. The architectures of the `large` preset get random weights, so nothing is downloaded.
 """
 
 import io

@@ -64,7 +64,7 @@ def mixing(cache: Path, preset: str) -> dict[str, list[str]]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", Note)
-    cache, presets = Path(sys.argv[1]), sys.argv[2:] or ("fast", "default")
+    cache, presets = Path(sys.argv[1]), sys.argv[2:] or ("fast", "large")
     forms = [(preset, form) for preset in presets for form in ("float32", "int8")]
     show({f"`{preset}`, {form}": Study(cache / form, preset, form).detection(True) for preset, form in forms})
     lines = {name: cells for preset in presets for name, cells in mixing(cache, preset).items()}

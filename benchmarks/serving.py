@@ -53,7 +53,7 @@ def served(answers: list[Answer]) -> int:
     return sum(answer.status == 200 for answer in list(answers))
 
 
-def main(encoders: str = "default") -> None:
+def main(encoders: str = "large") -> None:
     photos = sorted(Path(os.environ["FORTE_RAY_DATA"], "images/flowers").rglob("*.jpg"))
     images = [photo.read_bytes() for photo in photos]
     with tempfile.TemporaryDirectory() as folder:

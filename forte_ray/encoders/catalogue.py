@@ -10,17 +10,20 @@ CHECKPOINTS = {
     "clip": "openai/clip-vit-base-patch32",
     "vit_msn": "facebook/vit-msn-base",
     "dinov2_base": "facebook/dinov2-base",
+    "dinov2_base_196": "facebook/dinov2-base",
     "dinov2_small": "facebook/dinov2-small",
     "dinov2_small_168": "facebook/dinov2-small",
     "siglip": "google/siglip-base-patch16-224",
 }
 PRESETS = {
-    "default": ["dinov2_base", "siglip"],
+    "default": ["dinov2_base_196"],
+    "large": ["dinov2_base", "siglip"],
     "paper": ["clip", "vit_msn", "dinov2_base"],
     "fast": ["dinov2_small"],
     "fastest": ["dinov2_small_168"],
 }
-EDGES = {"dinov2_small_168": 168}  # of the images, where that is not the checkpoint's own
+# The edge of an encoder's images, where that is not the checkpoint's own.
+EDGES = {"dinov2_base_196": 196, "dinov2_small_168": 168}
 
 _NAMES = {checkpoint: name for name, checkpoint in CHECKPOINTS.items() if name not in EDGES}
 

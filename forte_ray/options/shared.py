@@ -31,9 +31,7 @@ OutFolder = Annotated[
     PathLike,
     Help("A new or empty folder, local or on S3, or one that holds this same run.", "DIR", in_identity=False),
 ]
-_ENCODERS = (
-    "A preset (`default`, `paper`, `fast`, `fastest`), or a list of names, checkpoint ids and folders."
-)
+_ENCODERS = "A preset (`default`, `large`, `paper`, `fast`, `fastest`), or a list of names, checkpoint ids and folders."
 Encoders = Annotated[Names, Help(_ENCODERS)]
 EncodersOrColumns = Annotated[
     Names | None, Help(f"{_ENCODERS} Without it, `default`, or every column of embeddings.")

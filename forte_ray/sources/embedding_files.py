@@ -17,7 +17,8 @@ def common_widths(footers: Sequence[Footer], encoders: Sequence[str]) -> dict[st
             if encoder not in footer.encoders:
                 raise InputError(
                     f"{footer.file.location} has no column {embedding_column(encoder)}. "
-                    f"Its embeddings are: {listed(map(embedding_column, footer.encoders))}."
+                    f"Its embeddings are: {listed(map(embedding_column, footer.encoders))}. Give the images, or "
+                    f"embed them with these encoders: {listed(encoders)}."
                 )
     return {encoder: _common_width(footers, encoder) for encoder in encoders}
 

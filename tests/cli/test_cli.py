@@ -47,7 +47,7 @@ def work(tmp_path, monkeypatch):
         ("fit few.parquet --out out", "too small for k=5"),
         ("fit rows.parquet --k 50 --out out", "too small for k=50"),
         ("fit rows.parquet --group-by patient --out out", "no column patient"),
-        ("fit rows.parquet --encoders default --out out", "no column embedding_dinov2_base"),
+        ("fit rows.parquet --encoders default --out out", "no column embedding_dinov2_base_196"),
         ("fit rows.parquet --shards 0 --out out", "shards must be"),
         ("fit rows.parquet --out model", "already holds other files"),
         ("fit rows.parquet --out rows.parquet", "is a file"),

@@ -93,18 +93,27 @@ def test_an_architecture_gives_each_image_its_own_appearance(name, checkpoints, 
     assert len(np.unique(alone, axis=0)) == len(photos)
 
 
-def test_the_fastest_preset_sees_the_same_part_of_an_image_smaller(photos, pillows_resizing):
+@pytest.mark.parametrize(
+    ("preset", "name", "resized", "cropped"),
+    [
+        ("fastest", "dinov2_small", 192, 168),
+        pytest.param("default", "dinov2_base", 224, 196, marks=pytest.mark.slow),
+    ],
+)
+def test_a_preset_sees_the_same_part_of_an_image_smaller(
+    preset, name, resized, cropped, photos, pillows_resizing
+):
     try:
-        folder, _ = fetch(CHECKPOINTS["dinov2_small"])
+        folder, _ = fetch(CHECKPOINTS[name])
     except InputError:
-        pytest.skip("dinov2_small is not in the model cache: run `make checkpoints`")
-    sizes = {"size": {"shortest_edge": 192}, "crop_size": {"height": 168, "width": 168}}
+        pytest.skip(f"{name} is not in the model cache: run `make checkpoints`")
+    sizes = {"size": {"shortest_edge": resized}, "crop_size": {"height": cropped, "width": cropped}}
     inputs = hf.AutoImageProcessor.from_pretrained(folder, backend="pil", **sizes)(
         photos, return_tensors="pt"
     )
     expected = class_token(hf.Dinov2Model.from_pretrained(folder), inputs).detach().numpy()
-    assert relative_error(embed(describe(parse_encoders("fastest")), photos), expected) < 1e-4
-    assert list(parse_encoders("facebook/dinov2-small")) == ["dinov2_small"]
+    assert relative_error(embed(describe(parse_encoders(preset)), photos), expected) < 1e-4
+    assert list(parse_encoders(CHECKPOINTS[name])) == [name]
 
 
 @pytest.mark.parametrize("name", REAL_ENCODERS)
@@ -207,7 +216,8 @@ def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, re
 
 
 def test_names():
-    assert list(parse_encoders("default")) == ["dinov2_base", "siglip"]
+    assert parse_encoders("default") == {"dinov2_base_196": "facebook/dinov2-base"}
+    assert list(parse_encoders("large")) == ["dinov2_base", "siglip"]
     assert list(parse_encoders("paper, fast,clip")) == ["clip", "vit_msn", "dinov2_base", "dinov2_small"]
     assert parse_encoders(["google/siglip-base-patch16-224", "org/my-net.v2", "/x/y/", "ours=/z"]) == {
         "siglip": "google/siglip-base-patch16-224",
