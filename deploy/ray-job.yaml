@@ -51,4 +51,4 @@ spec:
                   - secretRef:
                       name: forte-ray-storage
                 resources:
-                  limits: {cpu: "16", memory: 64Gi, nvidia.com/gpu: 1}
+                  limits: {cpu: "32", memory: 64Gi, nvidia.com/gpu: 1}
