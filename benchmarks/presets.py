@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from crawls import DATA
 from detection import table
+from encoders import pixels_of
 from helpers.in_process import fitted, scored
 from helpers.own_damage import KINDS, opened, saved
 from helpers.tasks import auroc, pictures
@@ -21,7 +22,7 @@ from timing import hardware, seconds
 
 from forte_ray import Note
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.embedding import Embedder, learning_defects, to_pixels
+from forte_ray.encoders.embedding import Embedder, learning_defects
 from forte_ray.encoders.feeding import embed_images
 from forte_ray.encoders.kinds import describe
 from forte_ray.schema.encoder_spec import EncoderSpec
@@ -84,11 +85,12 @@ def accuracy(cache: Path, choice: list[Sized], name: str) -> tuple[float, float]
     labels = pq.read_table(DATA / f"images/{name}.parquet")["label"].to_numpy()
     classes = np.random.default_rng(0).permutation(np.unique(labels))
     tested = np.arange(len(labels)) % EVERY == 0
+    parts = choice[0].spec.appearance
     areas = []
     flagged = []
     for fold in range(FOLDS):
         novel = np.isin(labels, classes[fold::FOLDS])
-        model = fitted(rows.filter(~tested & ~novel), choice[0].spec.appearance, fold)
+        model = fitted(rows.filter(~tested & ~novel), parts, fold)
         ordinary_scores, novel_scores = (
             scored(model, rows.filter(mask))["score"].to_numpy() for mask in (tested & ~novel, novel)
         )
@@ -104,7 +106,7 @@ def pass_times() -> dict[Sized, float]:
     passes = {}
     for encoder in {encoder for choice in CHOICES for encoder in choice}:
         specs = [encoder.spec]
-        pixels = pa.concat_tables(to_pixels(table, files, specs) for table, files in image_rows(images))
+        pixels = pa.concat_tables(pixels_of(images, specs))
         passes[encoder] = functools.partial(Embedder(specs, precision="int8"), pixels)
     rounds = [[seconds(run) for run in passes.values()] for _ in range(5)]
     return dict(zip(passes, np.median(rounds, axis=0), strict=True))

@@ -31,11 +31,11 @@ _STALLED_SECONDS = 3600
 
 def largest_chunk(specs: Sequence[EncoderSpec], plan: Plan) -> int:
     """Return the most rows in a chunk. The driver has work for each chunk, so GPUs get as many as memory allows."""
-    geometries = {spec.geometry for spec in specs if spec.geometry}
     if not all(spec.geometry for spec in specs):  # those images travel at their own size
         return 32
     if not plan.pools[0].gpus:
         return 128
+    geometries = {spec.geometry for spec in specs if spec.geometry}
     row_bytes = sum(3 * math.prod(geometry.crop) for geometry in geometries)
     return min(2 ** math.floor(math.log2(_CHUNK_PIXEL_BYTES / row_bytes)), _MOST_CHUNK_ROWS)
 

@@ -126,18 +126,12 @@ class Files:
             return np.zeros(len(self), bool)
         return pc.is_in(self.addresses(without), others).to_numpy(zero_copy_only=False)
 
-    def versions(self) -> Iterator[bytes]:
-        """Yield each file's address, size and etag, with a zero byte after each. Many files come in one piece."""
-        nul, nothing = (pa.scalar(text, pa.large_binary()) for text in (b"\0", b""))
-        for start in range(0, len(self), _AT_ONCE):
-            some = self[start : start + _AT_ONCE]
-            sizes = some.table["size"].cast(pa.large_string()).cast(pa.large_binary())
-            lines = pc.binary_join_element_wise(some.addresses(), sizes, some.table["etag"], nothing, nul)
-            yield os.fsencode(b"".join(lines.to_pylist()).decode(errors="surrogatepass"))
-
     def version(self) -> int:
         """Return a number that changes with any address, size or etag."""
-        return xxhash.xxh3_64_intdigest(b"".join(self.versions()))
+        sizes = self.table["size"].cast(pa.large_string()).cast(pa.large_binary())
+        nul = pa.scalar(b"\0", pa.large_binary())
+        lines = pc.binary_join_element_wise(self.table["name"], sizes, self.table["etag"], nul)
+        return xxhash.xxh3_64_intdigest(b"\0".join([_encoded(self.root.address), *lines.to_pylist()]))
 
     def place_of(self, address: str) -> int:
         """Return how many of the files come before this address."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,7 @@ from forte_ray.schema.origin import Origin
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.base import RowReader
 from forte_ray.sources.formats.image_files import InputFile
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import File, Listed, Location
 
 Item = InputFile | RowReader
 
@@ -95,6 +95,10 @@ class Source:
             image_root=root,
         )
 
+    def listing(self) -> Iterator[Listed]:
+        for file in self.files:
+            yield from file.listing() if isinstance(file, Files) else [(file.location.address, *file[1:])]
+
     def first_file(self) -> list[Location]:
         """Return the first file that is there, if any is."""
         files = (file for entry in self.files for file in (entry if isinstance(entry, Files) else [entry]))
@@ -104,14 +108,9 @@ class Source:
         """Return what changes when a file is added, removed or rewritten, and with the patients' secret."""
         checksum = hashlib.sha256(os.fsencode(self.secret))
         count = 0
-        for entry in self.files:
-            if isinstance(entry, Files):
-                for piece in entry.versions():
-                    checksum.update(piece)
-                count += len(entry)
-            else:
-                checksum.update(os.fsencode(f"{entry.location.address}\0{entry.size}\0{entry.etag}\0"))
-                count += 1
+        for address, size, etag in self.listing():
+            checksum.update(os.fsencode(f"{address}\0{size}\0{etag}\0"))
+            count += 1
         for offsets in self.picked.values():
             checksum.update(offsets.tobytes() + b"\0")
         chosen = {
