@@ -97,6 +97,7 @@ class LabelCheck:
                 f"The column {column.name} has {len(sums.by_label):,} different values, and the limit is "
                 f"{MOST_CLASSES:,} classes. Name the column that holds the classes."
             )
+        sample = _without_suspects(column, space, sums, sample)
         model = LabelModel.fit(sums, column.of(sample), features(space.vectors(sample)[1]))
         small = sum(row[-1] < FEWEST_IN_CLASS for row in sums.by_label.values())
         if not model:
@@ -136,6 +137,21 @@ def _sums(column: LabelColumn, space: Space, copies: Copies, keys_of: Step, tabl
         zero_copy_only=False
     )
     return ClassSums.of(labels.filter(counted).to_pylist(), features(space.vectors(table.filter(counted))[1]))
+
+
+def _without_suspects(column: LabelColumn, space: Space, sums: ClassSums, sample: pa.Table) -> pa.Table:
+    """Return the sample's rows whose labels a first model believes.
+
+    A wrong label adds to the covariance just the direction that tells its two classes apart.
+    """
+    labels = column.of(sample)
+    rows = features(space.vectors(sample)[1])
+    model = LabelModel.fit(sums, labels, rows)
+    if not model:
+        return sample
+    everywhere = np.ones(len(sample), bool)
+    suggestions = model.judge(labels, rows, everywhere, everywhere).suggestions
+    return sample.filter(pa.array(suggestions, pa.string()).is_null())
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from scipy import optimize, special
 from forte_ray.columns import in_blocks
 
 FEWEST_IN_CLASS = 3  # with fewer, a class is neither judged nor suggested
-SUSPECT = 0.6  # the score from which another label is suggested
+SUSPECT = 0.85  # the score from which another label is suggested
 
 _GRID = 2.0**20  # sums are of whole numbers, so that no order of adding changes them
 _RIDGE = 3.0  # in mean variances

@@ -6,8 +6,9 @@ import pytest
 from helpers.in_process import inspected
 
 from forte_ray import InputError, Note
-from forte_ray.auditing.label_check import LabelColumn
+from forte_ray.auditing.label_check import LabelColumn, _without_suspects
 from forte_ray.auditing.label_model import ClassSums, LabelModel
+from forte_ray.detection.space import Space
 
 COLUMN = LabelColumn("label")
 
@@ -36,6 +37,16 @@ def test_flipped_labels_get_their_true_ones_and_nothing_is_dropped(counts):
     assert scores.suggested_label[~flipped].notna().mean() < 0.005
     assert scores.label_score[flipped].median() > 0.9 > 0.01 > scores.label_score[~flipped].median()
     assert scores.keep.all() and scores.reason.isna().all()
+
+
+def test_the_covariance_is_from_the_rows_whose_labels_are_right():
+    vectors, truth = classes([100] * 3)
+    flipped = np.arange(300) % 23 == 5
+    labels = np.where(flipped, (truth + 1) % 3, truth).astype(str).tolist()
+    sample = pa.table({"embedding_a": list(vectors.astype(np.float32)), "label": labels, "flipped": flipped})
+    sample = sample.append_column("error", pa.nulls(300, pa.string()))
+    believed = _without_suspects(COLUMN, Space({"a": 24}, False), ClassSums.of(labels, vectors), sample)
+    assert believed["flipped"].to_pylist() == [False] * 287
 
 
 def test_a_row_is_judged_as_a_model_without_it_would():
