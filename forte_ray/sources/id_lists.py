@@ -22,6 +22,7 @@ ROW_NUMBER = "forte_row"  # a row's place in them, which tells apart rows with o
 CHOICE, LABEL, LABEL_COLUMN = "choice", "corrected_label", "label_column"
 # What a choice may be. The last two swap copies, which says nothing of whether their picture is good.
 ACCEPT, REJECT, KEEP, DROP = "accept", "reject", "keep", "drop"
+_CHOICES = {ACCEPT, REJECT, KEEP, DROP}
 RISKY = r"^( *[=+\-@]|[\t\r\n'])"  # such a cell gets an apostrophe before it
 
 _HEADER_BYTES = 1 << 16
@@ -65,9 +66,8 @@ def is_id_list(location: Location) -> bool:
     if not (location.name.lower().endswith(".csv") and (file := location.file()) and file.size):
         return False
     first_lines = location.read(range(_HEADER_BYTES)).replace(b"\0", b"").lower().splitlines()[:FIRST_ROWS]
-    return any(
-        RUN.encode() in re.split(rb'[\s,;|"]|\xef\xbb\xbf|\xff\xfe|\xfe\xff', line) for line in first_lines
-    )
+    words = re.split(rb'[\s,;|"]|\xef\xbb\xbf|\xff\xfe|\xfe\xff', b"\n".join(first_lines))
+    return RUN.encode() in words or ROW_NUMBER.encode() in words
 
 
 def _header_row(rows: Sequence[Sequence[str]]) -> int | None:
@@ -107,12 +107,15 @@ def read_list(location: Location) -> pa.Table:
     texts = {name: _unguarded(columns.get(name, nothing).cast(pa.string())) for name in names}
     if all(texts[name].null_count == len(table) for name in (ID, SUSPECT_GROUP)):
         raise InputError(f"The list {location} is empty. Give one that names some images.")
-    if CHOICE in columns and LABEL in columns:
-        texts[CHOICE] = pc.utf8_lower(columns[CHOICE].fill_null(""))
-        if unknown := set(texts[CHOICE].unique().to_pylist()) - {"", ACCEPT, REJECT, KEEP, DROP}:
+    choices = pc.utf8_lower(columns.get(CHOICE, nothing).fill_null(""))
+    made = set(choices.unique().to_pylist()) - {""}
+    # A list from `export` may have a user's own column of that name.
+    if made & _CHOICES or (CHOICE in columns and LABEL in columns):
+        if unknown := made - _CHOICES:
             raise InputError(
                 f"{location} has the {CHOICE} {min(unknown)!r}. Give {ACCEPT}, {REJECT} or nothing."
             )
+        texts[CHOICE] = choices
     return pa.table(texts)
 
 
