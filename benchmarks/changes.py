@@ -152,15 +152,29 @@ def on_photographs(study: Study) -> dict[str, str]:
 
 
 def reviewed(trusted: pa.Table, junk: pa.Table, novel: pa.Table, parts: Any, seed: int) -> list[float]:
-    """The novel rows that are flagged with a clean set, with junk in it, and once the junk among its oddest is gone."""
-    model = fitted(pa.concat_tables([junk, trusted], promote_options="default"), parts, seed)
-    seen = [name for name in model.oddest["id"].to_pylist() if int(name) < len(junk)]
-    return [flagged(one, novel) for one in (fitted(trusted, parts, seed), model, model.without(seen))]
+    """The novel rows that are flagged with a clean set, with junk in it, and after a review in one round or two.
+
+    The two rounds together show as many images as the one.
+    """
+
+    def without_junk(model: Model, shown: list[str]) -> Model:
+        found = [name for name in shown if int(name) < len(junk)]
+        return model.without(found) if found else model
+
+    dirty = fitted(pa.concat_tables([junk, trusted], promote_options="default"), parts, seed)
+    oddest = dirty.oddest["id"].to_pylist()
+    first = oddest[: len(oddest) * 2 // 3]
+    halfway = without_junk(dirty, first)
+    unseen = [name for name in halfway.oddest["id"].to_pylist() if name not in first]
+    once = without_junk(dirty, oddest)
+    twice = without_junk(halfway, unseen[: len(oddest) - len(first)])
+    return [flagged(model, novel) for model in (fitted(trusted, parts, seed), dirty, once, twice)]
 
 
 def junk_table(runs: Sequence[list[float]], task: str) -> dict[str, str]:
-    clean, dirty, after = np.mean(runs, axis=0)
-    return {f"{task}: junk; reviewed, over clean": f"{dirty / clean:.2f}; {after / clean:.2f}"}
+    clean, *others = np.mean(runs, axis=0)
+    shares = "; ".join(f"{other / clean:.2f}" for other in others)
+    return {f"{task}: junk; reviewed once; twice, over clean": shares}
 
 
 def with_junk(study: Study) -> dict[str, str]:

@@ -40,7 +40,7 @@ from forte_ray.options.shared import USUAL_ALPHA, FitSettings
 from forte_ray.schema.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.schema.origin import Origin
 
-_FEATURES, _RARITY = "features", "rarity"
+_FEATURES, _RARITY, _NEAREST = "features", "rarity", "nearest"
 _REVIEWED_REFERENCE_ROWS = 20_000  # the most that are scored, only to find the oddest
 
 
@@ -204,7 +204,7 @@ def _calibrate(
     fitted = np.union1d(training, random.permutation(rows.on(Split.REFERENCE))[:_REVIEWED_REFERENCE_ROWS])
     numbers = np.union1d(fitted, rows.on(Split.CALIBRATION))
     sampled = np.sort(random.permutation(rows.members.rows)[:ENOUGH_ROWS])
-    sample = RaritySample.of(index.vectors(sampled), sampled, sampled)
+    sample = RaritySample.of(index.vectors(sampled), sampled, np.arange(len(sampled)))
     measure = functools.partial(
         _measure, index, space, features, learned.views, sample, fitted, rows.appearance_rows
     )
@@ -220,6 +220,7 @@ def _calibrate(
     sides = rows.members.sides[np.searchsorted(rows.members.rows, numbers)]
     calibrates = sides == Split.CALIBRATION
     groups = len(np.unique(rows.members.groups[rows.members.sides == Split.CALIBRATION]))
+    rarities = [measured[_RARITY].to_numpy(), sample.kind_rarities()[measured[_NEAREST].to_numpy()]]
     unreviewed = ~np.isin(numbers, rows.picked)
     return _Calibrated(
         detector,
@@ -230,7 +231,7 @@ def _calibrate(
             numbers[unreviewed],
             sides[unreviewed],
             Combined(*(column[unreviewed] for column in combined)),
-            measured[_RARITY].to_numpy()[unreviewed],
+            [values[unreviewed] for values in rarities],
             index,
         ),
     )
@@ -251,8 +252,9 @@ def _measure(
     _, values = features.of(index, vectors, numbers, np.isin(numbers, fitted))
     measures = views.measure(table, vectors, np.isin(numbers, appearance_rows))
     columns = {name: list_array(array) if array.ndim == 2 else array for name, array in measures.items()}
-    rarity = sample.neighbours(vectors, numbers).rarity.astype(np.float32)
-    return pa.table({ROW: numbers, _FEATURES: list_array(values), _RARITY: rarity, **columns})
+    rarity, _, nearest = sample.neighbours(vectors, numbers)
+    columns |= {_RARITY: rarity.astype(np.float32), _NEAREST: nearest.astype(np.int64)}
+    return pa.table({ROW: numbers, _FEATURES: list_array(values), **columns})
 
 
 def _fit_scans(

@@ -21,17 +21,18 @@ def _share_as_high(values: np.ndarray) -> np.ndarray:
 
 
 def oddest_rows(
-    rows: np.ndarray, sides: np.ndarray, combined: Combined, rarity: np.ndarray, index: ShardedIndex
+    rows: np.ndarray, sides: np.ndarray, combined: Combined, rarities: list[np.ndarray], index: ShardedIndex
 ) -> pa.Table:
     """Return the oddest of some trusted rows, which were scored as if they had been left out. The oddest is first.
 
     Each row is ranked among those on its side of the split, since a row that was fitted on still has its group there.
-    Junk of one kind vouches for itself, so a row that ranks higher by ``rarity`` takes that rank.
+    Junk of one kind vouches for itself, so a row that ranks higher by one of the ``rarities`` takes that rank.
     """
     by_score = np.empty(len(rows))
     for side in np.unique(sides):
         by_score[sides == side] = _share_as_high(combined.joint[sides == side])
-    by_rarity = _share_as_high(rarity)
+    best_shares = np.min([_share_as_high(values) for values in rarities], axis=0)
+    by_rarity = _share_as_high(-best_shares)
     p_values = np.minimum(by_score, by_rarity)
     reasons = np.where(by_rarity < by_score, "content", combined.views)
     places = np.lexsort([rows, -combined.joint, p_values])[: min(MOST, math.ceil(SHARE * len(rows)))]

@@ -1,5 +1,6 @@
 """How rare an image's kind is within a set. Odd images come in small clusters, so many neighbours are asked."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -12,6 +13,8 @@ from forte_ray.index.vector_index import VectorIndex
 _NEIGHBOUR_SHARE = 0.025  # of the sample
 _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 2, 50
 ENOUGH_ROWS = round(_MOST_NEIGHBOURS / _NEIGHBOUR_SHARE)  # in a larger sample, k is a smaller share
+_KIND_ROWS = 6  # a row and its nearest, whose mean stands for its kind
+_KIND_SHARE = 0.035  # of the sample. A kind with fewer rows is rare.
 
 
 class Neighbours(NamedTuple):
@@ -43,3 +46,14 @@ class RaritySample:
         hits = index.search(_joined(queries), min(k, len(self.units)), own_rows=units)
         distances = np.minimum(np.square(hits.values) / 2, 2)
         return Neighbours(distances[:, -1], distances[:, 0], hits.ids)
+
+    def kind_rarities(self) -> np.ndarray:
+        """Return how far the kind of each of the sample's rows is from the other kinds. The cost is quadratic.
+
+        The rows of one kind can lie as far apart as two kinds do. So each is first averaged with its nearest.
+        """
+        vectors = self.vectors.astype(np.float64)
+        nearest = np.argsort(-vectors @ vectors.T, axis=1, kind="stable")[:, :_KIND_ROWS]
+        kinds = unit_length(vectors[nearest].sum(axis=1))
+        distances = np.sort(1 - kinds @ kinds.T, axis=1)
+        return distances[:, math.ceil(_KIND_SHARE * (len(vectors) - 1))].round(6)

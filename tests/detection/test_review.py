@@ -45,6 +45,14 @@ def test_junk_of_one_kind_does_not_vouch_for_itself():
     assert {*map(str, range(24))} <= {*Model.fit({"a": rows}).oddest["id"].to_pylist()}
 
 
+def test_a_kind_of_junk_is_shown_though_images_differ_more_than_kinds_do():
+    random = np.random.default_rng(0)
+    kinds = np.append(np.repeat([10, 11], 22), random.integers(10, size=756))
+    noise = random.normal(size=(800, 128)) * random.uniform(1, 2, size=(800, 1))
+    oddest = Model.fit({"a": random.normal(size=(12, 128))[kinds] + noise}).oddest["id"].to_pylist()
+    assert {*map(str, range(44))} <= {*oddest}
+
+
 def test_rows_that_are_left_out_are_gone_and_the_rest_keep_their_sides(tmp_path):
     rows = drawn(np.random.default_rng(0), 90)
     model = Model.fit(rows)
