@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from detection import table
-from helpers.in_process import best_copies, representatives
+from helpers.in_process import best_copies, droppable, representatives
 from helpers.look_alikes import COLOURS, letter, logo, mug
 from helpers.own_damage import opened, saved, scaled
 from helpers.samples import encoded
@@ -44,8 +44,11 @@ DATA = Path(os.environ["FORTE_RAY_DATA"])
 
 
 def found(files: list[bytes], change: Callable[[Image.Image], Image.Image]) -> str:
-    best = best_copies([*files, *(saved(change(opened(data))) for data in files)])
-    return f"{100 * np.mean(np.equal(*np.split(best, 2))):.1f}%"
+    """The share of the changed files that join their originals, and the share of the pairs that lose a file."""
+    both = [*files, *(saved(change(opened(data))) for data in files)]
+    joined = np.equal(*np.split(best_copies(both), 2))
+    dropped = joined & np.logical_or(*np.split(droppable(both), 2))
+    return f"{joined.mean():.1%}; {dropped.mean():.1%}"
 
 
 def cropped(share: float) -> Callable[[Image.Image], Image.Image]:
@@ -86,9 +89,8 @@ def look_alikes() -> None:
     rows = {}
     for name, files in sets.items():
         by_hash = representatives({"near_hash": [perceptual_hash(decode(data)) for data in files]})
-        rows[name] = [
-            f"{len(files) - len(set(best))} of {len(files)}" for best in (by_hash, best_copies(files))
-        ]
+        counts = len(files) - len(set(by_hash)), droppable(files).sum()
+        rows[name] = [f"{count} of {len(files)}" for count in counts]
     table(["Different pictures", "Joined by the hash", "Dropped"], rows)
 
 

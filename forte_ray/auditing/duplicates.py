@@ -22,6 +22,7 @@ from forte_ray.dedup.clusters import (
     REPRESENTATIVE,
     best_first,
     clustering_steps,
+    original_places,
     representative_places,
 )
 from forte_ray.dedup.confirmation import CONFIRMED, confirm, needs_signature, signatures_in
@@ -30,7 +31,7 @@ from forte_ray.notes import note
 
 COPY_OF = "__copy_of"  # the id of the best file with this row's picture
 COPY_KIND = "__copy_kind"  # one of COPY_KINDS, or null for a row that is no copy
-# Only the first kind is dropped. The second is filed under another class, and the third had no signature to compare.
+# Only the first kind is dropped. The second is filed under another class, and the third may be another picture.
 COPY_KINDS = ("copy", "conflict", "unconfirmed")
 COPY_SPLIT = "__copy_split"  # the split that the best file is in
 _CLASS = "__class"
@@ -90,15 +91,20 @@ def _described(proposed: pa.Table) -> pa.Table:
     table = confirm(proposed).sort_by(ROW)
     best = representative_places(table)
     is_best = best == np.arange(len(table))
+    originals = original_places(table)
+    # A picture that may be another is kept, and so its own exact copies repeat it.
+    is_certain = table[CONFIRMED].to_numpy()
+    is_unconfirmed = ~is_certain & (originals == np.arange(len(table)))
+    repeated = np.where(is_certain | is_unconfirmed, best, originals)
     units = table[UNIT].to_numpy()
     splits = table[_SPLIT] if _SPLIT in table.column_names else pa.nulls(len(table), pa.string())
     added = {
         UNIT: np.where(units == table[COPY].to_numpy(), units[best], units),
         DISTINCT: usable(table) & is_best,
         REPEATS: np.bincount(best)[best] - 1,
-        COPY_OF: table[ID].take(pa.array(best, mask=is_best)),
-        COPY_KIND: _kinds(table, best),
-        COPY_SPLIT: splits.take(pa.array(best, mask=is_best)),
+        COPY_OF: table[ID].take(pa.array(repeated, mask=is_best)),
+        COPY_KIND: _kinds(table, repeated, is_unconfirmed),
+        COPY_SPLIT: splits.take(pa.array(repeated, mask=is_best)),
     }
     spent = {ID, REPRESENTATIVE, PERCEPTUAL_HASH, QUALITY, BUCKET, CONFIRMED, _CLASS, _SPLIT} & {
         *table.column_names
@@ -106,17 +112,16 @@ def _described(proposed: pa.Table) -> pa.Table:
     return with_columns(table, added).drop_columns(list(spent))
 
 
-def _kinds(table: pa.Table, best: np.ndarray) -> pa.Array:
+def _kinds(table: pa.Table, best: np.ndarray, is_unconfirmed: np.ndarray) -> pa.Array:
     """Return each row's COPY_KIND. Of the copies in a conflicting class, the best one is kept."""
     kinds: list[str | None] = [None] * len(table)
     order = best_first(table)
     copies = order[best[order] != order]
     classes = table[_CLASS].to_pylist() if len(copies) else []
-    confirmed = table[CONFIRMED].to_numpy()
     conflicts = set()
     for place in copies:
         filing = best[place], classes[place]
-        if not confirmed[place]:
+        if is_unconfirmed[place]:
             kinds[place] = "unconfirmed"
         elif conflict(classes[place], classes[best[place]]) and filing not in conflicts:
             kinds[place] = "conflict"
@@ -142,8 +147,9 @@ def warn_of_kept_copies(counts: Counter[str], shortlist: Shortlist) -> None:
     if counts["unconfirmed"]:
         note(
             "unconfirmed_copies",
-            f"{counts['unconfirmed']:,} row(s) look like copies, and count once. They are not dropped, since these "
-            "embeddings have no pixel_signature to confirm it. Give the images, or embed them again.",
+            f"{counts['unconfirmed']:,} row(s) look like copies, and count once. They are not dropped: either they "
+            "are pages of print, which may differ in one digit, or their embeddings have no pixel_signature. The "
+            "column copy_of names the file that each looks like.",
         )
 
 

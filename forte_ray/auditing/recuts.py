@@ -12,6 +12,7 @@ from forte_ray.auditing.labels import Classes, conflict
 from forte_ray.auditing.picture_index import Picture, PictureIndex
 from forte_ray.auditing.units import DISTINCT
 from forte_ray.dedup.alignment import parsed_grid, place_in
+from forte_ray.dedup.confirmation import shows_print
 from forte_ray.detection.space import Space
 from forte_ray.executor import Executor, Step
 from forte_ray.notes import note
@@ -47,15 +48,19 @@ class Recuts:
         ):
             if original := _original_of(picture, candidates):
                 columns[COPY_OF][place] = original.id
-                columns[COPY_KIND][place] = (
-                    "conflict" if conflict(picture.filing, original.filing) else "copy"
-                )
+                columns[COPY_KIND][place] = _kind_of(picture, original)
                 columns[COPY_SPLIT][place] = original.split
         return {name: pa.array(values, pa.string()) for name, values in columns.items()}
 
 
 def _is_distinct(copies: Copies, keys_of: Step, table: pa.Table) -> np.ndarray:
     return copies.columns(keys_of(table))[DISTINCT].to_numpy()
+
+
+def _kind_of(picture: Picture, original: Picture) -> str:
+    if shows_print(picture.signature) or shows_print(original.signature):
+        return "unconfirmed"
+    return "conflict" if conflict(picture.filing, original.filing) else "copy"
 
 
 def _original_of(picture: Picture, candidates: list[Picture]) -> Picture | None:

@@ -21,9 +21,9 @@ from forte_ray.dedup.clusters import (
 )
 from forte_ray.executor import Executor
 from forte_ray.images.perceptual_hash import SIZE
-from forte_ray.images.signature import CELLS, GRIDS, LAYOUT
+from forte_ray.images.signature import CELLS, GRIDS, LAYOUT, PARTIAL, PRINT
 
-CONFIRMED = "__confirmed"  # false for a row that only its perceptual hash joins to its representative
+CONFIRMED = "__confirmed"  # false for a row that may yet be another picture than its representative
 
 _SUMS = [cells.shape[1] for cells in CELLS]
 _FLOORS = np.repeat([grid.floor for grid in GRIDS], _SUMS)
@@ -106,7 +106,13 @@ def _matches(picture: np.ndarray, others: np.ndarray) -> np.ndarray:
     equal = (finest == 0).mean(axis=1)
     is_edit = (equal >= _UNTOUCHED) | ((equal >= _MOSTLY_UNTOUCHED) & (largest > _ROUNDING))
     is_edit |= others["lossless"] & picture["lossless"] > 0
-    return matches & ~(same_size & is_edit) & (others["partial"] | picture["partial"] == 0)
+    return matches & ~(same_size & is_edit) & ((others["flags"] | picture["flags"]) & PARTIAL == 0)
+
+
+def shows_print(text: str | None) -> bool:
+    """Return whether a signature is of a page of print. No likeness shows that two of those say the same."""
+    record = _parsed(text)
+    return record is not None and bool(record["flags"][0] & PRINT)
 
 
 def are_near_copies(one: str | None, other: str | None) -> bool:
@@ -157,12 +163,13 @@ def confirm(proposed: pa.Table) -> pa.Table:
 
     The rows of ``needs_signature`` should have their signatures. If a row or its representative has none, the proposal
     stands unconfirmed: the picture counts once, which is safe for the error rate, and no file is dropped.
+    So does a match with a page of print.
     """
     rows = proposed[ROW].to_numpy()
     proposals = proposed[REPRESENTATIVE].to_numpy()
     texts = signatures_in(proposed)
     representatives = proposals.copy()
-    confirmed = rows == proposals
+    confirmed = np.zeros(len(rows), bool)
     order = best_first(proposed)
     compared = order[needs_signature(proposed)[order]]
     compared = compared[np.argsort(proposals[compared], kind="stable")]
@@ -172,10 +179,13 @@ def confirm(proposed: pa.Table) -> pa.Table:
         }
         if records and cluster[0] in records:
             places = np.array(list(records))
-            representatives[places] = rows[places[_leaders(np.concatenate(list(records.values())))]]
-            confirmed[places] = True
+            signatures = np.concatenate(list(records.values()))
+            leaders = _leaders(signatures)
+            representatives[places] = rows[places[leaders]]
+            confirmed[places] = (signatures["flags"] | signatures["flags"][leaders]) & PRINT == 0
     # An exact copy follows the best row with its image.
     originals = original_places(proposed)
+    confirmed |= representatives == rows
     columns = {REPRESENTATIVE: representatives[originals], CONFIRMED: confirmed[originals]}
     return with_columns(proposed, columns).drop_columns(list({PIXEL_SIGNATURE} & {*proposed.column_names}))
 

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from forte_ray.images.decoding import Picture
+from forte_ray.images.print_lines import is_print
 from forte_ray.images.resizing import resized
 
 _EDGE = 64
@@ -44,13 +45,14 @@ GRIDS = (
 )
 CELLS = [grid.cells(seed) for seed, grid in enumerate(GRIDS)]
 
+PARTIAL, PRINT = 1, 2  # the flags: the file has further frames or bands, and it is a page of print
 LAYOUT = np.dtype(
     [
         ("width", ">u4"),  # as stored, though a large JPEG is decoded smaller
         ("height", ">u4"),
         ("file_bytes", ">u4"),
         ("lossless", "u1"),
-        ("partial", "u1"),
+        ("flags", "u1"),
         ("unseen", ">u8"),
         ("contrast", "u1"),  # the range of brightness in the finest grid
         ("sums", "u1", sum(cells.shape[1] for cells in CELLS)),
@@ -68,8 +70,9 @@ def signature(picture: Picture) -> str:
     for grid, cells in zip(GRIDS, CELLS, strict=True):
         levels = np.asarray(channels[grid.channel].reduce(_EDGE // grid.edge)).ravel()
         sums.append(levels[cells].sum(axis=0, dtype=np.uint8))
-    contrast = np.ptp(np.asarray(channels["Y"]))
-    fields = *picture.size, picture.file_bytes, picture.lossless, picture.partial, picture.unseen, contrast
+    brightness = np.asarray(channels["Y"])
+    flags = PARTIAL * picture.partial + PRINT * is_print(picture.image, brightness)
+    fields = *picture.size, picture.file_bytes, picture.lossless, flags, picture.unseen, np.ptp(brightness)
     return base64.b64encode(np.array((*fields, np.concatenate(sums)), LAYOUT).tobytes()).decode()
 
 

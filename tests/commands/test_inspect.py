@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers.look_alikes import letter
 from helpers.own_damage import saved, scaled
 from helpers.samples import encoded, photograph, picture
 from helpers.scans import phantom, save_series
@@ -119,6 +120,17 @@ def test_a_mirror_image_under_another_class_is_a_conflict(sets, tmp_path):
     write(tmp_path / "set/dog/mirrored.jpg", scaled(ImageOps.mirror(photograph(0)), 0.9))
     summary = forte_ray.inspect(tmp_path / "set", tmp_path / "run", **QUICK)
     assert (summary.conflicts, summary.copies, summary.crossings) == (1, 0, None)
+
+
+def test_a_cropped_form_is_kept_since_it_may_say_something_else(sets, tmp_path):
+    shutil.copytree(sets / "test", tmp_path / "set")
+    whole, other = (letter(np.random.default_rng(0), f"Total {total}") for total in (106, 108))
+    write(tmp_path / "set/cat/whole.jpg", whole)
+    write(tmp_path / "set/cat/other.jpg", other.crop((0, 0, 600, 800)))
+    with pytest.warns(Note, match="pages of print"):
+        forte_ray.inspect(tmp_path / "set", tmp_path / "run", **QUICK)
+    row = by_name(tmp_path / "run").loc["other"]
+    assert row.keep and Path(row.copy_of).stem == "whole"
 
 
 def test_an_index_that_has_no_room_is_told(sets, tmp_path, monkeypatch):

@@ -6,14 +6,14 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers.in_process import best_copies
+from helpers.in_process import best_copies, droppable
 from helpers.look_alikes import COLOURS, letter, logo, mug
 from helpers.own_damage import saved, scaled
 from helpers.samples import encoded, picture
-from PIL import Image
+from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
-from forte_ray import Model
+from forte_ray import Model, Note
 from forte_ray.auditing.inspection import InspectSettings, inspect_rows
 from forte_ray.auditing.labels import Classes, conflict
 from forte_ray.auditing.steps import audit_rows
@@ -54,6 +54,23 @@ def test_look_alikes_are_distinct_and_each_finds_its_own_copy(seed, save):
 def test_forms_that_differ_in_one_digit(save):
     forms = [save(letter(np.random.default_rng(0), f"Total 1{digit}.00")) for digit in range(10)]
     assert best_copies(forms).tolist() == list(range(10))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda page: page,
+        ImageOps.invert,
+        lambda page: page.rotate(90, expand=True),
+        lambda page: page.rotate(1.5, Image.Resampling.BICUBIC, fillcolor="white"),
+        lambda page: scaled(page, 4),
+    ],
+    ids=["plain", "dark", "sideways", "askew", "large"],
+)
+def test_no_form_is_dropped_whatever_its_size_and_compression(change):
+    forms = [change(letter(np.random.default_rng(0), f"Total 1{digit}.00")) for digit in range(6)]
+    files = [saved(scaled(form, 1 - 0.1 * (n // 2)), 90 - 20 * (n % 2)) for n, form in enumerate(forms)]
+    assert droppable([*files, saved(PHOTO), saved(scaled(PHOTO, 0.6))]).tolist() == [False] * 7 + [True]
 
 
 def test_what_the_decoded_picture_does_not_show_still_counts():
@@ -118,6 +135,15 @@ def test_one_rule_for_inspect_and_audit(model):
     assert results(model, files, Classes(ignored=True)) == dropped | {"/s/dog/a.jpg": (False, "/s/cat/a.jpg")}
     rows = {"a": large, "b": large, "c": large}
     assert results(model, rows, Classes("label"), label=[0, 0, 1]) == {"b": (False, "a"), "c": (True, "a")}
+
+
+@pytest.mark.may_warn("too_few_images", "alpha_out_of_reach")
+def test_a_form_at_another_size_is_kept_and_only_its_exact_copy_is_dropped(model):
+    large, other = (letter(np.random.default_rng(0), f"Total {total}") for total in (106, 108))
+    files = {"a": saved(large), "b": saved(scaled(other, 0.8)), "c": saved(scaled(other, 0.8))}
+    files["d"] = files["a"]
+    with pytest.warns(Note, match="1 row.s. look like copies.*pages of print"):
+        assert results(model, files, Classes()) == {"b": (True, "a"), "c": (False, "b"), "d": (False, "a")}
 
 
 def test_fit_follows_that_rule_too():

@@ -13,9 +13,17 @@ from forte_ray.auditing.inspection import Inspection, InspectSettings, OtherSet,
 from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict
-from forte_ray.columns import APPEARANCE_PREFIX, COPY_COLUMNS, EMBEDDING_PREFIX, ID, NEAR_HASH, ROW
-from forte_ray.dedup.clusters import propose
-from forte_ray.dedup.confirmation import confirmed_places
+from forte_ray.columns import (
+    APPEARANCE_PREFIX,
+    COPY_COLUMNS,
+    EMBEDDING_PREFIX,
+    ID,
+    NEAR_HASH,
+    PIXEL_SIGNATURE,
+    ROW,
+)
+from forte_ray.dedup.clusters import propose, representative_places
+from forte_ray.dedup.confirmation import CONFIRMED, confirm, confirmed_places
 from forte_ray.detection.appearance import first_appearance
 from forte_ray.detection.fitting import TrustedSet, fit_rows
 from forte_ray.detection.space import Space
@@ -116,18 +124,35 @@ def audit(
     return Audited(verdict, executor.output(), findings, executor)
 
 
-def representatives(texts: Mapping[str, Sequence[str]]) -> np.ndarray:
-    """The place of each row's representative, from its values of some of `COPY_COLUMNS`."""
+def _proposed(texts: Mapping[str, Sequence[str]]) -> tuple[pa.Table, pa.Table]:
+    """Rows with these values of some of `COPY_COLUMNS`, and their proposed clusters."""
     count = len(texts[NEAR_HASH])
     table = embedding_rows({"a": np.arange(count)[:, None]})[0]
     for name, values in texts.items():
         table = table.append_column(name, pa.array(values, pa.string()))
     keys = row_keys(table, Space({"a": 1}, unit_length=False), None)
-    return confirmed_places(LocalExecutor(table), propose(keys, near=True))
+    return table, propose(keys, near=True)
+
+
+def representatives(texts: Mapping[str, Sequence[str]]) -> np.ndarray:
+    """The place of each row's representative."""
+    table, proposed = _proposed(texts)
+    return confirmed_places(LocalExecutor(table), proposed)
+
+
+def _copy_columns(files: Sequence[bytes]) -> dict[str, Sequence[str]]:
+    tiny = [Geometry(None, (8, 8), (8, 8), 2)]
+    texts = zip(*(decode_and_resize(data, tiny)[0] for data in files), strict=True)
+    return dict(zip(COPY_COLUMNS, texts, strict=True))
 
 
 def best_copies(files: Sequence[bytes]) -> np.ndarray:
     """The place of the file that stands for each one."""
-    tiny = [Geometry(None, (8, 8), (8, 8), 2)]
-    texts = zip(*(decode_and_resize(data, tiny)[0] for data in files), strict=True)
-    return representatives(dict(zip(COPY_COLUMNS, texts, strict=True)))
+    return representatives(_copy_columns(files))
+
+
+def droppable(files: Sequence[bytes]) -> np.ndarray:
+    """A mask of the files that are confirmed as copies of a better one."""
+    table, proposed = _proposed(_copy_columns(files))
+    clusters = confirm(proposed.append_column(PIXEL_SIGNATURE, table[PIXEL_SIGNATURE]))
+    return clusters[CONFIRMED].to_numpy() & (representative_places(clusters) != np.arange(len(files)))
