@@ -22,10 +22,9 @@ from forte_ray.dedup.clusters import (
     REPRESENTATIVE,
     best_first,
     clustering_steps,
-    original_places,
     representative_places,
 )
-from forte_ray.dedup.confirmation import CONFIRMED, confirm, needs_signature, signatures_in
+from forte_ray.dedup.confirmation import CONFIRMED, REPEATED, confirm, needs_signature, signatures_in
 from forte_ray.executor import BlobStore, Blocks, Executor, Step
 from forte_ray.notes import note
 
@@ -91,11 +90,7 @@ def _described(proposed: pa.Table) -> pa.Table:
     table = confirm(proposed).sort_by(ROW)
     best = representative_places(table)
     is_best = best == np.arange(len(table))
-    originals = original_places(table)
-    # A picture that may be another is kept, and so its own exact copies repeat it.
-    is_certain = table[CONFIRMED].to_numpy()
-    is_unconfirmed = ~is_certain & (originals == np.arange(len(table)))
-    repeated = np.where(is_certain | is_unconfirmed, best, originals)
+    repeated = np.searchsorted(table[ROW].to_numpy(), table[REPEATED].to_numpy())
     units = table[UNIT].to_numpy()
     splits = table[_SPLIT] if _SPLIT in table.column_names else pa.nulls(len(table), pa.string())
     added = {
@@ -103,25 +98,26 @@ def _described(proposed: pa.Table) -> pa.Table:
         DISTINCT: usable(table) & is_best,
         REPEATS: np.bincount(best)[best] - 1,
         COPY_OF: table[ID].take(pa.array(repeated, mask=is_best)),
-        COPY_KIND: _kinds(table, repeated, is_unconfirmed),
+        COPY_KIND: _kinds(table, repeated),
         COPY_SPLIT: splits.take(pa.array(repeated, mask=is_best)),
     }
-    spent = {ID, REPRESENTATIVE, PERCEPTUAL_HASH, QUALITY, BUCKET, CONFIRMED, _CLASS, _SPLIT} & {
+    spent = {ID, REPRESENTATIVE, PERCEPTUAL_HASH, QUALITY, BUCKET, REPEATED, CONFIRMED, _CLASS, _SPLIT} & {
         *table.column_names
     }
     return with_columns(table, added).drop_columns(list(spent))
 
 
-def _kinds(table: pa.Table, best: np.ndarray, is_unconfirmed: np.ndarray) -> pa.Array:
+def _kinds(table: pa.Table, best: np.ndarray) -> pa.Array:
     """Return each row's COPY_KIND. Of the copies in a conflicting class, the best one is kept."""
     kinds: list[str | None] = [None] * len(table)
     order = best_first(table)
     copies = order[best[order] != order]
     classes = table[_CLASS].to_pylist() if len(copies) else []
+    confirmed = table[CONFIRMED].to_numpy()
     conflicts = set()
     for place in copies:
         filing = best[place], classes[place]
-        if is_unconfirmed[place]:
+        if not confirmed[place]:
             kinds[place] = "unconfirmed"
         elif conflict(classes[place], classes[best[place]]) and filing not in conflicts:
             kinds[place] = "conflict"

@@ -23,7 +23,8 @@ from forte_ray.executor import Executor
 from forte_ray.images.perceptual_hash import SIZE
 from forte_ray.images.signature import CELLS, GRIDS, LAYOUT, PARTIAL, PRINT
 
-CONFIRMED = "__confirmed"  # false for a row that may yet be another picture than its representative
+REPEATED = "__repeated"  # the row that this one is taken for a copy of, or itself
+CONFIRMED = "__confirmed"  # false for a row that may yet be another picture than that one
 
 _SUMS = [cells.shape[1] for cells in CELLS]
 _FLOORS = np.repeat([grid.floor for grid in GRIDS], _SUMS)
@@ -159,10 +160,10 @@ def _leaders(signatures: np.ndarray) -> np.ndarray:
 
 
 def confirm(proposed: pa.Table) -> pa.Table:
-    """Return whole clusters with their final REPRESENTATIVE, and with CONFIRMED.
+    """Return whole clusters with their final REPRESENTATIVE, and with REPEATED and CONFIRMED.
 
     The rows of ``needs_signature`` should have their signatures. If a row or its representative has none, the proposal
-    stands unconfirmed: the picture counts once, which is safe for the error rate, and no file is dropped.
+    stands unconfirmed: the picture counts once, which is safe for the error rate, and its best file is kept.
     So does a match with a page of print.
     """
     rows = proposed[ROW].to_numpy()
@@ -183,10 +184,15 @@ def confirm(proposed: pa.Table) -> pa.Table:
             leaders = _leaders(signatures)
             representatives[places] = rows[places[leaders]]
             confirmed[places] = (signatures["flags"] | signatures["flags"][leaders]) & PRINT == 0
-    # An exact copy follows the best row with its image.
-    originals = original_places(proposed)
     confirmed |= representatives == rows
-    columns = {REPRESENTATIVE: representatives[originals], CONFIRMED: confirmed[originals]}
+    # An exact copy follows the best row with its image. If that row is unconfirmed, and so is kept, it repeats that.
+    originals = original_places(proposed)
+    is_exact = rows[originals] != rows
+    columns = {
+        REPRESENTATIVE: representatives[originals],
+        REPEATED: np.where(is_exact & ~confirmed[originals], rows[originals], representatives[originals]),
+        CONFIRMED: confirmed | is_exact,
+    }
     return with_columns(proposed, columns).drop_columns(list({PIXEL_SIGNATURE} & {*proposed.column_names}))
 
 
