@@ -17,8 +17,9 @@ ERROR = "error"
 COPY_COLUMNS = "pixel_hash", "near_hash", "pixel_signature"  # text by which copies are found
 PIXEL_HASH, NEAR_HASH, PIXEL_SIGNATURE = COPY_COLUMNS
 PROPERTIES = "image_properties"  # plain measurements, as JSON text
-DECODED_COLUMNS = (*COPY_COLUMNS, PROPERTIES)  # all the text that decoding gives a row
+DECODED_COLUMNS = (*COPY_COLUMNS, PROPERTIES)  # the text that stored embeddings have
 PIXEL_GRID = "pixel_grid"  # the picture, very small. Only `embed` and `inspect` store it.
+MEASURED_COLUMNS = (*DECODED_COLUMNS, PIXEL_GRID)  # each is made only for a step that reads it
 DAMAGE_KIND = "training_damage"  # of the row's damaged copy, if one was embedded for a model to learn from
 DEFECT = "defect"
 ENCODER_RECORD = "encoder_record"
@@ -103,7 +104,7 @@ def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.Array | 
 
 def spread(values: pa.Array, present: np.ndarray) -> pa.Array:
     """Lay ``values`` over the rows where ``present`` is true, with nulls between."""
-    return values.take(pa.array(np.cumsum(present) - 1, mask=~present))
+    return values if present.all() else values.take(pa.array(np.cumsum(present) - 1, mask=~present))
 
 
 def rebatch(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -128,11 +129,19 @@ def in_blocks(array: np.ndarray, rows: int) -> list[np.ndarray]:
 
 def serialize(table: pa.Table, compression: str | None = None) -> pa.Buffer:
     """Return the table as an Arrow stream."""
-    stream = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    with pa.ipc.new_stream(stream, table.schema, options=options) as writer:
-        writer.write_table(table)
-    return stream.getvalue()
+
+    def write_to(stream: pa.NativeFile) -> pa.NativeFile:
+        with pa.ipc.new_stream(stream, table.schema, options=options) as writer:
+            writer.write_table(table)
+        return stream
+
+    if compression:
+        return write_to(pa.BufferOutputStream()).getvalue()
+    # A buffer that grew would copy all the pixels again each time.
+    buffer = pa.allocate_buffer(write_to(pa.MockOutputStream()).size())
+    write_to(pa.FixedSizeBufferWriter(buffer))
+    return buffer
 
 
 def deserialize(data: pa.Buffer | bytes) -> pa.Table:

@@ -8,23 +8,44 @@ import functools
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ROW
+from forte_ray.columns import ERROR, ID, ROW
 from forte_ray.index.sharded import LocalIndex, ShardedIndex, ShardSet
 from forte_ray.storage.parts import WriteStats
 
 Step = Callable[[pa.Table], pa.Table]  # gives a row for each row, in order
-SearchStep = Callable[..., pa.Table]  # the same, and it also takes `index=`
 TableReader = Callable[[], Iterable[pa.Table]]
 Arrays = dict[str, np.ndarray]
 
 _BATCH_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A step that states its columns, besides ID, ERROR and ROW. It is given no others, and passes on no others.
+
+    So a stage makes of its images, or fetches of its embeddings, only what the step reads.
+    """
+
+    run: Callable[..., pa.Table]
+    reads: Collection[str]  # as far as the rows have them
+    adds: Collection[str]
+
+    def given(self, **arguments: Any) -> Self:
+        return replace(self, run=functools.partial(self.run, **arguments))
+
+    def needs(self, column: str) -> bool:
+        return column in (ID, ERROR, ROW) or column in self.reads
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        result = self.run(table.select(list(filter(self.needs, table.column_names))))
+        return result.select([name for name in result.column_names if self.needs(name) or name in self.adds])
 
 
 class Summable(Protocol):
@@ -115,9 +136,9 @@ class Executor(ABC):
     def write(self, step: Step, label: str) -> WriteStats:
         """Apply ``step`` to all rows, and add the results to the output."""
 
-    def search_and_write(self, step: SearchStep, shards: ShardSet, label: str) -> WriteStats:
-        """Do as ``write`` does, for a step that searches these shards."""
-        return self.write(functools.partial(step, index=self.hold(shards)), label)
+    def search_and_write(self, step: Declared, shards: ShardSet, label: str) -> WriteStats:
+        """Do as ``write`` does, for a step that is to be given these shards as its ``index``."""
+        return self.write(step.given(index=self.hold(shards)), label)
 
 
 @dataclass(frozen=True)

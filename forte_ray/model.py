@@ -1,7 +1,7 @@
 """Fitting, scoring and auditing in one process, with no cluster."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -12,7 +12,7 @@ import pyarrow as pa
 from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict, now
-from forte_ray.columns import ERROR, ID, NEAR_HASH, PROPERTIES, ROW, SLICE_COLUMNS, VOLUME
+from forte_ray.columns import DECODED_COLUMNS, ERROR, ID, NEAR_HASH, PROPERTIES, ROW, SLICE_COLUMNS, VOLUME
 from forte_ray.detection.extending import EarlierModel, rows_of
 from forte_ray.detection.fitting import Fitted, TrustedSet, fit_rows
 from forte_ray.detection.model_files import StoredModel, save_model
@@ -168,7 +168,13 @@ class Model:
                 options, options.groups, secret, must_be_fair=options.fair_sample
             )
             scorer.bind(given.described(_not_empty(new), group_by), "extend")
-            return self._refit(new, group_by, secret, Review(), options.fair_sample, options.seed)
+            return self._refit(
+                new,
+                group_by,
+                TrustedSet({}, given.record.specs, secret=secret),
+                options.fair_sample,
+                options.seed,
+            )
 
     @method_takes(DataOptions)
     def reject(self, options: DataOptions) -> "Model":
@@ -189,7 +195,9 @@ class Model:
         with self._compute.selected(), collecting():
             given, new, _ = self._read(options, None, secret)
             scorer.bind(given.described(_not_empty(new), None), "reject")
-            return self._refit(new, scorer.provenance.group_by, secret, Review(rejected=comparable(new[ID])))
+            review = Review(rejected=comparable(new[ID]))
+            trusted = TrustedSet({}, given.record.specs, secret=secret, review=review)
+            return self._refit(new, scorer.provenance.group_by, trusted)
 
     @method_takes(ModelWithoutOptions)
     def without(self, options: ModelWithoutOptions) -> "Model":
@@ -211,24 +219,18 @@ class Model:
         review = Review.leaving_out(options.ids)
         no_rows = pa.schema({ID: pa.string(), ERROR: pa.string()}).empty_table()
         with self._compute.selected(), collecting():
-            return self._refit(no_rows, scorer.provenance.group_by, scorer.secret, review)
+            return self._refit(
+                no_rows, scorer.provenance.group_by, TrustedSet({}, secret=scorer.secret, review=review)
+            )
 
     def _refit(
-        self,
-        new: pa.Table,
-        group_by: str | None,
-        secret: str,
-        review: Review,
-        fair: bool = False,
-        seed: int = 0,
+        self, new: pa.Table, group_by: str | None, trusted: TrustedSet, fair: bool = False, seed: int = 0
     ) -> "Model":
         scorer = self._scorer
         earlier = EarlierModel(scorer, self._fingerprint, fair, self._fitted.examples)
         executor = LocalExecutor(self._after_own_rows(new, group_by), self._compute.gpu)
         settings = earlier.inherited(FitSettings(shards=scorer.shards, group_by=group_by, seed=seed))
-        fitted = fit_rows(
-            executor, TrustedSet({}, secret=secret, review=review).like(scorer), settings, earlier
-        )
+        fitted = fit_rows(executor, trusted.like(scorer), settings, earlier)
         return type(self)(fitted, self._compute, self._embedder)
 
     def _after_own_rows(self, new: pa.Table, group_by: str | None) -> pa.Table:
@@ -267,7 +269,9 @@ class Model:
             require_exact(scorer)
             scorer = scorer.content_only()
         with self._compute.selected(), collecting():
-            given, table, group_by = self._read(options, None, scorer.secret_or(new_secret))
+            given, table, group_by = self._read(
+                options, None, scorer.secret_or(new_secret), columns=scorer.reads
+            )
             scorer = scorer.bind(given.described(table, group_by), "score", alpha)
             executor = LocalExecutor(table, self._compute.gpu)
             score_rows(
@@ -314,7 +318,12 @@ class Model:
         return AuditResult(**vars(verdict), scores=scores, _pictures=pictures)
 
     def _read(
-        self, options: DataOptions, groups: Labels, secret: str, must_be_fair: bool = False
+        self,
+        options: DataOptions,
+        groups: Labels,
+        secret: str,
+        must_be_fair: bool = False,
+        columns: Collection[str] = DECODED_COLUMNS,
     ) -> tuple[ModelInput, pa.Table, str | None]:
         """Return the input, its embeddings with their ids and pseudonyms, and the column of their groups if any."""
         scorer = self._scorer
@@ -329,7 +338,8 @@ class Model:
             self._embedder = self._embedder or self._compute.embedder(
                 scorer.image_encoders(), follows_model=True
             )
-            table = embed_images(images, self._embedder)
+            self._embedder.expect(images.count)
+            table = embed_images(images, self._embedder, columns)
         return given, *given.labelled(Pseudonyms(secret)(table), options.ids, groups)
 
     def save(self, path: PathLike) -> None:
@@ -390,7 +400,8 @@ def _embed_trusted(
     if options.defects and not images.of_slices:
         specs = learning_defects(specs, images.count)
     embedder = compute.embedder(specs, follows_model=False, of_slices=images.of_slices)
-    return embed_images(images, embedder), embedder
+    embedder.expect(images.count)
+    return embed_images(images, embedder, DECODED_COLUMNS), embedder
 
 
 def _embedded_by(specs: Sequence[EncoderSpec]) -> TrustedSet:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import math
 import re
 import signal
 import socket
@@ -10,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from ray import serve as ray_serve
@@ -22,7 +24,7 @@ from forte_ray.detection.scorer import Scorer
 from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.encoders.precisions import resolve_precision
 from forte_ray.engine.cluster.connection import cluster
-from forte_ray.engine.cluster.plan import Hardware, make_plan
+from forte_ray.engine.cluster.plan import Hardware, index_room, make_plan
 from forte_ray.engine.cluster.survey import require_shared, survey
 from forte_ray.errors import InputError, first_line
 from forte_ray.notes import note
@@ -35,7 +37,7 @@ from forte_ray.serving.models import follow
 from forte_ray.storage.addresses import locate
 
 NAME = "forte-ray"
-_SHARD_SHARE = 0.25
+_INDEXES_HELD = 2  # while a new model rolls out
 
 
 @takes(ServeOptions)
@@ -95,24 +97,28 @@ def _require_free(host: str, port: int) -> None:
 
 
 def _layout(hardware: Hardware, scorer: Scorer, options: ServeOptions) -> dict[str, Any]:
-    """Return the server's settings by a batch job's plan. Replicas that the user asks for share what it would use."""
-    pools = make_plan(hardware, list(scorer.specs.values()), options).pools
+    """Return the server's settings by a batch job's plan. Replicas that the user asks for share what it would use.
+
+    Each call between deployments takes milliseconds. So they are apart only for pools, or for a large index.
+    """
+    specs = list(scorer.specs.values())
+    wants_pools = options.encoder_plan == "pools"
+    pools = make_plan(
+        hardware, specs, options if wants_pools else replace(options, encoder_plan="shared")
+    ).pools
     pool = min(pools, key=lambda pool: pool.actors)
     count = options.replicas or pool.actors
-    gpus = pool.gpus
-    searching = dict[str, Any]()
     share = min(1, pool.actors / count)
-    fits = scorer.index_bytes < hardware.gpu_memory * _SHARD_SHARE / 2
-    if gpus == share == 1 and fits and not options.gpus_per_actor:  # a copy of the index beside the encoders
-        gpus = 1 - _SHARD_SHARE
-        searching = {"shards": 1, "gpus_per_shard": _SHARD_SHARE}
-    return searching | {
-        "encoder_pools": len(pools),
-        "encoder_replicas": count,
+    gpus = int(pool.gpus * share * 10_000) / 10_000
+    settings = {
         "threads": max(1, int(pool.threads * share)),
-        "gpus_per_actor": int(gpus * share * 10_000) / 10_000,
+        "gpus_per_actor": gpus,
         "batch_size": pool.batch_size,
     }
+    room = min(index_room(hardware) / count, hardware.gpu_memory * gpus / 2 if gpus else math.inf)
+    if not wants_pools and _INDEXES_HELD * scorer.index_bytes <= room:
+        return settings | {"together": True, "replicas": count}
+    return settings | {"encoder_pools": len(pools), "encoder_replicas": count}
 
 
 @contextmanager

@@ -60,7 +60,13 @@ class EarlierModel(NamedTuple):
             left_out=before.left_out + provenance.left_out,
             rejected=before.rejected + provenance.rejected,
             measures_images=before.measures_images,
+            has_hashes=before.has_hashes,
         )
+
+    def without_hashes(self) -> "EarlierModel":
+        """Return the model as one whose rows can't be known again by their exact hashes."""
+        provenance = replace(self.scorer.provenance, has_hashes=False)
+        return self._replace(scorer=replace(self.scorer, provenance=provenance))
 
     def inherited(self, settings: FitSettings, encoders: Names | None = None) -> FitSettings:
         """Return the settings with this model's in their place. One that is neither its nor the default is refused."""
@@ -170,7 +176,7 @@ class StoredRows(RowReader):
 
 
 def require_unseen(index: ShardedIndex, new: Iterable[tuple[pa.Table, Vectors]]) -> None:
-    """Refuse new rows that are calibration rows already, for a model that has no hashes to tell them by.
+    """Refuse new rows that are calibration rows already, for a model whose hashes can't tell them.
 
     A calibration row that is also fitted on would make ordinary images look odd.
     """
@@ -180,6 +186,6 @@ def require_unseen(index: ShardedIndex, new: Iterable[tuple[pa.Table, Vectors]])
         near = index.search(Split.CALIBRATION, {first: vectors[first]}, 2, own_rows=rows)[first]
         if len(known := np.flatnonzero(near.values[:, 0] <= _SAME_IMAGE * near.values[:, 1])):
             raise DeadEnd(
-                f"{table[ID][known[0]]} is in the model already, as {near.ids[known[0]]}, and a model of format "
-                "version 1 can't count such copies once. Give only new images, or fit on all of them afresh."
+                f"{table[ID][known[0]]} is in the model already, as {near.ids[known[0]]}, and hashes of "
+                "different releases can't show that. Give only new images, or fit on all of them afresh."
             )

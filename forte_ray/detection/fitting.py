@@ -56,6 +56,7 @@ class TrustedSet:
     secret: str = field(default="", repr=False)  # of the pseudonyms. A model with groups keeps it.
     chosen_rows: np.ndarray | None = None  # by their scores, so that they can't calibrate
     review: Review = field(default_factory=Review)
+    same_hashes: bool = True  # its exact hashes can be compared with those of a model that it extends
 
     def like(self, scorer: Scorer) -> "TrustedSet":
         """Return it with the encoders and the appearance of the model that it extends."""
@@ -63,6 +64,9 @@ class TrustedSet:
             self,
             widths=scorer.space.widths,
             specs=scorer.specs,
+            same_hashes=all(
+                spec.hashes_like(self.specs.get(name, spec)) for name, spec in scorer.specs.items()
+            ),
             appearances=dict([scorer.appearance_spec] if scorer.appearance_spec else []),
         )
 
@@ -83,6 +87,8 @@ def fit_rows(
     space = Space(dict(trusted.widths), unit_length=on_margins)
     appearance_spec = first_appearance(trusted.appearances) if settings.appearance else None
 
+    if earlier and not trusted.same_hashes:
+        earlier = earlier.without_hashes()
     rows = split_rows(
         executor, space, appearance_spec, settings, earlier, trusted.review, trusted.chosen_rows
     )

@@ -21,7 +21,7 @@ def require_same_embeddings(
 
     def mismatch(cause: str) -> InputError:
         return InputError(
-            f"The embeddings don't match the model: {cause}. Make them like the reference's, or give the images."
+            f"The embeddings don't match the model: {cause}. Make them with `embed --model`, or give the images."
         )
 
     for encoder, width in widths.items():
@@ -31,7 +31,7 @@ def require_same_embeddings(
         if given[encoder] != width:
             raise mismatch(f"{column} has {given[encoder]} values, and the model's has {width}")
         if encoder in record.specs and encoder in specs:
-            difference = record.specs[encoder].difference(specs[encoder])
+            difference = record.specs[encoder].difference(specs[encoder], record.of_slices)
             if difference:
                 raise mismatch(f"{column} was made with another {difference}")
     if record.of_slices and record.most_slices != most_slices:

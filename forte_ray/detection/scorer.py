@@ -1,5 +1,6 @@
 """All of a fitted model but its shards: small enough for the driver and for every task."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +15,10 @@ from forte_ray.columns import (
     ERROR,
     ID,
     KNOWN,
+    PROPERTIES,
     ROW,
     VIEW,
+    VOLUME,
     appearance_column,
     embedding_column,
     spread,
@@ -34,6 +37,7 @@ from forte_ray.detection.provenance import Provenance
 from forte_ray.detection.space import Space
 from forte_ray.detection.views import APPEARANCE, DEFECTS, Combined, Views
 from forte_ray.errors import DeadEnd, InputError, listed, require_share
+from forte_ray.executor import Declared
 from forte_ray.images.formats import DECODER_VERSION
 from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Split, Vectors
@@ -44,7 +48,7 @@ from forte_ray.precision import same_precision
 from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.schema.input_schema import InputSchema
-from forte_ray.schema.properties import property_columns
+from forte_ray.schema.properties import PROPERTY_COLUMNS, property_columns
 from forte_ray.sources.mri.pseudonyms import patient_secret
 
 Purpose = Literal["score", "audit", "extend", "reject"]
@@ -114,9 +118,14 @@ class Scorer:
 
     @property
     def vector_columns(self) -> list[str]:
-        """The columns that ``score`` reads."""
+        """The columns of vectors that ``score`` reads."""
         appearance = [appearance_column(self.appearance_spec.encoder)] if self.appearance_spec else []
         return [*map(embedding_column, self.space.widths), *appearance]
+
+    @property
+    def reads(self) -> list[str]:
+        """All the columns that ``score`` reads."""
+        return [*self.vector_columns, PROPERTIES, VOLUME]
 
     @property
     def columns(self) -> list[str]:
@@ -133,6 +142,11 @@ class Scorer:
             "reason",
             DEFECT,
         ]
+
+    def as_step(self, alpha: float, passthrough: Sequence[str] = ()) -> Declared:
+        """Return ``score`` as a step, which has yet to be given its ``index``."""
+        run = functools.partial(self.score, alpha=alpha, passthrough=passthrough)
+        return Declared(run, reads=[*self.reads, *passthrough], adds=[*self.columns, *PROPERTY_COLUMNS])
 
     def score(
         self,

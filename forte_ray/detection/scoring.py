@@ -24,9 +24,7 @@ def score_rows(
 ) -> WriteStats:
     """Write a row of scores for each row, with its ``passthrough`` columns. ``scorer`` is bound to the rows."""
     if not two_sample:
-        return executor.search_and_write(
-            functools.partial(scorer.score, alpha=alpha, passthrough=passthrough), shards, "Scoring"
-        )
+        return executor.search_and_write(scorer.as_step(alpha, passthrough), shards, "Scoring")
     pool = pool_with(executor, scorer, shards)
     arrays = executor.once(lambda: pool.refit(scorer), "Refitting")
     return executor.write(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from forte_ray.encoders.early_layers import appearance_layers
 from forte_ray.encoders.float_blocks import FloatBlock, PackedBlock, WidenedBlock
-from forte_ray.encoders.fused_vit import Block, FusedViT, Weights
+from forte_ray.encoders.fused_vit import Block, FusedViT, VitParts, Weights
 from forte_ray.encoders.int8.products import native_int8
 from forte_ray.encoders.int8.weights import as_rounded
 from forte_ray.encoders.network import forward
@@ -54,17 +54,17 @@ def plain(network: Any, pooling: str, layers: bool = True, **options: Any) -> Ba
     return run
 
 
-def fused_vit_of(network: Any, size: tuple[int, int], precision: str) -> FusedViT:
+def fused_vit_of(parts: VitParts, precision: str) -> FusedViT:
     """Return the network as a ``FusedViT``, with the blocks that are fastest in this precision on its device."""
-    device = network.device
+    device = parts.start.device
     if precision != "int8":
-        return _float_vit(network, size, getattr(torch, precision), lambda weights: weights)
+        return _float_vit(parts, getattr(torch, precision), lambda weights: weights)
     if device.type == "cpu" and native_int8():
         from forte_ray.encoders.int8.blocks import Int8Block  # its compiler is of no use to the others
 
         # Rounding magnifies a last bit, so the first product must not change with the batch or the threads.
-        return FusedViT(network, size, torch.float32, Int8Block, first=torch.float64)
-    return _float_vit(network, size, dtype_for_int8(device), as_rounded)
+        return FusedViT(parts, torch.float32, Int8Block, first=torch.float64)
+    return _float_vit(parts, dtype_for_int8(device), as_rounded)
 
 
 def dtype_for_int8(device: torch.device) -> torch.dtype:
@@ -72,10 +72,8 @@ def dtype_for_int8(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "cpu" else torch.float16
 
 
-def _float_vit(
-    network: Any, size: tuple[int, int], dtype: torch.dtype, prepared: Callable[[Weights], Weights]
-) -> FusedViT:
-    device = network.device
+def _float_vit(parts: VitParts, dtype: torch.dtype, prepared: Callable[[Weights], Weights]) -> FusedViT:
+    device = parts.start.device
     fastest = fastest_dtype(device)
     block_class = FloatBlock
     if device.type == "cpu" and dtype == fastest == torch.bfloat16:
@@ -83,7 +81,7 @@ def _float_vit(
     elif dtype != torch.float32 and dtype != fastest and (device.type == "cpu" or fastest != torch.bfloat16):
         block_class = WidenedBlock
     first = torch.float32 if block_class is WidenedBlock else dtype
-    return FusedViT(network, size, dtype, lambda weights: block_class(prepared(weights), dtype), first)
+    return FusedViT(parts, dtype, lambda weights: block_class(prepared(weights), dtype), first)
 
 
 def compiled(vit: FusedViT) -> Backend:

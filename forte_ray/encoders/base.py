@@ -12,6 +12,7 @@ class Encoder(ABC):
     """A function from pixels to embeddings. ``kinds`` says how a checkpoint's name leads to a subclass."""
 
     remarks: Sequence[str] = ()  # what the user should hear of its loading
+    takes_tensors = False  # if set, its images may also come as one (n, height, width, 3) tensor on its GPU
 
     @classmethod
     @abstractmethod
@@ -44,6 +45,9 @@ class Encoder(ABC):
 
     def prepare(self, batch_size: int) -> None:  # noqa: B027
         """Get ready for batches of the size that most will have. This is called once, after loading."""
+
+    def prepare_for_long_job(self, batch_size: int) -> None:  # noqa: B027
+        """Do what pays only over many images, such as compiling. This is called at most once, and only on a GPU."""
 
     def threads(self, count: int | None = None) -> int:
         """Return how many cores a call from this thread uses, after setting that to ``count`` if it is given."""

@@ -1,46 +1,27 @@
-"""The two steps from a table of images to a table of embeddings."""
+"""The step from a table of pixels to a table of embeddings."""
 
 import copy
-import json
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import (
-    COPY_COLUMNS,
-    DAMAGE_KIND,
-    DECODED_COLUMNS,
-    PIXEL_GRID,
-    PIXEL_HASH,
-    PIXELS_PREFIX,
-    PROPERTIES,
-    VOLUME,
-    damaged_column,
-    embedding_column,
-    list_array,
-    spread,
-    usable,
-    with_columns,
-    with_errors,
-)
+from forte_ray.arrays import Array, on_host
+from forte_ray.columns import damaged_column, embedding_column, list_array, spread, usable, with_errors
 from forte_ray.encoders.batch_runner import BatchRunner
+from forte_ray.encoders.gpu_path import Part
 from forte_ray.encoders.kinds import encoder_class
-from forte_ray.errors import Unreadable
-from forte_ray.images.geometry import Geometry
-from forte_ray.images.isolation import isolated
-from forte_ray.images.levels import Levels
-from forte_ray.images.shaping import DamageRequest, Shaped, decode_and_resize
+from forte_ray.encoders.pixels import DAMAGED_PIXELS, pictures_in, pixel_column
 from forte_ray.notes import note
 from forte_ray.precision import precision_to_run
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.schema.properties import property_texts
 
-_PIXELS = pa.struct({"height": pa.int32(), "width": pa.int32(), "data": pa.large_binary()})
-_DAMAGED_PIXELS = f"{PIXELS_PREFIX}damaged"
+# Compiling takes about 15 seconds on an H100, and then saves about 30 µs for each image.
+_WORTH_COMPILING = 500_000
 _FEWEST_TO_DAMAGE = 100  # images. Fewer would give a kind of damage only a copy or two.
 _MOST_DAMAGED = 1500
 _MOST_DAMAGED_SHARE = 0.8  # so that a fit takes less than twice as long
@@ -49,11 +30,6 @@ _MOST_DAMAGED_SHARE = 0.8  # so that a fit takes less than twice as long
 def default_batch_size(gpu: bool) -> int:
     """Return the images in one forward pass. On a CPU, larger batches fall out of the cache."""
     return 128 if gpu else 4
-
-
-def _pixel_column(spec: EncoderSpec) -> str:
-    """Return the column of an encoder's pixels. Encoders that want the same geometry share one."""
-    return f"{PIXELS_PREFIX}{spec.geometry}"
 
 
 def learning_defects(specs: Sequence[EncoderSpec], images: int) -> list[EncoderSpec]:
@@ -67,56 +43,6 @@ def learning_defects(specs: Sequence[EncoderSpec], images: int) -> list[EncoderS
     halvings = max(0, math.ceil(math.log2(_MOST_DAMAGED_SHARE * images / _MOST_DAMAGED)))
     share = _MOST_DAMAGED_SHARE / 2**halvings
     return [replace(spec, damaged_share=share) if spec.appearance else spec for spec in specs]
-
-
-def to_pixels(table: pa.Table, images: Iterable[Any], specs: Sequence[EncoderSpec]) -> pa.Table:
-    """Decode each row's image once, and add DECODED_COLUMNS and its uint8 pixels for each geometry in ``specs``.
-
-    A scan's slices get only an exact hash, since neighbouring ones would pass for copies. They get no PIXEL_GRID
-    and no damaged copy.
-    """
-    geometries = {_pixel_column(spec): spec.geometry for spec in specs}
-    damage = next(
-        (DamageRequest(spec.damaged_share, spec.geometry) for spec in specs if spec.damaged_share), None
-    )
-    types = dict.fromkeys([*DECODED_COLUMNS, PIXEL_GRID], pa.string()) | dict.fromkeys(geometries, _PIXELS)
-    if damage:
-        types |= {DAMAGE_KIND: pa.string(), _DAMAGED_PIXELS: _PIXELS}
-    volumes = table[VOLUME].to_pylist() if VOLUME in table.column_names else [None] * len(table)
-    stated = property_texts(table).to_pylist()
-    rows: list[dict[str, Any]] = [{} for _ in range(len(table))]
-    errors: list[str | None] = [None] * len(table)
-    for i, (is_usable, data) in enumerate(zip(usable(table), images, strict=True)):
-        if not is_usable:
-            continue
-        is_slice = volumes[i] is not None
-        try:
-            shaped = _shaped(data, list(geometries.values()), specs[0], None if is_slice else damage)
-        except Unreadable as error:
-            errors[i] = str(error)
-            continue
-        properties = shaped.properties | (json.loads(stated[i] or "{}") if is_slice else {})
-        rows[i] = {
-            **dict(zip([PIXEL_HASH] if is_slice else COPY_COLUMNS, shaped.hashes, strict=False)),
-            **dict(zip(geometries, map(_as_cell, shaped.pixels), strict=True)),
-            PROPERTIES: json.dumps(properties, separators=(",", ":")),
-            PIXEL_GRID: None if is_slice else shaped.grid,
-        }
-        if shaped.damaged:
-            rows[i] |= {DAMAGE_KIND: shaped.damaged[0], _DAMAGED_PIXELS: _as_cell(shaped.damaged[1])}
-    columns = {name: pa.array([row.get(name) for row in rows], kind) for name, kind in types.items()}
-    return with_columns(with_errors(table, errors), columns)
-
-
-def _shaped(
-    data: Any, geometries: Sequence[Geometry | None], spec: EncoderSpec, damage: DamageRequest | None
-) -> Shaped:
-    if isinstance(data, Unreadable):
-        raise data
-    arguments = data, geometries, Levels(spec.bit_depth, spec.decoder), damage
-    return (
-        isolated(decode_and_resize, *arguments) if isinstance(data, bytes) else decode_and_resize(*arguments)
-    )
 
 
 class Embedder:
@@ -141,12 +67,27 @@ class Embedder:
         ]
         for encoder in encoders:
             encoder.prepare(batch_size)
-        self.remarks = [remark for encoder in encoders for remark in encoder.remarks]
+        self._batch_size = batch_size
+        self._is_compiled = False
         for remark in self.remarks:
             note("encoder_fallback", remark)
         self._run = BatchRunner(encoders, batch_size, threads)
         self.full_batch = batch_size * encoders[0].threads()  # the fewest rows that keep the device busy
-        self._spent = sorted(set(map(_pixel_column, specs)) - set(map(_pixel_column, later)))
+        self._spent = sorted(set(map(pixel_column, specs)) - set(map(pixel_column, later)))
+
+    @property
+    def remarks(self) -> list[str]:
+        return [remark for encoder in self.encoders for remark in encoder.remarks]
+
+    def expect(self, images: float) -> None:
+        """Get ready for a job of so many images. Only a long one pays for compiling."""
+        if self.gpu and images >= _WORTH_COMPILING and not self._is_compiled:
+            self._is_compiled = True
+            said = self.remarks
+            for encoder in self.encoders:
+                encoder.prepare_for_long_job(self._batch_size)
+            for remark in sorted({*self.remarks} - {*said}):
+                note("encoder_fallback", remark)
 
     def without_damage(self) -> Self:
         """Return an embedder with the same loaded encoders, which embeds no damaged copies."""
@@ -155,17 +96,33 @@ class Embedder:
         return plain
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        good = usable(table)
-        images = [list(map(_as_array, table[_pixel_column(spec)].filter(good))) for spec in self.specs]
-        for spec, pixels in zip(self.specs, images, strict=True):
+        return self._embedded(Part.whole(table))
+
+    def of_parts(self, parts: Sequence[Part]) -> pa.Table:
+        """Embed the parts of a table, and return its rows in their own order."""
+        table = pa.concat_tables(map(self._embedded, parts))
+        order = np.argsort(np.concatenate([part.places for part in parts]))
+        return table if (order == np.arange(len(order))).all() else table.take(order)
+
+    def _embedded(self, part: Part) -> pa.Table:
+        table, good = part.table, usable(part.table)
+        images: list[Array] = []
+        for spec, encoder in zip(self.specs, self.encoders, strict=True):
+            if part.on_device:
+                pixels = part.on_device[pixel_column(spec)]
+                images.append(pixels if encoder.takes_tensors else list(on_host(pixels.contiguous())))
+                continue
+            # A row may have pixels and yet have failed, in an earlier pool's encoder.
+            column = table[pixel_column(spec)]
+            images.append(list(itertools.compress(pictures_in(column), good[column.is_valid().to_numpy()])))
             if spec.damaged_share:
-                pixels += map(_as_array, table[_DAMAGED_PIXELS].drop_null())
+                images[-1] += pictures_in(table[DAMAGED_PIXELS])
         for spec, matrix in zip(self.specs, self._run(images), strict=True):
             of_originals, of_damaged = np.split(matrix, [good.sum()])
             table = _with_vectors(table, spec, of_originals, good)
             if spec.damaged_share:
-                vectors = spread(list_array(of_damaged), table[_DAMAGED_PIXELS].is_valid().to_numpy())
-                table = table.drop_columns(_DAMAGED_PIXELS).append_column(damaged_column(spec.name), vectors)
+                vectors = spread(list_array(of_damaged), table[DAMAGED_PIXELS].is_valid().to_numpy())
+                table = table.drop_columns(DAMAGED_PIXELS).append_column(damaged_column(spec.name), vectors)
         return table.drop_columns(self._spent)
 
 
@@ -181,12 +138,3 @@ def _with_vectors(table: pa.Table, spec: EncoderSpec, matrix: np.ndarray, good: 
         table = table.append_column(column, spread(list_array(matrix[:, start : start + width]), good))
         start += width
     return table
-
-
-def _as_cell(pixels: np.ndarray) -> tuple[int, int, bytes]:
-    return pixels.shape[0], pixels.shape[1], pixels.tobytes()
-
-
-def _as_array(cell: pa.StructScalar) -> np.ndarray:
-    shape = cell["height"].as_py(), cell["width"].as_py(), 3
-    return np.frombuffer(cell["data"].as_buffer(), np.uint8).reshape(shape)

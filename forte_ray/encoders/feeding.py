@@ -1,16 +1,22 @@
-"""Embed images in this process. They are decoded on all its cores, while the encoders work on earlier ones."""
+"""Embed images in this process. They are decoded on all its cores, while the encoders work on earlier ones.
+
+A GPU's decoder is not used here, since a file that crashed it would end the user's own process.
+"""
 
 import contextvars
+import math
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
-from forte_ray.columns import rebatch
-from forte_ray.encoders.embedding import Embedder, to_pixels
+from forte_ray.columns import MEASURED_COLUMNS, rebatch
+from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.kinds import decoding_share
+from forte_ray.encoders.pixels import to_pixels
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 Images = Iterable[tuple[pa.Table, Sequence[Any]]]  # small tables, each with its rows' images
@@ -20,13 +26,23 @@ _AHEAD = 4  # tables for each decoder
 _GPU_BATCHES_AT_ONCE = 8  # within one call, a batch is copied while the one before is computed
 
 
-def decoded(images: Images, specs: Sequence[EncoderSpec], decoders: int) -> Iterator[pa.Table]:
-    """Yield the tables with their pixels, in order. Each thread's files are decoded in a process of its own."""
+def decoded(
+    images: Images, specs: Sequence[EncoderSpec], decoders: int, columns: Collection[str] = MEASURED_COLUMNS
+) -> Iterator[pa.Table]:
+    """Yield the tables with their pixels, in order. Each thread's files are decoded in a process of its own.
+
+    With no ``decoders``, each table is decoded only when it is asked for.
+    """
+    if not decoders:
+        yield from (to_pixels(table, contents, specs, columns) for table, contents in images)
+        return
     coming = deque[Future[pa.Table]]()
     pool = ThreadPoolExecutor(decoders)
     try:
         for table, contents in images:
-            coming.append(pool.submit(contextvars.copy_context().run, to_pixels, table, contents, specs))
+            coming.append(
+                pool.submit(contextvars.copy_context().run, to_pixels, table, contents, specs, columns)
+            )
             if len(coming) > _AHEAD * decoders:
                 yield coming.popleft().result()
         while coming:
@@ -35,8 +51,10 @@ def decoded(images: Images, specs: Sequence[EncoderSpec], decoders: int) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
-def embed_images(images: Images, embedder: Embedder) -> pa.Table:
-    # A CPU's encoders are far slower than one decoder, and want the cores themselves.
-    decoders = min(os.cpu_count() or 1, _MOST_DECODERS) if embedder.gpu else 1
+def embed_images(images: Images, embedder: Embedder, columns: Collection[str] = MEASURED_COLUMNS) -> pa.Table:
+    """Return the embeddings, with those of MEASURED_COLUMNS that are among ``columns``."""
+    decoders = min(os.cpu_count() or 1, _MOST_DECODERS)
+    if not embedder.gpu:
+        decoders = math.ceil(decoders * decoding_share(embedder.specs))
     rows = embedder.full_batch * (_GPU_BATCHES_AT_ONCE if embedder.gpu else 1)
-    return pa.concat_tables(map(embedder, rebatch(decoded(images, embedder.specs, decoders), rows)))
+    return pa.concat_tables(map(embedder, rebatch(decoded(images, embedder.specs, decoders, columns), rows)))

@@ -113,8 +113,12 @@ def weight_bytes(folder: Path) -> int:
 
 
 def _checksum(paths: list[Path]) -> str:
-    whole = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as stream:
-            whole.update(hashlib.file_digest(stream, "sha256").digest())
-    return "sha256:" + whole.hexdigest()
+    digests = (_digest(path, path.stat().st_ctime_ns, path.stat().st_size) for path in paths)
+    return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+@functools.lru_cache(256)
+def _digest(path: Path, changed: int, size: int) -> bytes:
+    """Read each version of a file once, since a command asks for its checkpoints several times."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers.activations import GELUActivation, GELUTanh
 
 from forte_ray.encoders.fused_vit import Affine, Weights, by_heads
 
-_GELUS: dict[type, str] = {GELUActivation: "none", GELUTanh: "tanh"}
+_GELUS = {"GELU": "none", "GELUActivation": "none", "GELUTanh": "tanh"}  # by the name of a class
 _FEW_TOKENS = 320  # the scores of many more fall out of the cache
 
 
@@ -66,7 +65,7 @@ class PackedBlock(FloatBlock):
         return torch.ops.mkldnn._linear_pointwise(inputs, *by, "none", [], "")
 
     def widen(self, inputs: Tensor) -> Tensor:
-        if gelu := _GELUS.get(type(self.weights.activation)):
+        if gelu := _GELUS.get(type(self.weights.activation).__name__):
             return torch.ops.mkldnn._linear_pointwise(inputs, *self.weights.up, "gelu", [], gelu)
         return super().widen(inputs)
 

@@ -73,35 +73,53 @@ def by_heads(qkv: Tensor, heads: int, only_first: bool) -> tuple[Tensor, Tensor,
     return query[:, :, :1] if only_first else query, key, value
 
 
+Layer = Callable[[Tensor], Tensor]
+
+
+class VitParts(NamedTuple):
+    """A vision transformer's float32 weights and layers, for images of one size."""
+
+    patch_weight: Tensor  # (width, 3, rows, columns)
+    start: Tensor  # (1, tokens, width): all of the first tokens but the patches' product
+    blocks: Sequence[Weights]
+    norm: Layer
+    before: Layer | None = None  # the blocks
+    head: Layer | None = None  # that pools all tokens, where there is no class token
+    projection: Layer | None = None
+
+    @classmethod
+    def of(cls, network: Any, size: tuple[int, int]) -> Self:
+        """Take apart a Transformers network, which is left as it is."""
+        vision = getattr(network, "vision_model", network)
+        (patches,) = (part for part in vision.embeddings.modules() if isinstance(part, torch.nn.Conv2d))
+        takes = inspect.signature(vision.embeddings.forward).parameters
+        resizing = {name: True for name in ("interpolate_pos_encoding",) if name in takes}
+        (blocks,) = (part for part in vision.modules() if isinstance(part, torch.nn.ModuleList))
+        return cls(
+            patches.weight,
+            # The first step is affine, so what it gives for zeros is all but the patches' product.
+            vision.embeddings(patches.weight.new_zeros(1, 3, *size), **resizing),
+            [Weights.of(block, vision.config.num_attention_heads) for block in blocks],
+            norm=getattr(vision, "post_layernorm", None) or vision.layernorm,
+            before=getattr(vision, "pre_layrnorm", None),
+            head=getattr(vision, "head", None),
+            projection=getattr(network, "visual_projection", None),
+        )
+
+
 class FusedViT:
     """A vision transformer that does the work for an embedding and an appearance, and no other."""
 
     def __init__(
-        self,
-        network: Any,
-        size: tuple[int, int],
-        dtype: torch.dtype,
-        make_block: Callable[[Weights], Block],
-        first: torch.dtype,
+        self, parts: VitParts, dtype: torch.dtype, make_block: Callable[[Weights], Block], first: torch.dtype
     ) -> None:
-        """Take the weights of a float32 ``network``, which is left as it is. ``first`` is the type of the first
-        product.
-        """
-        vision = getattr(network, "vision_model", network)
-        (patches,) = (part for part in vision.embeddings.modules() if isinstance(part, torch.nn.Conv2d))
-        self._patch = patches.kernel_size
-        self._patch_weight = patches.weight.flatten(1).to(first)
-        # The first step is affine, so what it gives for zeros is all but the patches' product.
-        takes = inspect.signature(vision.embeddings.forward).parameters
-        resizing = {name: True for name in ("interpolate_pos_encoding",) if name in takes}
-        self._start = vision.embeddings(patches.weight.new_zeros(1, 3, *size), **resizing).to(dtype)
-        (blocks,) = (part for part in vision.modules() if isinstance(part, torch.nn.ModuleList))
-        heads = vision.config.num_attention_heads
-        self.blocks = [make_block(Weights.of(block, heads)) for block in blocks]
-        self._before = getattr(vision, "pre_layrnorm", None)
-        self._norm = getattr(vision, "post_layernorm", None) or vision.layernorm
-        self._head = getattr(vision, "head", None)
-        self._projection = getattr(network, "visual_projection", None)
+        """``first`` is the type of the first product."""
+        self._patch = parts.patch_weight.shape[2:]
+        self._patch_weight = parts.patch_weight.flatten(1).to(first)
+        self._start = parts.start.to(dtype)
+        self.blocks = list(map(make_block, parts.blocks))
+        self._before, self._norm = parts.before, parts.norm
+        self._head, self._projection = parts.head, parts.projection
 
     def __call__(self, pixels: Tensor, blocks: Sequence[Block] = ()) -> tuple[Tensor, list[Tensor]]:
         """Return float32 embeddings, and the layers that an appearance reads. ``blocks`` stand in for its own."""

@@ -18,13 +18,13 @@ from forte_ray.encoders.backends import (
     require_close,
     trial_pixels,
 )
-from forte_ray.encoders.base import Encoder
 from forte_ray.encoders.checkpoints import describe_checkpoint
-from forte_ray.encoders.configs import is_plain_vit, operations
+from forte_ray.encoders.configs import HuggingFaceTraits, is_plain_vit
 from forte_ray.encoders.early_layers import appearance, appearance_layers
 from forte_ray.encoders.files import fetch
-from forte_ray.encoders.fused_vit import FusedViT
+from forte_ray.encoders.fused_vit import FusedViT, VitParts
 from forte_ray.encoders.network import forward, load_network, load_processor, resizing
+from forte_ray.encoders.vit_files import parts_in_files
 from forte_ray.errors import InputError, first_line
 from forte_ray.hardware import device_for, fastest_float
 from forte_ray.schema.encoder_spec import EncoderSpec
@@ -32,22 +32,13 @@ from forte_ray.schema.encoder_spec import EncoderSpec
 _WORTH_COMPILING = 32  # images in a batch
 
 
-class HuggingFaceEncoder(Encoder):
+class HuggingFaceEncoder(HuggingFaceTraits):
+    takes_tensors = True
     attentions = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # noqa: RUF012
 
     @classmethod
     def describe(cls, name: str, checkpoint: str) -> EncoderSpec:
         return describe_checkpoint(name, checkpoint)
-
-    @classmethod
-    def cost(cls, spec: EncoderSpec) -> float:
-        return operations(spec, fetch(spec.checkpoint, spec.revision)[0])
-
-    @classmethod
-    def precisions(cls, spec: EncoderSpec) -> Sequence[str]:
-        folder, _ = fetch(spec.checkpoint, spec.revision)
-        floats = ["float32", "bfloat16", "float16"]
-        return [*floats, "int8"] if is_plain_vit(spec, folder) else floats
 
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
@@ -56,26 +47,35 @@ class HuggingFaceEncoder(Encoder):
         self.precision = fastest_float(self.device) if precision == "auto" else precision
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._compiled: dict[int, Backend] = {}  # by the size of batch
-        network = load_network(folder)[0].to(self.device).requires_grad_(False)
+        self._folder = folder
+        self._expected: tuple[torch.Tensor, Sequence[torch.Tensor]]  # of the trial pixels, in float32
         if steps := spec.preprocessing:
             constants = torch.tensor([steps.scale, steps.offset], device=self.device)
             self._scale, self._offset = constants[:, :, None, None]
-            self.backend = self._fastest(network, steps.geometry.crop, is_plain_vit(spec, folder))
+            self.backend = self._fastest(steps.geometry.crop)
         else:
-            self._network = network.to(getattr(torch, self.precision))
+            self._network = self._loaded().to(getattr(torch, self.precision))
             self._processor = load_processor(folder)
 
+    def _loaded(self) -> Any:
+        return load_network(self._folder)[0].to(self.device).requires_grad_(False)
+
     @torch.no_grad()
-    def _fastest(self, network: Any, size: tuple[int, int], can_fuse: bool) -> Backend:
+    def _fastest(self, size: tuple[int, int]) -> Backend:
         """Return the fastest backend that passes its check."""
         spec = self.spec
-        options = resizing(network)
+        can_fuse = is_plain_vit(spec, self._folder)
 
         def checked_vit() -> FusedViT:
             pixels = trial_pixels(size, self.device)
             with self._kernels(exact=True):
-                self._expected = plain(network, spec.pooling, **options)(pixels)
-                vit = fused_vit_of(network, size, self.precision)
+                if parts := parts_in_files(self._folder, size, self.device):
+                    self._expected = fused_vit_of(parts, "float32")(pixels)
+                else:
+                    network = self._loaded()
+                    self._expected = plain(network, spec.pooling, **resizing(network))(pixels)
+                    parts = VitParts.of(network, size)
+                vit = fused_vit_of(parts, self.precision)
                 require_close(vit, pixels, self._expected, self.precision)
             return vit
 
@@ -89,14 +89,13 @@ class HuggingFaceEncoder(Encoder):
         if can_fuse:
             with falling_back(f"The fast backend of {spec.name}", "The plain network", self._tell):
                 return checked_vit()
-        return plain(
-            network.to(getattr(torch, self.precision)), spec.pooling, bool(spec.appearance), **options
-        )
+        network = self._loaded().to(getattr(torch, self.precision))
+        return plain(network, spec.pooling, bool(spec.appearance), **resizing(network))
 
     def _tell(self, remark: str) -> None:
         self.remarks = [*self.remarks, remark]
 
-    def prepare(self, batch_size: int) -> None:
+    def prepare_for_long_job(self, batch_size: int) -> None:
         if self.device.type == "cuda" and self.precision != "float32" and batch_size >= _WORTH_COMPILING:
             self.compile(batch_size)
 
@@ -134,9 +133,12 @@ class HuggingFaceEncoder(Encoder):
             torch.set_num_threads(count)
         return torch.get_num_threads()
 
-    @torch.inference_mode()
     def __call__(self, images: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
-        """Embed the images. Nothing waits for a GPU until the end, so a batch is copied while the last is computed."""
+        return self.on_device(images, batch_size).cpu().numpy()
+
+    @torch.inference_mode()
+    def on_device(self, images: Sequence[np.ndarray], batch_size: int) -> torch.Tensor:
+        """Embed the images. Nothing here waits for a GPU, so a batch is copied while the last is computed."""
         outputs = torch.empty((len(images), sum(self.spec.columns.values())), device=self.device)
         width, parts = self.spec.width, self.spec.appearance
         step = batch_size if self.spec.preprocessing else 1
@@ -147,12 +149,13 @@ class HuggingFaceEncoder(Encoder):
                 if parts:
                     batch_outputs[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
                 del layers  # or two batches' would be held at once
-        return outputs.cpu().numpy()
+        return outputs
 
     def _pass(self, images: Sequence[np.ndarray]) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
         if self.spec.preprocessing:
-            pixels = self._on_device(images).permute(0, 3, 1, 2) * self._scale + self._offset
-            return self._compiled.get(len(images), self.backend)(pixels.contiguous())
+            planes = self._on_device(images).permute(0, 3, 1, 2)
+            pixels = planes.contiguous().float().mul_(self._scale).add_(self._offset)
+            return self._compiled.get(len(images), self.backend)(pixels)
         inputs = {
             name: value.to(self.device, self._network.dtype if value.is_floating_point() else None)
             for name, value in self._processor(images=Image.fromarray(images[0]), return_tensors="pt").items()
@@ -161,6 +164,8 @@ class HuggingFaceEncoder(Encoder):
         return embeddings, appearance_layers(layers)
 
     def _on_device(self, images: Sequence[np.ndarray]) -> torch.Tensor:
+        if isinstance(images, torch.Tensor):
+            return images
         shape = len(images), *images[0].shape
         pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._copies is not None)
         np.stack(images, out=pixels.numpy())

@@ -10,8 +10,13 @@ from importlib.metadata import EntryPoint, entry_points
 
 from forte_ray.encoders.base import Encoder
 from forte_ray.encoders.catalogue import EDGES
+from forte_ray.encoders.configs import HuggingFaceTraits
 from forte_ray.encoders.files import fetch, parse_checkpoint
 from forte_ray.schema.encoder_spec import EncoderSpec
+
+_DECODING_COST = (
+    0.2e9  # the operations that an encoder does on a core while a photograph is decoded on another
+)
 
 
 def _listed(checkpoint: str) -> EntryPoint | None:
@@ -26,6 +31,12 @@ def encoder_class(checkpoint: str) -> type[Encoder]:
     from forte_ray.encoders.hugging_face import HuggingFaceEncoder  # seconds of imports
 
     return HuggingFaceEncoder
+
+
+def traits_of(checkpoint: str) -> type[Encoder]:
+    """Return a class that knows a checkpoint's cost and precisions, and is quick to import."""
+    entry = _listed(checkpoint)
+    return entry.load() if entry else HuggingFaceTraits
 
 
 def describe(encoders: Mapping[str, str], appearance: bool = True) -> list[EncoderSpec]:
@@ -46,7 +57,12 @@ def describe(encoders: Mapping[str, str], appearance: bool = True) -> list[Encod
 
 
 def costs_of(specs: Sequence[EncoderSpec]) -> dict[str, float]:
-    return {spec.name: encoder_class(spec.checkpoint).cost(spec) for spec in specs}
+    return {spec.name: traits_of(spec.checkpoint).cost(spec) for spec in specs}
+
+
+def decoding_share(specs: Sequence[EncoderSpec]) -> float:
+    """Return about what share of a CPU's work on a photograph is decoding it, and not these encoders."""
+    return _DECODING_COST / (_DECODING_COST + sum(costs_of(specs).values()))
 
 
 def require_checkpoints(specs: Iterable[EncoderSpec]) -> None:

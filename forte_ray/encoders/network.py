@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 # Weights that no embedding here depends on, so a checkpoint may lack them.
 _UNUSED = ("mask_token", "num_batches_tracked")
@@ -15,7 +14,8 @@ _UNUSED = ("mask_token", "num_batches_tracked")
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence Transformers, which reports every unused head at length. ``load_network`` checks the weights itself."""
-    logging = transformers.utils.logging
+    from transformers.utils import logging  # seconds of imports, which most encoders' actors do without
+
     level = logging.get_verbosity()
     previous_hook = logging.set_tqdm_hook(_no_bar)
     logging.set_verbosity_error()
@@ -31,26 +31,52 @@ def _no_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def load_processor(folder: Path) -> Any:
+    import transformers
+
     # Installing torchvision would otherwise switch the backend, and change embeddings.
     with quietly():
         return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
-def load_network(folder: Path) -> tuple[Any, list[str]]:
-    """Return the float32 network that sees images, and the names of the weights that the checkpoint lacks."""
+def load_whole(folder: Path, dtype: torch.dtype) -> tuple[Any, dict[str, Any]]:
+    """Return a checkpoint's whole model, and the report of its loading. No code is fetched for it, or run from it."""
+    import transformers
+
     with quietly():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if hasattr(config, "mask_ratio"):
             config.mask_ratio = 0.0  # masked autoencoders hide random patches even when not training
-        captions = config.model_type == "vision-encoder-decoder"
-        loader = transformers.VisionEncoderDecoderModel if captions else transformers.AutoModel
-        network, report = loader.from_pretrained(
-            folder, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        _forget_attention(config)
+        loader = transformers.VisionEncoderDecoderModel if _makes_captions(config) else transformers.AutoModel
+        return loader.from_pretrained(
+            folder,
+            config=config,
+            dtype=dtype,
+            output_loading_info=True,
+            trust_remote_code=False,
+            use_kernels=False,
         )
+
+
+def _forget_attention(config: Any) -> None:
+    """A configuration may name a kernel on the model hub as its attention, which Transformers would fetch and run."""
+    config._attn_implementation_internal = None
+    for name in config.sub_configs:
+        if (inner := getattr(config, name, None)) is not None:
+            _forget_attention(inner)
+
+
+def _makes_captions(config: Any) -> bool:
+    return config.model_type == "vision-encoder-decoder"
+
+
+def load_network(folder: Path) -> tuple[Any, list[str]]:
+    """Return the float32 network that sees images, and the names of the weights that the checkpoint lacks."""
+    network, report = load_whole(folder, torch.float32)
     if hasattr(network, "get_image_features") and hasattr(network, "text_model"):
         del network.text_model
     missing = [key for key in report["missing_keys"] if not key.endswith(_UNUSED)]
-    return (network.encoder if captions else network).eval(), sorted(missing)
+    return (network.encoder if _makes_captions(network.config) else network).eval(), sorted(missing)
 
 
 def resizing(network: Any) -> dict[str, bool]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from forte_ray.encoders.kinds import encoder_class
+from forte_ray.encoders.kinds import traits_of
 from forte_ray.errors import InputError
 from forte_ray.hardware import device_for, fastest_float
 from forte_ray.notes import note
@@ -41,7 +41,7 @@ def _choose(spec: EncoderSpec, asked: str, fastest: Fastest, of_slices: bool) ->
     """Choose a new encoder's precision. ``auto`` takes int8 only where its accuracy is measured, which excludes
     scans.
     """
-    available = encoder_class(spec.checkpoint).precisions(spec)
+    available = traits_of(spec.checkpoint).precisions(spec)
     if not available:
         return None
     if asked == "auto":
@@ -56,11 +56,7 @@ def _choose(spec: EncoderSpec, asked: str, fastest: Fastest, of_slices: bool) ->
 
 def _check_against_model(specs: Sequence[EncoderSpec], asked: str) -> None:
     for spec in specs:
-        if (
-            asked == Precision.INT8
-            and spec.precision is None
-            and encoder_class(spec.checkpoint).precisions(spec)
-        ):
+        if asked == Precision.INT8 and spec.precision is None and traits_of(spec.checkpoint).precisions(spec):
             raise InputError(
                 "This model was fitted in floating point, so images in int8 would all look a little odd to it. "
                 "Leave --precision out, or fit it again with --precision int8."

@@ -91,15 +91,13 @@ def _embedded(folder: Path, texts: list[str]) -> np.ndarray:
     import torch
     import transformers
 
-    from forte_ray.encoders.network import quietly
+    from forte_ray.encoders.network import load_whole, quietly
     from forte_ray.hardware import fastest_dtype
 
     try:
         with quietly(), torch.inference_mode():
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            network = transformers.AutoModel.from_pretrained(
-                folder, dtype=fastest_dtype(torch.device("cpu")), trust_remote_code=False
-            ).eval()
+            network = load_whole(folder, fastest_dtype(torch.device("cpu")))[0].eval()
             # SigLIP reads its last position, and was trained with all of them filled.
             length = network.config.text_config.max_position_embeddings
             padding = (

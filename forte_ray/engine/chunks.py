@@ -20,10 +20,14 @@ class Chunk(NamedTuple):
     about: Any = None  # passes through every stage as it is
     remarks: tuple[str, ...] = ()  # that the driver is to pass on to the user
     seconds: tuple[tuple[str, float], ...] = ()  # that each stage has spent on it
+    busy_cores: float = 0  # the share of them, on its encoder's machine
 
     def after(self, stage: str, started: float) -> Self:
         """Return the chunk with the time of a stage, which began at ``started`` by ``time.monotonic``."""
-        return self._replace(seconds=(*self.seconds, (stage, time.monotonic() - started)))
+        return self.taking(stage, time.monotonic() - started)
+
+    def taking(self, stage: str, seconds: float) -> Self:
+        return self._replace(seconds=(*self.seconds, (stage, seconds)))
 
     def as_block(self) -> pa.Table:
         data = serialize(self.table)  # pa.array would copy it

@@ -22,8 +22,8 @@ from forte_ray.columns import (
 from forte_ray.detection.model_files import StoredModel
 from forte_ray.detection.scorer import Scorer
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.embedding import to_pixels
 from forte_ray.encoders.kinds import describe, require_checkpoints
+from forte_ray.encoders.pixels import to_pixels
 from forte_ray.encoders.precisions import resolve_precision
 from forte_ray.engine.chunks import Chunk
 from forte_ray.engine.cluster import internals
@@ -122,7 +122,7 @@ def score_dataset(options: ScoreDatasetOptions) -> ray.data.Dataset:
     one_replica = plan.index and replace(plan.index, replicas=1)
     if plan.index:  # each actor then starts a replica's actors, and they end with it
         plan = replace(plan, pools=[replace(plan.pools[0], actors=plan.index.replicas, grows=False)])
-    search = Search(functools.partial(scorer.score, alpha=alpha), model.shards().makers, one_replica)
+    search = Search(scorer.as_step(alpha), model.shards().makers, one_replica)
     return _through(
         dataset, prepare, specs, plan, options, 1 - _EMBEDDING_SHARE if made else 1, added, search
     )
@@ -144,7 +144,7 @@ def _plan(
     shards: int = 1,
 ) -> Plan:
     shared = RunOptions(**options.shared_with(ActorOptions), encoder_plan="shared")
-    return make_plan(hardware, specs, shared, index_bytes, shards)
+    return make_plan(hardware, specs, shared, index_bytes, shards, most_per_gpu=1)
 
 
 def _known_schema(dataset: ray.data.Dataset) -> pa.Schema | None:
@@ -154,7 +154,7 @@ def _known_schema(dataset: ray.data.Dataset) -> pa.Schema | None:
 
 def _through(
     dataset: ray.data.Dataset,
-    prepare: Callable[[pa.Table], pa.Table],
+    prepare: Callable[..., pa.Table],
     specs: Sequence[EncoderSpec],
     plan: Plan,
     options: ActorOptions,
@@ -168,7 +168,7 @@ def _through(
     pool = replace(pool, cpus=0, gpus=gpus, grows=pool.grows and bool(gpus) and share == 1)
 
     def decode(table: pa.Table) -> Iterator[pa.Table]:
-        yield Chunk(prepare(table)).as_block()
+        yield Chunk(prepare(table, gpu_samplings=pool.gpu_samplings)).as_block()
 
     rows = pool.batch_size * (4 if pool.gpus else 16)
     chunks = dataset.map_batches(decode, batch_format="pyarrow", batch_size=rows)
@@ -202,10 +202,14 @@ def _images_in(table: pa.Table, image_column: str, otherwise: str = "") -> Itera
 
 
 def _images_to_embed(
-    table: pa.Table, added: Sequence[str], image_column: str, record: EmbeddingRecord
+    table: pa.Table,
+    added: Sequence[str],
+    image_column: str,
+    record: EmbeddingRecord,
+    gpu_samplings: Sequence[str] = (),
 ) -> pa.Table:
     rows = _as_rows(table, added).append_column(ENCODER_RECORD, record.as_column(len(table)))
-    return to_pixels(rows, _images_in(table, image_column), list(record.specs.values()))
+    return to_pixels(rows, _images_in(table, image_column), list(record.specs.values()), added, gpu_samplings)
 
 
 @dataclass(frozen=True)
@@ -232,13 +236,17 @@ class _RowsToScore:
             checker(pa.Table.from_batches([], schema))
         return checker
 
-    def __call__(self, table: pa.Table, record: EmbeddingRecord | None = None) -> pa.Table:
+    def __call__(
+        self, table: pa.Table, record: EmbeddingRecord | None = None, gpu_samplings: Sequence[str] = ()
+    ) -> pa.Table:
         scorer = self.scorer
         if not _has_embeddings(table.schema, scorer):
             wanted = f", or give {listed(map(embedding_column, scorer.space.widths))}"
             images = _images_in(table, self.image_column, wanted)
             scorer = scorer.bind(InputSchema(), "score", self.alpha)
-            return to_pixels(_as_rows(table, self.added), images, scorer.image_encoders())
+            return to_pixels(
+                _as_rows(table, self.added), images, scorer.image_encoders(), scorer.reads, gpu_samplings
+            )
         if ENCODER_RECORD in table.column_names and len(table):
             record = EmbeddingRecord.in_column(table[ENCODER_RECORD], _NAME)
         scorer = scorer.bind(self._described(table, record or self.record), "score", self.alpha)

@@ -2,18 +2,21 @@
 
 import functools
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pyarrow as pa
 import ray.data
 
 from forte_ray.columns import PIXELS_PREFIX
 from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.gpu_path import GpuPath, Part
+from forte_ray.encoders.pixels import FOR_GPU
 from forte_ray.engine.chunks import Chunk, chunks_in
+from forte_ray.engine.cluster import internals
 from forte_ray.engine.cluster.plan import Pool
-from forte_ray.engine.limits import encoding_stage
+from forte_ray.engine.limits import GPU_DECODING, BusyClock, encoding_stage
 from forte_ray.hardware import loading
 from forte_ray.schema.encoder_spec import EncoderSpec
 
@@ -33,9 +36,9 @@ class Encode:
         count = len(pool.encoders)
         gpu = pool.gpus > 0
 
-        def load() -> Embedder:
+        def load() -> tuple[Embedder, GpuPath | None]:
             with loading("an encoder"):
-                return Embedder(
+                embedder = Embedder(
                     specs[:count],
                     specs[count:],
                     gpu=gpu,
@@ -43,14 +46,17 @@ class Encode:
                     batch_size=pool.batch_size,
                     threads=pool.threads,
                 )
+                embedder.expect(pool.images)
+                return embedder, GpuPath(specs) if pool.gpu_samplings else None
 
         loader = ThreadPoolExecutor(1)
         self._stage = encoding_stage(pool)
         self._turn = threading.Lock()
+        self._decoding, self._encoding = BusyClock(), BusyClock()
         self._finish = loader.submit(then, gpu)
-        self._embedder: Callable[[], Future[Embedder]] = functools.cache(lambda: loader.submit(load))
+        self._loaded = functools.cache(lambda: loader.submit(load))
         if eager:
-            self._embedder()
+            self._loaded()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         for chunk in chunks_in(block):
@@ -59,11 +65,22 @@ class Encode:
 
     def _embedded(self, chunk: Chunk) -> Chunk:
         with self._turn:
-            loaded = self._embedder()
-        embedder = loaded.result()
-        started = time.monotonic()
-        embedded = chunk._replace(table=embedder(chunk.table), remarks=(*chunk.remarks, *embedder.remarks))
-        return embedded.after(self._stage, started)
+            loaded = self._loaded()
+        embedder, gpu_path = loaded.result()
+        parts, remarks = [Part.whole(chunk.table)], embedder.remarks
+        psutil.cpu_percent()  # this starts its count
+        if gpu_path and FOR_GPU in chunk.table.column_names:
+            with self._decoding.running():
+                # If an actor has died with this chunk, one of its files may have crashed or hung the GPU's decoder.
+                parts = gpu_path.parts(chunk.table, on_gpu=not internals.earlier_attempts())
+            chunk = chunk.taking(GPU_DECODING, self._decoding.take())
+            remarks += gpu_path.remarks
+        with self._encoding.running():
+            table = embedder.of_parts(parts)
+        chunk = chunk._replace(
+            table=table, remarks=(*chunk.remarks, *remarks), busy_cores=psutil.cpu_percent() / 100
+        )
+        return chunk.taking(self._stage, self._encoding.take())
 
 
 def _pass_on(gpu: bool) -> Finish:
@@ -100,10 +117,10 @@ def encode(
     return chunks
 
 
-def apply(chunks: ray.data.Dataset, then: Then) -> ray.data.Dataset:
-    """Finish chunks in plain tasks, for rows that need no encoder."""
+def apply(chunks: ray.data.Dataset, then: Then, cpus: float = 1) -> ray.data.Dataset:
+    """Finish chunks in plain tasks, each of which reserves so many ``cpus``."""
 
     def finish(block: pa.Table) -> Iterator[pa.Table]:
         yield from map(then(False), chunks_in(block))
 
-    return chunks.map_batches(finish, batch_format="pyarrow", batch_size=None)
+    return chunks.map_batches(finish, batch_format="pyarrow", batch_size=None, num_cpus=cpus)

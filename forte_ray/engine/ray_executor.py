@@ -25,8 +25,8 @@ from forte_ray.executor import (
     Arrays,
     BlobStore,
     Blocks,
+    Declared,
     Executor,
-    SearchStep,
     Step,
     Sum,
     TableReader,
@@ -108,15 +108,15 @@ class RayExecutor(Executor):
     def write(self, step: Step, label: str) -> WriteStats:
         return Stage(self.run, label, self.rows, step, numbered=False).write(self.out)
 
-    def search_and_write(self, step: SearchStep, shards: ShardSet, label: str) -> WriteStats:
+    def search_and_write(self, step: Declared, shards: ShardSet, label: str) -> WriteStats:
         """Encoder actors search a copy of the index themselves, unless it is so large that it needs actors."""
         plan = self.run.plan(shards.size, len(shards.makers)) if self.rows.source.holds_images else None
-        search: Step | Search
+        search: Declared | Search
         if not plan:
-            search = functools.partial(step, index=self.hold(shards))
+            search = step.given(index=self.hold(shards))
         elif plan.index:
             index = self._actors.enter_context(actor_index(shards.makers, plan.index))
-            search = functools.partial(step, index=index)
+            search = step.given(index=index)
         else:
             search = Search(step, shards.makers)
         from_source = self.rows is self.run.rows

@@ -3,17 +3,17 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
 from forte_ray.columns import IMAGE
-from forte_ray.encoders.embedding import to_pixels
+from forte_ray.encoders.kinds import decoding_share
+from forte_ray.encoders.pixels import to_pixels
 from forte_ray.engine.chunks import Chunk, chunks_in
 from forte_ray.engine.cluster.faults import limit_attempts
 from forte_ray.engine.cluster.plan import Plan
@@ -22,22 +22,34 @@ from forte_ray.schema.encoder_spec import EncoderSpec
 
 Read = Callable[[], Iterator[Chunk]]
 
-_CHUNKS = 200  # a small job has about so many, to be shared out
+_CHUNKS, _CHUNKS_ON_GPUS = 200, 100  # a small job has about so many, to be shared out
+_LEAST_ROWS, _LEAST_QUICK_ROWS = 32, 128
+_MOSTLY_DECODING = 0.25  # of the work on an image
 _CHUNK_PIXEL_BYTES = 300 << 20
 _MOST_CHUNK_ROWS = 2048
 _MOST_PARTITIONS = 16_384
 _STALLED_SECONDS = 3600
 
 
+def _least_chunk(specs: Sequence[EncoderSpec], plan: Plan) -> int:
+    """Return the fewest rows in a chunk. Ray's own work on a chunk would outweigh quick work on a few rows."""
+    is_quick = plan.pools[0].gpus or decoding_share(specs) > _MOSTLY_DECODING
+    return _LEAST_QUICK_ROWS if is_quick else _LEAST_ROWS
+
+
 def largest_chunk(specs: Sequence[EncoderSpec], plan: Plan) -> int:
     """Return the most rows in a chunk. The driver has work for each chunk, so GPUs get as many as memory allows."""
     if not all(spec.geometry for spec in specs):  # those images travel at their own size
-        return 32
+        return _LEAST_ROWS
     if not plan.pools[0].gpus:
-        return 128
+        return _LEAST_QUICK_ROWS
     geometries = {spec.geometry for spec in specs if spec.geometry}
     row_bytes = sum(3 * math.prod(geometry.crop) for geometry in geometries)
-    return min(2 ** math.floor(math.log2(_CHUNK_PIXEL_BYTES / row_bytes)), _MOST_CHUNK_ROWS)
+    return min(_power_of_two_below(_CHUNK_PIXEL_BYTES // row_bytes), _MOST_CHUNK_ROWS)
+
+
+def _power_of_two_below(count: int) -> int:
+    return 2 ** count.bit_length() // 2
 
 
 def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[int, int]:
@@ -50,8 +62,8 @@ def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[i
         partition = max(8 * partition, 1024)
         return min(partition, 8192), partition
     pool = plan.pools[0]
-    most = largest_chunk(specs, plan)
-    chunk = int(np.clip(2 ** (rows // _CHUNKS).bit_length() // 2, 32, most))
+    chunk = _power_of_two_below(rows // (_CHUNKS_ON_GPUS if pool.gpus else _CHUNKS))
+    chunk = min(max(chunk, _least_chunk(specs, plan)), largest_chunk(specs, plan))
     chunk = math.ceil(chunk / pool.batch_size) * pool.batch_size
     return chunk, math.ceil(partition / chunk) * chunk
 
@@ -108,17 +120,19 @@ def read(reads: Sequence[Read], verbose: bool, streams: int | None = None) -> ra
     return dataset
 
 
-def decoded(table: pa.Table, specs: Sequence[EncoderSpec]) -> pa.Table:
-    images: Iterable[bytes | None] = (cell.as_py() for cell in table[IMAGE])
-    return to_pixels(table.drop_columns(IMAGE), images, specs)
-
-
-def decode(chunks: ray.data.Dataset, specs: Sequence[EncoderSpec]) -> ray.data.Dataset:
-    """Turn each image into its hashes and small uint8 pixels."""
+def decode(
+    chunks: ray.data.Dataset,
+    specs: Sequence[EncoderSpec],
+    columns: Collection[str],
+    gpu_samplings: Collection[str],
+) -> ray.data.Dataset:
+    """Turn each image into small uint8 pixels and those of ``columns`` that it gives, or leave that to a GPU."""
 
     def decode(block: pa.Table) -> Iterator[pa.Table]:
         for chunk in chunks_in(block):
             started = time.monotonic()
-            yield chunk._replace(table=decoded(chunk.table, specs)).after(DECODING, started).as_block()
+            images = (cell.as_py() for cell in chunk.table[IMAGE])
+            table = to_pixels(chunk.table.drop_columns(IMAGE), images, specs, columns, gpu_samplings)
+            yield chunk._replace(table=table).after(DECODING, started).as_block()
 
     return chunks.map_batches(decode, batch_format="pyarrow", batch_size=None)

@@ -16,19 +16,20 @@ import pyarrow as pa
 import ray
 from ray.data.exceptions import ExecutionTimeoutError
 
+from forte_ray.columns import MEASURED_COLUMNS
 from forte_ray.engine.chunks import Chunk
 from forte_ray.engine.cluster import internals
 from forte_ray.engine.cluster.faults import TASK_RETRIES, Stalled
 from forte_ray.engine.cluster.plan import Plan
 from forte_ray.engine.encoding import Finish, apply, encode
-from forte_ray.engine.limits import FINISHING, limit_of
+from forte_ray.engine.limits import FINISHING, Loads
 from forte_ray.engine.progress import Progress, say
 from forte_ray.engine.reading import decode, largest_chunk, read, sizes
 from forte_ray.engine.resuming import take_stock
 from forte_ray.engine.runs import Run
 from forte_ray.engine.searching import Search
 from forte_ray.engine.writing import Output, Work, Written
-from forte_ray.executor import Step
+from forte_ray.executor import Declared, Step
 from forte_ray.notes import note
 from forte_ray.sources.formats.base import key_of
 from forte_ray.sources.plan_reads import no_rows
@@ -52,12 +53,20 @@ class Stage:
     numbered: bool = True  # the files keep ROW
     alone: bool = False  # a row's result depends on no other row, so it outlasts a change of other files
 
+    @property
+    def _declared(self) -> Declared | None:
+        step = self.step.step if isinstance(self.step, Search) else self.step
+        return step if isinstance(step, Declared) else None
+
     def write(self, folder: Location) -> WriteStats:
         """Have workers write Parquet, and return the counts. Rows that are in the folder already are skipped."""
         run = self.run
         name = self.label.lower()
         chunk, size = sizes(self.rows.count, run.specs, self.plan)
         partitions = self.rows.partitions(size, self.only)
+        if (declared := self._declared) and not self.plan:
+            schema = pa.schema(column for column in self.rows.schema if declared.needs(column.name))
+            partitions = [replace(partition, schema=schema) for partition in partitions]
         if not self.alone:
             source_key = key_of(run.folder.run["source"], self.rows.schema.types)
             partitions = [replace(partition, source_key=source_key) for partition in partitions]
@@ -117,7 +126,6 @@ class Stage:
 
     def _written(self, left: Sequence[Work], output: Output, chunk: int) -> Generator[Written, None, None]:
         session = self.run.session
-        then = functools.partial(_saving, self.step, output)
         weights = [work.partition.weight for work in left]
         cpus = session.hardware.cpus
         lopsided = max(weights) > max(sum(weights) / cpus, 2 * chunk)
@@ -126,20 +134,14 @@ class Stage:
         dataset = read(reads, session.options.verbose, streams=min(cpus, len(reads)) if lopsided else None)
         if plan := self.plan:
             chunks = sum(math.ceil(weight / chunk) for weight in weights) if self.rows.counted else math.inf
-            pools = [
-                pool if pool.actors < chunks else replace(pool, actors=int(chunks), grows=False)
-                for pool in plan.pools
-            ]
-            plan = replace(plan, pools=pools)
-            dataset = encode(
-                decode(dataset, self.run.specs), self.run.specs, pools, session.options.precision, then
-            )
+            plan = plan.for_job(self.rows.count, chunks)
+            dataset = self._through_encoders(dataset, plan, output)
         else:
-            dataset = apply(dataset, then)
+            dataset = apply(dataset, functools.partial(_finishing, self.step, output))
         watch = session.watch()
         actors = set[Any]()
         said = set[str]()
-        seconds = defaultdict[str, float](float)
+        loads = Loads()
 
         def on_step(now: list[Any]) -> None:
             actors.update(now)
@@ -150,15 +152,27 @@ class Stage:
         try:
             for block in blocks:
                 watch.moved()
-                yield from _unpack(block, said, seconds)
+                yield from _unpack(block, said, loads)
             if plan:
-                self.run.limit = limit_of(seconds, plan)
+                self.run.limit = loads.limit(plan)
         except ExecutionTimeoutError as error:
             raise Stalled from error
         finally:
             blocks.close()
             for actor in list(actors):  # they would linger, and hold the room that the next stage needs
                 ray.kill(actor)
+
+    def _through_encoders(self, chunks: ray.data.Dataset, plan: Plan, output: Output) -> ray.data.Dataset:
+        specs, precision, declared = self.run.specs, self.run.session.options.precision, self._declared
+        columns = list(filter(declared.needs, MEASURED_COLUMNS)) if declared else MEASURED_COLUMNS
+        chunks = decode(chunks, specs, columns, plan.pools[0].gpu_samplings)
+        if not plan.pools[-1].gpus:
+            return encode(
+                chunks, specs, plan.pools, precision, functools.partial(_finishing, self.step, output)
+            )
+        # A GPU would idle while its actor wrote. The writers reserve no CPU, so that decoders can't hold them up.
+        chunks = encode(chunks, specs, plan.pools, precision, functools.partial(_finishing, self.step, None))
+        return apply(chunks, functools.partial(_finishing, None, output), cpus=0)
 
     def store(self, folder: Location | None = None) -> Location:
         """Write to a folder, by default in the run's work, and return it.
@@ -178,27 +192,30 @@ class Stage:
         )
 
 
-def _saving(step: Step | Search, output: Output, gpu: bool) -> Finish:
+def _finishing(step: Step | Search | None, output: Output | None, gpu: bool) -> Finish:
+    """Return a function that applies the step to a chunk and saves it. One of the two may be left to another stage."""
     ready = step.load(gpu) if isinstance(step, Search) else step
 
     def finish(chunk: Chunk) -> pa.Table:
         started = time.monotonic()
-        written = output.save(ready(chunk.table) if len(chunk.table) else chunk.table, chunk.about)
-        return pa.table(
-            {"news": [pickle.dumps((written, chunk.remarks, chunk.after(FINISHING, started).seconds))]}
-        )
+        if ready and len(chunk.table):
+            chunk = chunk._replace(table=ready(chunk.table))
+        if not output:
+            return chunk.after(FINISHING, started).as_block()
+        written = output.save(chunk.table, chunk.about)
+        seconds = chunk.after(FINISHING, started).seconds if ready else chunk.seconds
+        return pa.table({"news": [pickle.dumps((written, chunk.remarks, seconds, chunk.busy_cores))]})
 
     return finish
 
 
-def _unpack(block: pa.Table, said: set[str], seconds: defaultdict[str, float]) -> Iterator[Written]:
+def _unpack(block: pa.Table, said: set[str], loads: Loads) -> Iterator[Written]:
     """Yield what a block says of its written chunks. Add up their times, and warn once of each encoder's remark."""
-    for written, remarks, times in map(pickle.loads, block["news"].to_pylist()):
+    for written, remarks, seconds, busy_cores in map(pickle.loads, block["news"].to_pylist()):
         for remark in sorted(set(remarks) - said):
             said.add(remark)
             note("encoder_fallback", remark)
-        for stage, spent in times:
-            seconds[stage] += spent
+        loads.add(seconds, busy_cores)
         yield written
 
 

@@ -181,10 +181,20 @@ def _orientation(image: Image.Image, exif: bytes) -> object:
     return None
 
 
-def _upright(image: Image.Image, orientation: Any) -> Image.Image:
+def is_stored_upright(opened: Image.Image) -> bool:
+    """Return whether the header of a JPEG file asks for no turn."""
+    return _turn(_orientation(opened, b"")) is None
+
+
+def _turn(orientation: Any) -> Image.Transpose | None:
     with suppress(KeyError, TypeError, ValueError):
-        return image.transpose(_TURNS[int(orientation)])
-    return image
+        return _TURNS[int(orientation)]
+    return None
+
+
+def _upright(image: Image.Image, orientation: Any) -> Image.Image:
+    turn = _turn(orientation)
+    return image if turn is None else image.transpose(turn)
 
 
 def open_header(data: bytes) -> Image.Image:

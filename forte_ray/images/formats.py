@@ -28,8 +28,13 @@ class Limits(NamedTuple):
 
 LIMITS = ContextVar("limits", default=Limits())  # noqa: B039
 
-# Raise this when some file decodes to other pixels, and refuse such files for models of the earlier versions.
-DECODER_VERSION = 3
+# Raise this when some file gets other pixels or another exact hash. For a model of an earlier version, refuse the
+# files whose pixels have changed, and go on making its hashes.
+DECODER_VERSION = 4
+LAST_NEW_IMAGE_PIXELS, LAST_NEW_SCAN_PIXELS = 2, 3  # the versions that last changed them
+FIRST_TO_HASH_FILES = (
+    4  # from this version on, a plain JPEG's exact hash is of its bytes, and not of its pixels
+)
 OLDER_DECODER = "the model was fitted when such files were decoded to other pixels: fit it again"
 
 # A name like these promises an image, so the file gets a row whatever it turns out to hold.
@@ -43,6 +48,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES_SUFFIXES)
 
+TOO_LITTLE_MEMORY = "there is too little memory to decode the image"
 NOT_FETCHED = "the file's content has not been fetched: run `datalad get` or `git annex get`"
 HEAD_BYTES = 1024
 GZIP = b"\x1f\x8b"

@@ -8,7 +8,7 @@ from PIL import Image
 from forte_ray.images.resizing import FAST_FILTERS, resized
 
 _MAX_WASTE = 32  # resized pixels for each one kept
-_MAX_ASPECT = 16
+MAX_ASPECT = 16  # of a picture that is resized in the fast ways
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Geometry:
         shortest = self.shortest_edge and scaled(self.shortest_edge)
         return Geometry(shortest, size, (edge, scaled(self.crop[1])), self.resample)
 
-    def _layout(self, image: Image.Image) -> tuple[int, int, int, int]:
-        """Return the resized height and width, and the crop's top and left."""
-        height, width = self.size or (int(self.edge * edge / min(image.size)) for edge in image.size[::-1])
+    def layout(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """Return the resized height and width, and the crop's top and left, for a picture's width and height."""
+        height, width = self.size or (int(self.edge * edge / min(size)) for edge in size[::-1])
         return height, width, (height - self.crop[0]) // 2, (width - self.crop[1]) // 2
 
     def apply(self, image: Image.Image) -> np.ndarray:
@@ -45,9 +45,9 @@ class Geometry:
         rounding.
         """
         resample = Image.Resampling(self.resample)
-        if resample not in FAST_FILTERS or min(image.size) < max(self.edge, max(image.size) / _MAX_ASPECT):
+        if resample not in FAST_FILTERS or min(image.size) < max(self.edge, max(image.size) / MAX_ASPECT):
             return self.by_pillow(image)
-        height, width, top, left = self._layout(image)
+        height, width, top, left = self.layout(image.size)
         rows, columns = self.crop
 
         def span(whole: int, scaled: int, start: int, length: int) -> tuple[float, float]:
@@ -62,7 +62,7 @@ class Geometry:
 
     def by_pillow(self, image: Image.Image) -> np.ndarray:
         """Return the crop just as a Transformers image processor makes it."""
-        height, width, top, left = self._layout(image)
+        height, width, top, left = self.layout(image.size)
         rows, columns = self.crop
         resample = Image.Resampling(self.resample)
         if height * width <= _MAX_WASTE * rows * columns:

@@ -17,17 +17,18 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from forte_ray.errors import Unreadable
-from forte_ray.images.formats import LIMITS
+from forte_ray.images.formats import LIMITS, TOO_LITTLE_MEMORY
 
 Result = TypeVar("Result")
 
+_NICENESS = 5  # so that an encoder never waits for a core while decoders run ahead of it
 _TRIES = 3  # the process may have died of something other than the file
 _GONE = (EOFError, BrokenPipeError, pickle.UnpicklingError)
 _SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
     # glibc would give each image's buffers back, and mapping them again takes as long as decoding.
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 
 
@@ -36,8 +37,8 @@ class _Helper:
 
     _process: subprocess.Popen[bytes] | None = None
 
-    def call(self, function: Callable[..., Result], *args: Any) -> Result:
-        for _ in range(_TRIES):
+    def call(self, function: Callable[..., Result], *args: Any, tries: int) -> Result:
+        for _ in range(tries):
             started = False
             try:
                 if not self._process:
@@ -89,16 +90,28 @@ class _Helper:
 _idle: list[_Helper] = []  # there are as many as threads have ever used at once
 
 
-def isolated(function: Callable[..., Result], *args: Any) -> Result:
-    """Return ``function(*args)``, computed in another process. A crash or a hang raises ``Unreadable``."""
+def isolated(function: Callable[..., Result], *args: Any, again: bool = True) -> Result:
+    """Return ``function(*args)``, computed in another process. A crash or a hang raises ``Unreadable``.
+
+    With ``again``, that takes several crashes.
+    """
     try:
         helper = _idle.pop()
     except IndexError:
         helper = _Helper()
     try:
-        return helper.call(function, *args)
+        return helper.call(function, *args, tries=_TRIES if again else 1)
     finally:
         _idle.append(helper)
+
+
+def in_new_process(function: Callable[[], Result]) -> Result:
+    """Do as ``isolated`` does, in a process that then ends, and so gives back all that it has taken."""
+    helper = _Helper()
+    try:
+        return helper.call(function, tries=1)
+    finally:
+        helper.stop()
 
 
 @atexit.register
@@ -114,6 +127,7 @@ def _serve() -> None:
     """Answer the parent's calls. This ends when the parent does, since its input closes."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    os.nice(_NICENESS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     usual, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
@@ -126,7 +140,7 @@ def _serve() -> None:
         try:
             result = function(*args)
         except MemoryError:
-            result = Unreadable("there is too little memory to decode the image")
+            result = Unreadable(TOO_LITTLE_MEMORY)
         except Exception as error:
             result = error
         signal.alarm(0)

@@ -4,9 +4,14 @@ Stored embeddings hold it, in the column `near_hash`, so its form must not chang
 """
 
 import hashlib
+import math
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+
+from forte_ray.arrays import Array, as_type, beside, library_of, on_host
+from forte_ray.images.facts import Facts
+from forte_ray.images.small_copies import grey, shrunk
 
 # In bytes. Both sets of bits are of the picture's lowest spatial frequencies.
 COARSE = 32  # 10 by 10 of them, mixed: these survive at a thumbnail's size
@@ -28,16 +33,26 @@ _PICKED = np.random.RandomState(0).permutation(8 * COARSE)[: _COARSE_TERMS**2]
 _MIX = (-1.0) ** np.bitwise_count(np.arange(8 * COARSE)[:, None] & _PICKED)  # columns of a Hadamard matrix
 
 
-def perceptual_hash(image: Image.Image) -> str:
-    """Return the coarse bits, the fine bits and the size, in hexadecimal."""
-    small = image.convert("L").resize((_EDGE, _EDGE), Image.Resampling.BILINEAR, reducing_gap=4)
-    grey = np.asarray(small, np.float64)
-    if grey.std() < _FLAT:
-        colour = np.asarray(image.resize((1, 1), Image.Resampling.BOX))
-        bits = hashlib.shake_128(np.rint(colour / 17).astype(np.uint8).tobytes()).digest(COARSE + FINE)
-    else:
-        terms = _COSINES @ grey @ _COSINES.T * _FREQUENCIES
-        coarse = _MIX @ terms[:_COARSE_TERMS, :_COARSE_TERMS].ravel() > 0
-        fine = terms > np.maximum(_CUT * np.abs(terms).mean(), _NOISE * _FREQUENCIES)
-        bits = np.packbits(np.append(coarse, fine)).tobytes()
-    return (bits + (image.width * image.height).to_bytes(SIZE, "big")).hex()
+def near_hashes(copies: Array, facts: Sequence[Facts]) -> list[str]:
+    """Return each picture's coarse bits, fine bits and size in hexadecimal, from its small copy."""
+    bits, is_flat, colours = map(on_host, _bits(copies))
+    hashes = []
+    for packed, flat, colour, about in zip(np.packbits(bits, axis=1), is_flat, colours, facts, strict=True):
+        digest = hashlib.shake_128(colour.tobytes()).digest(COARSE + FINE) if flat else packed.tobytes()
+        hashes.append((digest + math.prod(about.decoded_size).to_bytes(SIZE, "big")).hex())
+    return hashes
+
+
+def _bits(copies: Array) -> tuple[Array, Array, Array]:
+    """Return the (n, 512) bits, a mask of the flat pictures, and the rough colours that stand for those."""
+    library, count = library_of(copies), len(copies)
+    levels = as_type(shrunk(grey(copies), _EDGE), "float64")
+    cosines, frequencies, mix = (beside(copies, table) for table in (_COSINES, _FREQUENCIES, _MIX))
+    terms = cosines @ levels @ cosines.T * frequencies
+    coarse = terms[:, :_COARSE_TERMS, :_COARSE_TERMS].reshape(count, -1) @ mix.T > 0
+    cut = _CUT * abs(terms).mean(axis=(1, 2), keepdims=True)
+    fine = terms > library.maximum(cut, _NOISE * frequencies)
+    variances = ((levels - levels.mean(axis=(1, 2), keepdims=True)) ** 2).mean(axis=(1, 2))
+    colours = (as_type(copies, "float32").mean(axis=(2, 3)) / 17).round()
+    bits = library.concat([coarse, fine.reshape(count, -1)], axis=1)
+    return bits, variances < _FLAT**2, as_type(colours, "uint8")

@@ -4,11 +4,13 @@ Stored embeddings hold it, in the column `pixel_grid`, so its form must not chan
 """
 
 import base64
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 
-from forte_ray.images.signature import shrunk
+from forte_ray.arrays import Array, as_type, on_host
+from forte_ray.images.facts import Facts
+from forte_ray.images.small_copies import block_means, brightness_and_colour
 
 EDGE, COLOUR_EDGE = 48, 12
 GRID = np.dtype(
@@ -20,8 +22,12 @@ GRID = np.dtype(
 )
 
 
-def pixel_grid(image: Image.Image) -> str:
-    """Return a record of ``GRID``, in Base64."""
-    brightness, *colour = shrunk(image, EDGE).convert("YCbCr").split()
-    fields = image.width / image.height, brightness, [band.reduce(EDGE // COLOUR_EDGE) for band in colour]
-    return base64.b64encode(np.array(fields, GRID).tobytes()).decode()
+def pixel_grids(copies: Array, facts: Sequence[Facts]) -> list[str]:
+    """Return a record of ``GRID`` in Base64 for each picture, from its small copy."""
+    brightness, *colour = brightness_and_colour(copies, EDGE)
+    records = np.empty(len(facts), GRID)
+    records["aspect"] = [about.decoded_size[0] / about.decoded_size[1] for about in facts]
+    records["brightness"] = on_host(as_type(brightness, "uint8"))
+    for band, plane in enumerate(colour):
+        records["colour"][:, band] = on_host(block_means(plane, COLOUR_EDGE))
+    return [base64.b64encode(record.tobytes()).decode() for record in records]

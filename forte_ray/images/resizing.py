@@ -7,6 +7,7 @@ try:
 except ModuleNotFoundError:  # on Linux for ARM
     fast = None
 
+RESIZER = "cykooz" if fast else "pillow"
 FAST_FILTERS = {
     Image.Resampling.BILINEAR: "bilinear",
     Image.Resampling.BICUBIC: "catmull_rom",

@@ -6,14 +6,14 @@ Stored embeddings hold the signature, in the column `pixel_signature`, so its fo
 """
 
 import base64
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from forte_ray.images.decoding import Picture
-from forte_ray.images.print_lines import is_print
-from forte_ray.images.resizing import resized
+from forte_ray.arrays import Array, as_type, beside, library_of, on_host
+from forte_ray.images.facts import Facts
+from forte_ray.images.small_copies import block_means, brightness_and_colour, shrunk
 
 _EDGE = 64
 _CELLS_IN_A_SUM = 4
@@ -60,22 +60,28 @@ LAYOUT = np.dtype(
 )
 
 
-def signature(picture: Picture) -> str:
-    """Return a record of ``LAYOUT``, in Base64."""
-    channels = dict(
-        zip(("Y", "Cb", "Cr"), shrunk(picture.image, _EDGE).convert("YCbCr").split(), strict=True)
-    )
-    channels["A"] = shrunk(picture.alpha, _EDGE) if picture.alpha else Image.new("L", (_EDGE, _EDGE), 255)
+def signatures(copies: Array, opacities: Array | None, facts: Sequence[Facts]) -> list[str]:
+    """Return a record of ``LAYOUT`` in Base64 for each picture, from its small copy.
+
+    ``opacities`` has the small copies of their alpha channels, unless all are opaque.
+    """
+    library, count = library_of(copies), len(copies)
+    planes = dict(zip(("Y", "Cb", "Cr"), brightness_and_colour(copies, _EDGE), strict=True))
+    planes["A"] = library.full_like(planes["Y"], 255) if opacities is None else shrunk(opacities, _EDGE)
     sums = []
     for grid, cells in zip(GRIDS, CELLS, strict=True):
-        levels = np.asarray(channels[grid.channel].reduce(_EDGE // grid.edge)).ravel()
-        sums.append(levels[cells].sum(axis=0, dtype=np.uint8))
-    brightness = np.asarray(channels["Y"])
-    flags = PARTIAL * picture.partial + PRINT * is_print(picture.image, brightness)
-    fields = *picture.size, picture.file_bytes, picture.lossless, flags, picture.unseen, np.ptp(brightness)
-    return base64.b64encode(np.array((*fields, np.concatenate(sums)), LAYOUT).tobytes()).decode()
+        levels = block_means(planes[grid.channel], grid.edge).reshape(count, -1)
+        sums.append(levels[:, beside(copies, cells)].sum(axis=1))
+    contrast = library.amax(planes["Y"], axis=(1, 2)) - library.amin(planes["Y"], axis=(1, 2))
+
+    records = np.empty(count, LAYOUT)
+    records["sums"] = on_host(as_type(as_type(library.concat(sums, axis=1), "int16") & 255, "uint8"))
+    records["contrast"] = on_host(contrast)
+    records[["width", "height", "file_bytes", "lossless", "flags", "unseen"]] = [
+        (*about.size, about.file_bytes, about.lossless, _flags(about), about.unseen) for about in facts
+    ]
+    return [base64.b64encode(record.tobytes()).decode() for record in records]
 
 
-def shrunk(image: Image.Image, edge: int) -> Image.Image:
-    """Return the whole image, squeezed into a square."""
-    return resized(image, (edge, edge), Image.Resampling.BILINEAR)
+def _flags(facts: Facts) -> int:
+    return PARTIAL * facts.partial + PRINT * facts.is_print

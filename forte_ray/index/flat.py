@@ -19,6 +19,17 @@ GPU_MAX_K = 2048
 
 _MAX_PAIRS = 1 << 20  # candidates held at once
 _FIRST_BALLS = 16
+_OLDEST_FOR_FAISS = (7, 0)  # Volta. On an older card, faiss-gpu aborts the process.
+
+
+def faiss_card(gpu: bool) -> int | None:
+    """Return the GPU that FAISS is to search on: torch's own, if ``faiss-gpu`` is installed and can run there."""
+    if not (gpu and faiss.get_num_gpus()):
+        return None
+    import torch
+
+    card = torch.cuda.current_device()
+    return card if torch.cuda.get_device_capability(card) >= _OLDEST_FOR_FAISS else None
 
 
 @functools.cache
@@ -28,8 +39,8 @@ def _gpu_resources() -> Any:
     return resources
 
 
-def copy_to_gpu(index: Any) -> Any:
-    return faiss.index_cpu_to_gpu(_gpu_resources(), 0, index)
+def copy_to_gpu(index: Any, card: int) -> Any:
+    return faiss.index_cpu_to_gpu(_gpu_resources(), card, index)
 
 
 def _squared_norms(vectors: np.ndarray) -> np.ndarray:
@@ -37,16 +48,17 @@ def _squared_norms(vectors: np.ndarray) -> np.ndarray:
 
 
 class _Flat:
-    def __init__(self, index: Any, gpu: bool) -> None:
-        self.index, self._gpu = index, gpu
+    def __init__(self, index: Any, card: int | None) -> None:
+        self.index, self._card = index, card
 
     @functools.cached_property
     def _on_gpu(self) -> Any:
-        return copy_to_gpu(self.index)
+        assert self._card is not None
+        return copy_to_gpu(self.index, self._card)
 
     def _top(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Return FAISS's ``width`` best values and points for each query."""
-        index = self._on_gpu if self._gpu and width <= GPU_MAX_K else self.index
+        index = self._on_gpu if self._card is not None and width <= GPU_MAX_K else self.index
         values, points = index.search(np.ascontiguousarray(queries, np.float32), width)
         return values.astype(np.float64), points
 
@@ -64,9 +76,9 @@ class _Flat:
 class Neighbours(_Flat):
     """Finds the nearest points and counts those within a query's radius: all of ``Hits`` but ``holding``."""
 
-    def __init__(self, points: Points, gpu: bool = False) -> None:
+    def __init__(self, points: Points, card: int | None = None) -> None:
         vectors = points.vectors
-        super().__init__(faiss.IndexFlatL2(vectors.shape[1]), gpu)
+        super().__init__(faiss.IndexFlatL2(vectors.shape[1]), card)
         self.index.add(np.ascontiguousarray(vectors, np.float32))
         if vectors.dtype == np.float32 and vectors.size:
             # FAISS's copy is exact, so it is the only one kept.
@@ -101,12 +113,12 @@ class Balls(_Flat):
     by the rounding error makes what FAISS computes a lower bound, however small r is.
     """
 
-    def __init__(self, points: Points, gpu: bool = False) -> None:
+    def __init__(self, points: Points, card: int | None = None) -> None:
         assert points.radii is not None
         self._points = points
         self._radii = points.radii
         width = points.vectors.shape[1]
-        super().__init__(faiss.IndexFlatIP(width + 2), gpu)
+        super().__init__(faiss.IndexFlatIP(width + 2), card)
         shrink = 1 - rounding(width)
         step = max(1, _MAX_PAIRS // width)
         for start in range(0, len(self._radii), step):

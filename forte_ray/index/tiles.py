@@ -108,7 +108,7 @@ class Tiles:
         self._tiles = [self._rounded(points.vectors[self.order[block]], True) for block in self._blocks]
         self._error = max(tile.errors.max().item() for tile in self._tiles)
         self._share = max((tile.errors / tile.lengths).max().item() for tile in self._tiles)
-        self._stream = torch.cuda.Stream(self.device) if gpu else None
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._radii = None
         if points.radii is not None:
             padded = np.pad(points.radii[self.order], (0, -len(self.order) % _GROUP))

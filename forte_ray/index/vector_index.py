@@ -5,10 +5,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
-import faiss
 import numpy as np
 
-from forte_ray.index.flat import Balls, Neighbours
+from forte_ray.index.flat import Balls, Neighbours, faiss_card
 from forte_ray.index.hits import Hits, Points, Queries
 from forte_ray.index.ivf import IVFIndex
 
@@ -17,6 +16,7 @@ Method = TypeVar("Method")
 # Tiles pay once a search has this many queries and multiplications: torch takes seconds to import.
 _TILED_QUERIES = 64
 _TILED_WORK = 1 << 32
+_GPU_WORK = 1 << 28  # a core does less in the time that a search spends waiting for a GPU
 _SELECTION_WORK = 64  # what FAISS spends on a pair beside its product, in multiplications
 _FAISS_GPU = threading.Lock()  # its GPU indexes aren't thread-safe
 
@@ -24,8 +24,8 @@ _FAISS_GPU = threading.Lock()  # its GPU indexes aren't thread-safe
 class VectorIndex:
     def __init__(self, vectors: np.ndarray, rows: np.ndarray, ids: np.ndarray, gpu: bool = False) -> None:
         self._gpu = gpu
-        self._faiss_gpu = gpu and faiss.get_num_gpus() > 0
-        self.flat = Neighbours(Points(vectors, rows, ids), self._faiss_gpu)
+        self._card = faiss_card(gpu)
+        self.flat = Neighbours(Points(vectors, rows, ids), self._card)
         self.points = self.flat.points
         self.cells: IVFIndex | None = None
         self._built: dict[object, Any] = {}
@@ -58,20 +58,21 @@ class VectorIndex:
         (size, width) = self.points.vectors.shape
         if not n or not size:
             return Hits.none(n, k)
-        large = n >= _TILED_QUERIES and n * size * (width + _SELECTION_WORK) >= _TILED_WORK
-        if large or (self._gpu and not self._faiss_gpu):  # on a GPU, a search of any size stays there
+        work = n * size * (width + _SELECTION_WORK)
+        is_large = n >= _TILED_QUERIES and work >= _TILED_WORK
+        if is_large or (self._gpu and self._card is None and work >= _GPU_WORK):
             from forte_ray.index.tiles import Tiles
 
             return self._backend(Tiles, self._gpu).search(queries, k)
-        with _FAISS_GPU if self._faiss_gpu else nullcontext():
+        with nullcontext() if self._card is None else _FAISS_GPU:
             hits = self.flat.search(queries, k)
             if self.points.radii is None:
                 return hits
-            return hits._replace(holding=self._backend(Balls, self._faiss_gpu).holding(queries))
+            return hits._replace(holding=self._backend(Balls, self._card).holding(queries))
 
-    def _backend(self, make: Callable[[Points, bool], Method], gpu: bool) -> Method:
+    def _backend(self, make: Callable[[Points, Any], Method], device: object) -> Method:
         """Return a search backend. Each holds a copy of the vectors, so it is made only when a search needs it."""
         with self._building:
             if make not in self._built:
-                self._built[make] = make(self.points, gpu)
+                self._built[make] = make(self.points, device)
             return self._built[make]

@@ -21,7 +21,7 @@ from forte_ray.schema.origin import Origin
 from forte_ray.storage.migrations import upgrade_embedding_record
 from forte_ray.validation import parsing_stored, require_version, validate
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _FOOTER_KEY = b"forte_ray"
 
@@ -138,7 +138,7 @@ def _common_spec(records: Mapping[Any, EmbeddingRecord], encoder: str) -> Encode
         return None
     first_table, first = next(iter(known.items()))
     for table, spec in known.items():
-        if difference := spec.difference(first):
+        if difference := spec.difference(first, records[table].of_slices):
             raise InputError(
                 f"{embedding_column(encoder)} in {table} was made with another {difference} than in "
                 f"{first_table}. Embed them all the same way."

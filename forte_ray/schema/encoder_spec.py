@@ -4,8 +4,14 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from forte_ray.columns import DAMAGE_KIND, appearance_column, damaged_column, embedding_column
-from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.images.formats import (
+    DECODER_VERSION,
+    FIRST_TO_HASH_FILES,
+    LAST_NEW_IMAGE_PIXELS,
+    LAST_NEW_SCAN_PIXELS,
+)
 from forte_ray.images.geometry import Geometry
+from forte_ray.images.resizing import RESIZER
 from forte_ray.precision import Precision
 
 _MEASURED_IN_INT8 = ("facebook/dinov2-small", "facebook/dinov2-base", "google/siglip-base-patch16-224")
@@ -45,8 +51,9 @@ class EncoderSpec:
     appearance: AppearanceParts | None = None  # early-layer values, which follow the embedding's
     precision: Precision | None = None  # None: not chosen yet, or not recorded
     bit_depth: int | None = None  # that images of more than 8 bits are scaled from. None: each from its own.
-    decoder: int = DECODER_VERSION  # the rules by which files became pixels
+    decoder: int = DECODER_VERSION  # the rules by which files became pixels and exact hashes
     damaged_share: float = 0  # of the images, of which it also embeds a damaged copy
+    resizer: str | None = RESIZER  # None: not recorded. No audit can tell them apart: see docs/speed.md.
 
     @property
     def columns(self) -> dict[str, int]:
@@ -73,7 +80,7 @@ class EncoderSpec:
         steps = self.preprocessing
         return replace(self, preprocessing=steps and replace(steps, geometry=steps.geometry.scaled_to(edge)))
 
-    def difference(self, other: Self) -> str | None:
+    def difference(self, other: Self, of_slices: bool = True) -> str | None:
         """Return what keeps two specs from making the same embeddings, or None. Where the files lie doesn't matter."""
         if self.revision != other.revision:
             return f"checkpoint ({self.checkpoint}@{self.revision}, not {other.checkpoint}@{other.revision})"
@@ -81,12 +88,19 @@ class EncoderSpec:
             return "preprocessing or pooling"
         if self.bit_depth != other.bit_depth:
             return f"--bit-depth ({self.bit_depth or 'none'}, not {other.bit_depth or 'none'})"
+        last_change = LAST_NEW_SCAN_PIXELS if of_slices else LAST_NEW_IMAGE_PIXELS
+        if min(self.decoder, last_change) != min(other.decoder, last_change):
+            return f"version of the decoder ({self.decoder}, not {other.decoder})"
         only_one_is_int8 = (self.precision == Precision.INT8) != (other.precision == Precision.INT8)
         if only_one_is_int8 and not (self.measured_in_int8 or other.measured_in_int8):
             return (
                 f"precision ({self.precision or 'floating point'}, not {other.precision or 'floating point'})"
             )
         return None
+
+    def hashes_like(self, other: Self) -> bool:
+        """Return whether the two give one file the same exact hash."""
+        return (self.decoder >= FIRST_TO_HASH_FILES) == (other.decoder >= FIRST_TO_HASH_FILES)
 
     def identity(self) -> str:
         return f"{self.name}@{self.revision}"

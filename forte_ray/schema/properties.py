@@ -38,6 +38,7 @@ OF_SCANS = pa.schema(
     }
 )
 _ALL = pa.schema([*OF_IMAGES, *OF_SCANS])
+PROPERTY_COLUMNS = _ALL.names
 
 
 def parse_properties(texts: pa.Array | pa.ChunkedArray) -> pa.Table:

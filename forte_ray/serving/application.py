@@ -59,7 +59,7 @@ def application(args: Mapping[str, Any]) -> serve.Application:
 def _bind(
     settings: ServerSettings, path: Location, log: Location | None, token: bytes | None, count: int
 ) -> serve.Application:
-    """Connect a gateway to its pools of encoders, and to ``count`` deployments of shards."""
+    """Connect a gateway to its pools of encoders, and to ``count`` deployments of shards, unless it holds them."""
 
     def deployment(kind: type, name: str, **options: Any) -> serve.Deployment:
         usual: dict[str, Any] = {
@@ -74,10 +74,22 @@ def _bind(
         }
         return serve.deployment(name=name, **usual | options)(kind)
 
+    def gateway(pools: list[Any], shards: list[Any], **options: Any) -> serve.Application:
+        return deployment(
+            serve.ingress()(Gateway),
+            "Gateway",
+            max_ongoing_requests=settings.admitted + _SPARE_REQUESTS,
+            max_queued_requests=settings.admitted + _SPARE_REQUESTS,
+            backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
+            **options,
+        ).bind(path, log, settings, token, patient_secret(), pools, shards)
+
     encoder = {
         "num_replicas": settings.encoder_replicas or settings.replicas,
         "ray_actor_options": {"num_cpus": settings.threads - 1, "num_gpus": settings.gpus_per_actor},
     }
+    if settings.together:
+        return gateway([], [], **encoder)
     searcher = {"ray_actor_options": {"num_cpus": 0, "num_gpus": settings.gpus_per_shard}}
     pools = [
         deployment(Encoders, f"Encoders-{n}", **encoder).bind(path, settings, n)
@@ -87,11 +99,4 @@ def _bind(
         deployment(Shards, f"Shards-{n}", **searcher).bind(path, n, count, settings.gpus_per_shard)
         for n in range(count)
     ]
-    gateway = deployment(
-        serve.ingress()(Gateway),
-        "Gateway",
-        max_ongoing_requests=settings.admitted + _SPARE_REQUESTS,
-        max_queued_requests=settings.admitted + _SPARE_REQUESTS,
-        backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
-    )
-    return gateway.bind(path, log, settings, token, patient_secret(), pools, shards)
+    return gateway(pools, shards)

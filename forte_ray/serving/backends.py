@@ -1,4 +1,4 @@
-"""The deployments behind the gateway: pools of encoders, and shards of the index."""
+"""The deployments behind the gateway: pools of encoders, and shards of the index. It may also hold them itself."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import pyarrow as pa
 import ray
@@ -34,7 +34,14 @@ def share_of_pool(specs: Sequence[EncoderSpec], pool: int, pools: int) -> slice:
     return slice(len(specs) * pool // pools, len(specs) * (pool + 1) // pools)
 
 
-class _Backend(Generic[Part]):
+class Backend(Generic[Part]):
+    @classmethod
+    async def here(cls, *args: Any) -> Self:
+        """Make it in this process, as Serve would in a replica of its own."""
+        backend = cls.__new__(cls)
+        await backend.__init__(*args)  # type: ignore[misc]
+        return backend
+
     async def _start(self, path: Location, load: Callable[[ModelReader], Part]) -> None:
         keep_to_loopback()
         self._held = Held(load)
@@ -73,7 +80,7 @@ def holds_gpu(share: float, setting: str) -> bool:
     return bool(ray.get_gpu_ids())
 
 
-class Encoders(_Backend[Embedder | None]):
+class Encoders(Backend[Embedder | None]):
     async def __init__(self, path: Location, settings: ServerSettings, pool: int) -> None:  # type: ignore[misc]
         self._settings, self._pool = settings, pool
         self._embedders = weakref.WeakValueDictionary[str, Embedder]()  # a new model mostly has the old one's
@@ -112,7 +119,7 @@ class Encoders(_Backend[Embedder | None]):
         return await by_model(calls, forward)
 
 
-class Shards(_Backend[tuple[Scorer, LocalIndex]]):
+class Shards(Backend[tuple[Scorer, LocalIndex]]):
     """Holds every ``count``-th shard of a model, from ``number`` on. So any model fits any number of these."""
 
     async def __init__(self, path: Location, number: int, count: int, gpus: float) -> None:  # type: ignore[misc]

@@ -19,7 +19,7 @@ from forte_ray.detection.scorer import Scorer
 from forte_ray.engine.cluster.faults import root_cause
 from forte_ray.errors import first_line
 from forte_ray.index.sharded import ShardedIndex
-from forte_ray.serving.backends import share_of_pool
+from forte_ray.serving.backends import Backend, share_of_pool
 from forte_ray.serving.batches import by_model, rows_in
 from forte_ray.serving.models import Version, follow
 from forte_ray.serving.replicas import ask
@@ -42,7 +42,7 @@ class Served:
 class _ServedIndex(ShardedIndex):
     """The shard deployments as one index, for a thread beside the event loop."""
 
-    shards: Sequence[DeploymentHandle]
+    shards: Sequence[DeploymentHandle | Backend]
     version: Version
     loop: asyncio.AbstractEventLoop
 
@@ -60,8 +60,8 @@ class Engine:
         self,
         path: Location,
         alpha: float,
-        pools: Sequence[DeploymentHandle],
-        shards: Sequence[DeploymentHandle],
+        pools: Sequence[DeploymentHandle | Backend],
+        shards: Sequence[DeploymentHandle | Backend],
     ) -> None:
         self._path = path
         self._alpha = alpha
@@ -130,8 +130,11 @@ class Engine:
         return await by_model(calls, step)
 
 
-async def _prepare(deployment: DeploymentHandle, version: Version) -> None:
+async def _prepare(deployment: DeploymentHandle | Backend, version: Version) -> None:
     """Have every replica load a model, after a wait for the first. The successor of one that dies loads it itself."""
+    if isinstance(deployment, Backend):
+        await deployment.prepare(version)
+        return
     while True:
         try:
             results = await deployment.broadcast("prepare", version).results_async(return_exceptions=True)

@@ -8,28 +8,38 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from fastapi import FastAPI, Request
 from prometheus_client import Metric
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from forte_ray.columns import ROW, SLICE_COLUMNS, VOLUME, contrasts_of, rebatch, with_columns
+from forte_ray.columns import (
+    DECODED_COLUMNS,
+    IMAGE,
+    ROW,
+    SLICE_COLUMNS,
+    VOLUME,
+    contrasts_of,
+    rebatch,
+    with_columns,
+)
 from forte_ray.detection.mri.scan_model import with_verdicts
 from forte_ray.detection.scoring import judge_scans
+from forte_ray.encoders.feeding import decoded
 from forte_ray.engine.cluster.internals import keep_to_loopback, own_deployment
-from forte_ray.engine.reading import decoded
 from forte_ray.errors import Unreadable, listed
 from forte_ray.executor import LocalExecutor
 from forte_ray.images.decoding import stated_pixels
 from forte_ray.images.formats import HEAD_BYTES, VOLUME_KINDS, Limits
 from forte_ray.images.isolation import isolated
-from forte_ray.images.shaping import decode_and_resize
+from forte_ray.images.shaping import Request as ShapingRequest
+from forte_ray.images.shaping import shape_batch
 from forte_ray.notes import collecting, note
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.schema.input_schema import InputSchema
 from forte_ray.schema.properties import property_columns
+from forte_ray.serving.backends import Backend, Encoders, Shards
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
 from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
 from forte_ray.serving.guards import Admission
@@ -51,6 +61,7 @@ SCANS_AT_ONCE = 4  # of the largest size, in one request
 _SMALL_PIXELS = 16_000_000
 _DECODING_SECONDS = 30
 _DECODER_BYTES = 1 << 30, 32  # and for each pixel of the limit
+_DECODERS_PER_REQUEST = 4  # of several files, beside a GPU
 _METRICS_SECONDS = 5
 _ANSWER_SECONDS = 3.5  # for a request of one batch. If others would make it later, it is refused.
 _BULK_SECONDS = 1  # for each step of a larger one
@@ -92,15 +103,26 @@ class Gateway:
         batches = settings.bulk_batches
         decoders = 4 if settings.gpus_per_actor else 2
         self._bulk = RequestQueue(self._limits, -(-admitted // 2), decoders, batches, timeout=1.5)
-        self.engine = Engine(path, settings.alpha, pools, shards)
+        self._own: list[Backend] = []
+        if settings.together:
+            encoders, index = (
+                Encoders.here(path, settings, 0),
+                Shards.here(path, 0, 1, settings.gpus_per_actor),
+            )
+            self._own = list(await asyncio.gather(encoders, index))
+        self.engine = Engine(path, settings.alpha, pools or self._own[:1], shards or self._own[1:])
         await self.engine.start()
         # This starts a decoding process.
-        await self._single.decode(isolated, decode_and_resize, np.zeros((1, 1), np.uint8), [])
+        await self._single.decode(isolated, shape_batch, [], ShapingRequest([]))
         if self._log:
             self._logging = asyncio.create_task(self._log.keep_writing(settings.log_seconds))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_routes(self)
+
+    async def check_health(self) -> None:
+        for backend in self._own:
+            await backend.check_health()
 
     async def __del__(self) -> None:
         """Serve awaits this once the replica's last request is answered."""
@@ -166,7 +188,10 @@ class Gateway:
             rows = uploaded_rows(
                 uploads, self._secret, served.scorer.provenance.slices, served.scorer.decoder
             )
-            batches = rebatch((decoded(table, specs) for table in rows.take()), self.settings.forward_rows)
+            images = ((table.drop_columns(IMAGE), table[IMAGE].to_pylist()) for table in rows.take())
+            columns = DECODED_COLUMNS if self._log else served.scorer.reads
+            decoders = _DECODERS_PER_REQUEST if self.settings.gpus_per_actor and len(uploads) > 1 else 0
+            batches = rebatch(decoded(images, specs, decoders, columns), self.settings.forward_rows)
             return rows, batches, next(batches)
 
         arrived = time.monotonic()

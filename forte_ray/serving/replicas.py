@@ -19,10 +19,17 @@ class Unavailable(Exception):
     """A deployment gave no answer. That should pass."""
 
 
-async def ask(deployment: DeploymentHandle, method: str, *args: Any, seconds: float = WAIT_SECONDS) -> Any:
-    """Call a deployment. No call changes anything, so one whose replica died is made again."""
+async def ask(deployment: Any, method: str, *args: Any, seconds: float = WAIT_SECONDS) -> Any:
+    """Call a deployment's handle, or a backend in this process.
+
+    No call changes anything, so one whose replica died is made again.
+    """
+    is_remote = isinstance(deployment, DeploymentHandle)
+    name = deployment.deployment_name if is_remote else type(deployment).__name__
     try:
         async with asyncio.timeout(seconds):
+            if not is_remote:
+                return await getattr(deployment, method)(*args)
             for pause in _PAUSES:
                 await asyncio.sleep(pause)
                 response = getattr(deployment, method).remote(*args)
@@ -37,7 +44,5 @@ async def ask(deployment: DeploymentHandle, method: str, *args: Any, seconds: fl
         pass
     except (InputError, OSError) as error:
         # A new replica can't get the model, which is no fault of the client.
-        logging.getLogger("ray.serve").error(
-            "%s can't answer: %s", deployment.deployment_name, root_cause(error)
-        )
-    raise Unavailable(f"{deployment.deployment_name} is not answering. Try again shortly.")
+        logging.getLogger("ray.serve").error("%s can't answer: %s", name, root_cause(error))
+    raise Unavailable(f"{name} is not answering. Try again shortly.")

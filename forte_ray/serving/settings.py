@@ -28,6 +28,9 @@ class ServerSettings(ServerOptions, EncoderOptions):
     threads: Annotated[Count, Help("The threads of each encoder replica.")] = 2
     gpus_per_actor: Annotated[_GpuShare, Help("The share of a GPU for each encoder replica.")] = 0
     gpus_per_shard: Annotated[_GpuShare, Help("The share of a GPU for each replica of a shard.")] = 0
+    together: Annotated[
+        bool, Help("Each gateway holds the encoders and the whole index itself, which is the quickest.")
+    ] = False
 
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> Self:
@@ -36,7 +39,13 @@ class ServerSettings(ServerOptions, EncoderOptions):
             raise InputError(f"Can't use the setting {min(unknown)}: there is none of that name.")
         if "model" not in arguments:
             raise InputError("The setting model is required.")
-        return cls(**arguments)
+        settings = cls(**arguments)
+        apart = {"encoder_replicas", "encoder_pools", "shards", "gpus_per_shard"} & arguments.keys()
+        if settings.together and apart:
+            raise InputError(
+                f"Can't use the setting {min(apart)} with together, where there are only gateways."
+            )
+        return settings
 
     @property
     def forward_rows(self) -> int:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from forte_ray.columns import DECODED_COLUMNS, ERROR, ID, VOLUME
 from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.serving.engine import Served
 from forte_ray.sources.formats.base import conformed
 from forte_ray.sources.mri.volumes import TYPES
+from forte_ray.storage.parts import as_parquet
 from forte_ray.storage.paths import Location
 
 FILE_ROWS = 4096
@@ -82,8 +82,6 @@ class TrafficLog:
         record = EmbeddingRecord(
             served.scorer.specs, table[VOLUME].null_count < len(table), served.scorer.provenance.slices
         )
-        buffer = pa.BufferOutputStream()
         table = table.combine_chunks().replace_schema_metadata(record.as_metadata())
-        pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
         name = f"{served.version.fingerprint[:12]}/{datetime.now(UTC):%Y-%m-%d/%H%M%S}-{uuid.uuid4().hex[:12]}.parquet"
-        (self._folder / name).write(buffer.getvalue().to_pybytes())
+        (self._folder / name).write(as_parquet(table))

@@ -39,8 +39,8 @@ def upgrade_embedding_record(record: Json) -> Json:
 
 
 def _with_decoder(encoders: Sequence[Json], format_version: int) -> list[Json]:
-    """Versions 1 and 2 record no decoder. Each had the decoder of its own number."""
-    return [{"decoder": format_version, **encoder} for encoder in encoders]
+    """Versions 1 and 2 record no decoder. Each had the decoder of its own number. Only the latest has a resizer."""
+    return [{"decoder": format_version, "resizer": None, **encoder} for encoder in encoders]
 
 
 def upgrade_verdict(verdict: Json) -> Json:

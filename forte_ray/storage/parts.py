@@ -5,7 +5,7 @@ A name depends on the source alone, so a task that runs twice overwrites its own
 
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,11 +24,23 @@ def part_at(folder: Location, number: int) -> Location:
 def as_parquet(table: pa.Table, footer: dict[str, str] | None = None) -> bytes:
     """Return the table as a Parquet file. ``footer`` stays out of the schema, so a folder's files share one schema."""
     buffer = pa.BufferOutputStream()
-    with pq.ParquetWriter(buffer, table.schema, compression="zstd", write_page_checksum=True) as writer:
+    with pq.ParquetWriter(buffer, table.schema, write_page_checksum=True, **_packing(table.schema)) as writer:
         writer.write_table(table)
         if footer:
             writer.add_key_value_metadata(footer)
     return buffer.getvalue().to_pybytes()
+
+
+def _packing(schema: pa.Schema) -> dict[str, Any]:
+    """Return the writer's options. Packing vectors would take most of the time, and save a twentieth of the bytes."""
+    others = [column.name for column in schema if column.type != pa.list_(pa.float32())]
+    if len(others) == len(schema):
+        return {"compression": "zstd"}
+    return {
+        "compression": dict.fromkeys(others, "zstd"),
+        "use_dictionary": others,
+        "write_statistics": others,
+    }
 
 
 def write_part(table: pa.Table, folder: Location) -> None:

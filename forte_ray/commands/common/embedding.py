@@ -28,10 +28,11 @@ from forte_ray.encoders.kinds import describe
 from forte_ray.engine.runs import Run, run_identity
 from forte_ray.engine.stages import Stage
 from forte_ray.errors import InputError
+from forte_ray.executor import Declared
 from forte_ray.options.commands import EmbedOptions
 from forte_ray.options.shared import SourceOptions
 from forte_ray.schema.embedding_record import EmbeddingRecord
-from forte_ray.schema.properties import property_columns
+from forte_ray.schema.properties import PROPERTY_COLUMNS, property_columns
 from forte_ray.sources.fair_samples import chosen_by_score
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
@@ -117,8 +118,12 @@ def _embedding(run: Run, rows: Rows, label: str = "Embedding") -> Stage:
     record = EmbeddingRecord(
         specs, rows.of_slices, source.slices, chosen_by_score(source), source.origin, source.class_names
     )
-    step = functools.partial(
-        _recorded, record=replace(record, images=None), made=made, passthrough=rows.passthrough
+    step = Declared(
+        functools.partial(
+            _recorded, record=replace(record, images=None), made=made, passthrough=rows.passthrough
+        ),
+        reads=[*made, *DECODED_COLUMNS, *rows.passthrough],
+        adds=[*PROPERTY_COLUMNS, ENCODER_RECORD],
     )
     return Stage(run, label, rows, step, plan=plan, metadata=record.as_metadata(), numbered=False, alone=True)
 

@@ -122,7 +122,7 @@ def _require_alike(one: Source, other: Source, both: str) -> None:
         spec, other_spec = one.record.specs[encoder], other.record.specs[encoder]
         if not (spec.bit_depth and other_spec.bit_depth):  # a set with no deep images suits any depth
             spec = replace(spec, bit_depth=other_spec.bit_depth)
-        if difference := spec.difference(other_spec):
+        if difference := spec.difference(other_spec, one.record.of_slices):
             raise InputError(
                 f"The embeddings of {both} were made with another {difference}. Make them the same way."
             )

@@ -11,8 +11,10 @@ import ray
 import ray.data
 from ray.exceptions import RayError
 
+from forte_ray.encoders.gpu_probe import probing_early
 from forte_ray.engine.cluster.embedded import embedded_cluster, environment
 from forte_ray.errors import InputError, first_line
+from forte_ray.hardware import has_gpu_driver
 from forte_ray.options.shared import RunOptions
 
 _CONNECT_SECONDS = 15
@@ -30,6 +32,8 @@ def cluster(options: RunOptions) -> Iterator[None]:
         if not ray.is_initialized():
             with nullcontext() if options.verbose else _without_native_logs():
                 if address == "local":
+                    if options.gpus_per_actor != 0 and has_gpu_driver():
+                        stack.enter_context(probing_early())
                     stack.enter_context(embedded_cluster(keep_logs=options.verbose, **init))
                 else:
                     stack.callback(ray.shutdown)

@@ -5,6 +5,7 @@ a token into the user's home. It also leaves logs and spilled pixels in /tmp/ray
 current folder. What stops the first two is undocumented, which is why only one minor version of Ray is accepted.
 """
 
+import functools
 import os
 import secrets
 import shutil
@@ -12,6 +13,7 @@ import signal
 import site
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,6 +31,9 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+# Ray would end a spare worker after one idle second, and the next small task would pay for all its imports again.
+_PATIENT = {"RAY_idle_worker_killing_time_threshold_ms": "60000"}
+_DYING_SECONDS = 5
 _LONGEST_TEMP_DIR = 18  # Ray's sockets lie about 80 characters further down, and their paths may have 103
 
 
@@ -57,18 +62,18 @@ def embedded_cluster(keep_logs: bool, **init: Any) -> Iterator[None]:
     """Start a cluster on this machine, and end it afterwards. ``init`` goes to ``ray.init``."""
     base = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     scratch = Path(tempfile.mkdtemp(prefix="fr-", dir=base if len(base) <= _LONGEST_TEMP_DIR else "/tmp"))
-    workers = {"HOME": str(Path.home())}  # for the model cache and ~/.aws
+    users_home = functools.partial(environment, {"HOME": str(Path.home())})  # for the model cache and ~/.aws
     with ExitStack() as stack:
         if keep_logs:
             note("logs_kept", f"Ray's logs are kept in {scratch}.")
         else:
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        stack.enter_context(environment({**_QUIET, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        stack.enter_context(environment({**_QUIET, **_PATIENT, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
         stack.enter_context(internals.rereading_environment())
         stack.callback(_stop, scratch)
         with environment(_private_home(scratch)):
             # Ray opens its own folder to everyone, so that one lies inside the private one.
-            internals.start_local(str(scratch / "r"), runtime_env={"env_vars": workers}, **init)
+            internals.start_local(str(scratch / "r"), users_home, **init)
         yield
 
 
@@ -86,7 +91,16 @@ def _stop(scratch: Path) -> None:
             for process in processes:
                 with suppress(psutil.Error):
                     process.kill()
-            psutil.wait_procs(processes, timeout=5)
+            deadline = time.monotonic() + _DYING_SECONDS
+            while any(map(_is_running, processes)) and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    """An orphan that has ended stays a zombie until the system collects it, which can take seconds."""
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import ipaddress
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
-from ray._private import ray_constants, state, worker
+from ray._private import node, ray_constants, state, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.core.generated import autoscaler_pb2
 from ray.experimental import internal_kv
@@ -29,9 +29,29 @@ def rereading_environment() -> Iterator[None]:
         yield
 
 
-def start_local(folder: str, **init: Any) -> None:
-    """Start a new cluster, whose files all lie in this folder."""
-    ray.init("local", include_dashboard=False, _temp_dir=folder, **init)
+def start_local(folder: str, for_workers: Callable[[], AbstractContextManager[None]], **init: Any) -> None:
+    """Start a new cluster, whose files all lie in this folder. What starts its workers is started ``for_workers``.
+
+    It lacks the processes that it has no use for, which would be a third of the wait: the dashboard's, which runs
+    even with no dashboard, the autoscaler, and the one that passes on logs that nobody asked for.
+    """
+    start_raylet = node.Node.start_raylet
+
+    def start_raylet_for_workers(*args: Any, **options: Any) -> None:
+        with for_workers():
+            start_raylet(*args, **options)
+
+    unused = [
+        "start_api_server",
+        "start_monitor",
+        *([] if init.get("log_to_driver", True) else ["start_log_monitor"]),
+    ]
+    steps = dict.fromkeys(unused, lambda *args, **options: None) | {"start_raylet": start_raylet_for_workers}
+    with ExitStack() as stack:
+        for name, step in steps.items():
+            stack.callback(setattr, node.Node, name, getattr(node.Node, name))
+            setattr(node.Node, name, step)
+        ray.init("local", include_dashboard=False, _temp_dir=folder, **init)
 
 
 def free_by_node() -> dict[str, dict[str, float]]:
@@ -50,7 +70,7 @@ def _cluster_status() -> Any:
 
 def has_managed_machines() -> bool:
     """Return whether an autoscaler or KubeRay started some of the machines, so that more may come."""
-    return any(node.ray_node_type_name for node in _cluster_status().cluster_resource_state.node_states)
+    return any(machine.ray_node_type_name for machine in _cluster_status().cluster_resource_state.node_states)
 
 
 class Demand(NamedTuple):

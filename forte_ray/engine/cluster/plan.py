@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from forte_ray.encoders.embedding import default_batch_size
-from forte_ray.encoders.kinds import costs_of
+from forte_ray.encoders.kinds import costs_of, decoding_share
 from forte_ray.encoders.precisions import fast_precisions
 from forte_ray.errors import InputError
 from forte_ray.notes import note
@@ -17,9 +17,12 @@ from forte_ray.options.shared import RunOptions
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 _MAX_THREADS = 4  # beyond this, more actors beat more threads
-_CALLS_PER_GPU = 3  # while one is in the encoders, the others are fetched, searched and written
+_CALLS_PER_GPU = 3  # while one is in the encoders, the others are decoded or searched
+# One process's Python can't keep a large GPU busy, so several actors share it where the cores allow.
+_MOST_ACTORS_PER_GPU, _CORES_PER_ACTOR, _GPU_BYTES_PER_ACTOR = 3, 2, 12 << 30
 DECODERS_PER_GPU = 12  # cores, for encoders that take so many operations for an image: see docs/clusters.md
 _USUAL_COST = 80e9
+_GPU_DECODING_GAIN = 8  # a core reads and checks so many files in the time that it decodes one
 _MOST_DECODERS_PER_GPU = 48  # with more, the actor's own work on each row is the limit
 _INDEX_SHARE = 0.5  # of the memory of a GPU or a machine
 _SLOTS_PER_POOL = 4  # with fewer, pools can't be sized closely to their costs
@@ -40,6 +43,8 @@ class Hardware:
     gpu_memory: int = 0  # of the smallest GPU. 0 if none can be used
     autoscaling: bool = False
     gpu_precisions: Sequence[str] = ()
+    gpu_samplings: Sequence[str] = ()  # the kinds of JPEG file that all its GPUs can decode
+    gpu_remark: str | None = None  # why they don't decode the other kinds
 
     def precisions(self) -> Sequence[str]:
         """Return the fast precisions, the fastest first.
@@ -66,6 +71,8 @@ class Pool:
     threads: int
     batch_size: int
     grows: bool = False  # beyond `actors`, as machines join
+    gpu_samplings: Sequence[str] = ()  # the kinds of JPEG file that its actors decode themselves
+    images: float = math.inf  # about how many each actor will embed
 
     @property
     def calls(self) -> int:
@@ -94,12 +101,21 @@ class Plan:
     decoders: int  # CPUs left for the tasks that read and decode
     decoders_wanted: int  # to keep the encoders' GPUs busy
 
+    def for_job(self, rows: int, chunks: float) -> "Plan":
+        """Return the plan for a job of about this size, with no more actors than it has chunks."""
+        pools = [
+            pool if pool.actors < chunks else replace(pool, actors=int(chunks), grows=False)
+            for pool in self.pools
+        ]
+        return replace(self, pools=[replace(pool, images=rows / pool.actors) for pool in pools])
+
     def __str__(self) -> str:
         parts = [
             f"{' + '.join(pool.encoders)} in {pool.actors} actor(s) with "
             + (f"{pool.gpus:g} GPU each" if pool.gpus else f"{pool.threads} CPU thread(s) each")
             for pool in self.pools
         ]
+        parts += ["the GPUs decode JPEG files"] if self.pools[0].gpu_samplings else []
         parts += [str(self.index)] if self.index else []
         if self.decoders < self.decoders_wanted:
             parts.append(
@@ -122,7 +138,7 @@ def index_room(hardware: Hardware) -> float:
 
 def plan_index(hardware: Hardware, size: int, shards: int, gpus: int, share: float = 1) -> IndexPlan:
     """Plan as many copies of an index of ``size`` bytes as fit on a share of each of some GPUs, or else on CPUs."""
-    if gpus:
+    if gpus and share:
         least = max(1, math.ceil(size / (hardware.gpu_memory * share * _INDEX_SHARE)))
         holders = math.ceil(shards / (shards // least)) if least <= shards else math.inf
         if holders <= gpus:
@@ -147,6 +163,7 @@ def make_plan(
     options: RunOptions,
     index_bytes: int = 0,
     shards: int = 1,
+    most_per_gpu: int = _MOST_ACTORS_PER_GPU,
 ) -> Plan:
     """Plan actors for these encoders, and for an index that is searched as they run.
 
@@ -159,7 +176,10 @@ def make_plan(
             "Add one, or leave the option out."
         )
     on_gpus = hardware.gpus and options.gpus_per_actor != 0
-    slots = (_gpu_slots if on_gpus else _cpu_slots)(hardware, specs, options, index_bytes, shards)
+    if on_gpus:
+        slots = _gpu_slots(hardware, specs, options, index_bytes, shards, most_per_gpu)
+    else:
+        slots = _cpu_slots(hardware, specs, options, index_bytes, shards)
     if slots.pooled and len(specs) > 1:
         pools = _by_cost(costs_of(specs), slots.count, slots.actor)
     else:
@@ -185,18 +205,35 @@ def _decoders_per_gpu(specs: Sequence[EncoderSpec]) -> int:
     return min(max(wanted, 1), _MOST_DECODERS_PER_GPU)
 
 
+def _index_fits(hardware: Hardware, size: int, per_gpu: int, share: float) -> bool:
+    """Return whether each of so many actors on a GPU, with this share of it, has room for a copy of the index."""
+    on_machines = (node.memory / (node.gpus * per_gpu) for node in hardware.nodes if node.gpus)
+    return size <= min(hardware.gpu_memory * share, *on_machines) * _INDEX_SHARE
+
+
+def _actors_per_gpu(hardware: Hardware, index_bytes: int, most: int) -> int:
+    cores = min(node.cpus // node.gpus for node in hardware.nodes if node.gpus)
+    count = min(most, cores // _CORES_PER_ACTOR, hardware.gpu_memory // _GPU_BYTES_PER_ACTOR)
+    return next((n for n in range(count, 1, -1) if _index_fits(hardware, index_bytes, n, 1 / n)), 1)
+
+
 def _gpu_slots(
-    hardware: Hardware, specs: Sequence[EncoderSpec], options: RunOptions, index_bytes: int, shards: int
+    hardware: Hardware,
+    specs: Sequence[EncoderSpec],
+    options: RunOptions,
+    index_bytes: int,
+    shards: int,
+    most_per_gpu: int,
 ) -> _Slots:
     gpus = hardware.gpus
     pooled = options.encoder_plan == "pools"
-    share = options.gpus_per_actor or (_round_down(1 / math.ceil(len(specs) / gpus)) if pooled else 1)
+    usual = math.ceil(len(specs) / gpus) if pooled else _actors_per_gpu(hardware, index_bytes, most_per_gpu)
+    share = options.gpus_per_actor or _round_down(1 / usual)
     per_gpu = math.floor(1 / share + 1e-9)
     nodes = [node for node in hardware.nodes if node.gpus]
 
     index = None
-    room = min(hardware.gpu_memory * share, *(node.memory / (node.gpus * per_gpu) for node in nodes))
-    if index_bytes > room * _INDEX_SHARE:
+    if not _index_fits(hardware, index_bytes, per_gpu, share):
         index = plan_index(hardware, index_bytes, shards, gpus - 1)
         if index.gpus:
             index = replace(index, replicas=max(1, gpus // 2 // index.holders))
@@ -207,13 +244,15 @@ def _gpu_slots(
                 "The index doesn't fit on the GPU beside the encoders, so it is searched on CPUs.",
             )
 
-    # An actor mostly waits for its GPU, so it reserves a CPU only if the decoders have enough.
-    decoders = _decoders_per_gpu(specs)
+    # Pixels that one pool's GPU had decoded would have to travel on to the next pool.
+    samplings = () if pooled and len(specs) > 1 else hardware.gpu_samplings
+    decoders = math.ceil(_decoders_per_gpu(specs) / (_GPU_DECODING_GAIN if samplings else 1))
+    # Decoders give way to an actor by their priority, so it reserves a CPU only if they have enough.
     has_spare_cpus = all(node.cpus >= (per_gpu + decoders) * node.gpus for node in nodes)
     # A pool that grew could take the GPU of an index actor, or another pool's, that is starting again.
     grows = not (index and index.gpus) and (hardware.autoscaling or not pooled)
     batch_size = options.batch_size or default_batch_size(gpu=True)
-    actor = Pool((), 1, int(has_spare_cpus), share, 1, batch_size, grows)
+    actor = Pool((), 1, int(has_spare_cpus), share, 1, batch_size, grows, samplings)
     return _Slots(per_gpu * gpus, actor, pooled, index, decoders * gpus)
 
 
@@ -226,8 +265,9 @@ def _cpu_slots(
     room = min(node.memory / (node.cpus // threads) for node in hardware.nodes if node.cpus >= threads)
     index = plan_index(hardware, index_bytes, shards, 0) if index_bytes > room * _INDEX_SHARE else None
     batch_size = options.batch_size or default_batch_size(gpu=False)
-    # Reserving one CPU fewer than it uses leaves room for the tasks that feed an actor.
-    actor = Pool((), 1, threads - 1, 0, threads, batch_size, grows=hardware.autoscaling and threads > 1)
+    # Reserving fewer CPUs than it uses leaves room for the tasks that feed an actor.
+    cpus = threads - math.ceil(threads * decoding_share(specs))
+    actor = Pool((), 1, cpus, 0, threads, batch_size, grows=hardware.autoscaling and cpus > 0)
     return _Slots(count, actor, pooled, index)
 
 

@@ -14,6 +14,7 @@ from forte_ray.engine.cluster.index_actors import ActorIndex, actor_index
 from forte_ray.engine.cluster.plan import Hardware, Plan, make_plan, plan_index, require_cpu
 from forte_ray.engine.cluster.survey import require_shared, survey
 from forte_ray.index.sharded import ShardSet
+from forte_ray.notes import note
 from forte_ray.options.shared import RunOptions
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.storage.paths import Location
@@ -58,7 +59,10 @@ class Session:
         return StallWatch(self._machines)
 
     def plan(self, specs: Sequence[EncoderSpec], index_bytes: int = 0, shards: int = 1) -> Plan:
-        return make_plan(self.hardware, specs, self.options, index_bytes, shards)
+        plan = make_plan(self.hardware, specs, self.options, index_bytes, shards)
+        if plan.pools[0].gpus and self.hardware.gpu_remark:
+            note("encoder_fallback", self.hardware.gpu_remark)
+        return plan
 
     def index(self, shards: ShardSet, queries: int, share: float = 1) -> AbstractContextManager[ActorIndex]:
         """Hold an index in actors, for when no encoder runs. It takes this ``share`` of the GPUs that it needs."""

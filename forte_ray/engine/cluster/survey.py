@@ -3,16 +3,16 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, WorkerCrashedError
 
-from forte_ray.encoders.precisions import fast_precisions
+from forte_ray.encoders.gpu_probe import Gpu, early_probe, probe_gpu
 from forte_ray.engine.cluster import internals
+from forte_ray.engine.cluster.faults import TASK_RETRIES
 from forte_ray.engine.cluster.plan import Hardware, Node
 from forte_ray.errors import InputError, MachineFault, first_line
-from forte_ray.hardware import gpu_memory
 from forte_ray.notes import note
 from forte_ray.storage.paths import Location, Outage
 
@@ -23,8 +23,12 @@ _WINDING_DOWN_SECONDS = 20
 _SETTLING_SECONDS = 3  # for the actors of the last job to hand their resources back
 
 
-def run_on(node: str, function: Callable[..., Any], *args: Any, gpus: float = 0) -> ray.ObjectRef:
-    placed = ray.remote(function).options(num_cpus=0, num_gpus=gpus, label_selector={"ray.io/node-id": node})
+def run_on(
+    node: str, function: Callable[..., Any], *args: Any, gpus: float = 0, retries: int = TASK_RETRIES
+) -> ray.ObjectRef:
+    placed = ray.remote(function).options(
+        num_cpus=0, num_gpus=gpus, max_retries=retries, label_selector={"ray.io/node-id": node}
+    )
     return placed.remote(*args)
 
 
@@ -104,31 +108,20 @@ def _hardware(resources: dict[str, dict[str, float]], gpus: bool) -> Hardware:
         gpu = smallest_gpu(with_gpus)
     elif gpus and ray.cluster_resources().get("GPU"):
         note("no_gpu", "None of the cluster's GPUs is free, so this runs on CPUs.")
-    return Hardware(list(nodes.values()), gpu.memory, internals.has_managed_machines(), gpu.precisions)
-
-
-class Gpu(NamedTuple):
-    memory: int = 0
-    precisions: Sequence[str] = ()
-
-
-def _probe() -> Gpu | str:
-    try:
-        return Gpu(gpu_memory(), fast_precisions(gpu=True))
-    except MachineFault as fault:
-        return str(fault)
+    return Hardware(
+        list(nodes.values()),
+        gpu.memory,
+        internals.has_managed_machines(),
+        gpu.precisions,
+        gpu.samplings,
+        gpu.remark,
+    )
 
 
 def smallest_gpu(nodes: Sequence[str]) -> Gpu:
     """Return what the GPUs of all these machines have. If none can use its GPU, that is nothing, with a warning."""
-    probes = [run_on(node, _probe, gpus=0.01) for node in nodes]
-    answered, late = ray.wait(probes, num_returns=len(probes), timeout=_PROBE_SECONDS)
-    for probe in late:
-        ray.cancel(probe)
-    answers = []
-    for probe in answered:
-        with suppress(RayError):  # the machine has gone
-            answers.append(ray.get(probe))
+    early = early_probe() if len(nodes) == 1 else None
+    answers = [early] if early else _probed(nodes)
     faults = [answer for answer in answers if isinstance(answer, str)]
     usable = [answer for answer in answers if isinstance(answer, Gpu)]
     if faults and usable:  # Ray would put actors there all the same
@@ -139,7 +132,24 @@ def smallest_gpu(nodes: Sequence[str]) -> Gpu:
             f"The cluster's GPUs can't be used, so this runs on CPUs. {next(iter(faults), 'All are busy.')}",
         )
         return Gpu()
-    return Gpu(min(gpu.memory for gpu in usable), min((gpu.precisions for gpu in usable), key=len))
+    return Gpu.least_of(usable)
+
+
+def _probed(nodes: Sequence[str], decoder: bool = True) -> list[Gpu | str]:
+    """Return the answers that come in time. Where a probe's process dies, it is tried without the GPU's decoder."""
+    probes = {run_on(node, probe_gpu, decoder, gpus=0.01, retries=0): node for node in nodes}
+    answered, late = ray.wait(list(probes), num_returns=len(probes), timeout=_PROBE_SECONDS)
+    for probe in late:
+        ray.cancel(probe)
+    answers = []
+    crashed = []
+    for probe in answered:
+        with suppress(RayError):  # the machine has gone
+            try:
+                answers.append(ray.get(probe))
+            except WorkerCrashedError:
+                crashed.append(probes[probe])
+    return answers + (_probed(crashed, decoder=False) if crashed and decoder else [])
 
 
 def _first_unseen(files: Sequence[Location]) -> str | None:

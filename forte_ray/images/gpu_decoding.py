@@ -1,0 +1,158 @@
+"""The GPU's path: decode plain JPEG files with the card's own decoder, and resize and measure them there.
+
+nvImageCodec also has a decoder for CPUs, so the same code runs in tests with no GPU.
+"""
+
+import math
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forte_ray.arrays import on_host
+from forte_ray.images import small_copies
+from forte_ray.images.device_resizing import Size, canvas_groups, on_canvas, resized_on
+from forte_ray.images.facts import Facts
+from forte_ray.images.geometry import Geometry
+from forte_ray.images.measuring import Measures, Wanted, measure
+from forte_ray.images.print_lines import lines_among, lines_needed, reduction, strokes_in
+
+HANG_SECONDS = 60  # for one canvas, which takes a few hundredths of a second
+_PARSING_THREADS = 2
+
+
+class DeviceBatch(NamedTuple):
+    places: np.ndarray  # of the files that were decoded, in the order of the other fields
+    pixels: list[Tensor]  # (n, height, width, 3) uint8 on the device, for each geometry
+    measures: Measures
+
+
+class _Canvas(NamedTuple):
+    """What is kept of the pictures on one canvas."""
+
+    places: list[int]
+    crops: list[Tensor]  # for each geometry, and then the small copies
+    is_print: list[bool]
+
+
+class GpuDecoder:
+    """A file that crashes or hangs this ends the process. So only a worker that Ray starts again may use it."""
+
+    def __init__(self, device: torch.device) -> None:
+        os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
+        from nvidia import nvimgcodec
+
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        # The default back ends would also decode on all cores, and more slowly.
+        kind = nvimgcodec.BackendKind.HW_GPU_ONLY if self._stream else nvimgcodec.BackendKind.CPU_ONLY
+        self._decoder = nvimgcodec.Decoder(
+            device_id=device.index if self._stream else nvimgcodec.NVIMGCODEC_DEVICE_CPU_ONLY,
+            max_num_cpu_threads=_PARSING_THREADS,
+            backends=[nvimgcodec.Backend(kind)],
+            options=":fancy_upsampling=1",  # of colour, as Pillow does it
+        )
+        self._turn = threading.Lock()
+
+    @torch.inference_mode()
+    def __call__(
+        self, files: Sequence[bytes], facts: Sequence[Facts], geometries: Sequence[Geometry], wanted: Wanted
+    ) -> DeviceBatch:
+        """Decode stripped files. Those that the decoder refuses are left out."""
+        geometries = [*geometries, small_copies.GEOMETRY]
+        sizes = [about.size for about in facts]
+        least_side = max(max(geometry.crop) for geometry in geometries)
+        canvases = []
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            for group in canvas_groups(sizes, least_side):
+                with self._turn, _ending_if_hung():
+                    places, canvas = self._decoded(files, sizes, group)
+                    if canvas is not None:
+                        canvases.append(_taken_from(canvas, places, sizes, geometries, wanted.signature))
+                    del canvas  # or two would be held at once
+            if not canvases:
+                return DeviceBatch(np.empty(0, np.int64), [], {})
+            places = [place for done in canvases for place in done.places]
+            *crops, copies = map(torch.cat, zip(*(done.crops for done in canvases), strict=True))
+            prints = [flag for done in canvases for flag in done.is_print]
+            facts = [facts[place]._replace(is_print=flag) for place, flag in zip(places, prints, strict=True)]
+            measures = measure(copies, None, facts, wanted)
+            self._wait()  # since the encoders work on another stream
+        return DeviceBatch(np.array(places), [crop.permute(0, 2, 3, 1) for crop in crops], measures)
+
+    def _decoded(
+        self, files: Sequence[bytes], sizes: Sequence[Size], group: list[int]
+    ) -> tuple[list[int], Tensor | None]:
+        """Return the places of those of a group's files that the decoder takes, and their canvas."""
+        stream = self._stream.cuda_stream if self._stream else 0
+        images = self._decoder.decode([files[place] for place in group], cuda_stream=stream)
+        pictures = {
+            place: picture
+            for place, image in zip(group, images, strict=True)
+            if image is not None and (picture := self._as_tensor(image)).shape == (*sizes[place][::-1], 3)
+        }
+        canvas = on_canvas(list(pictures.values())) if pictures else None
+        # The hardware ignores the order of a stream, and its next pictures may get the memory of these.
+        self._wait()
+        return list(pictures), canvas
+
+    def _as_tensor(self, image: Any) -> Tensor:
+        if self._stream:
+            return torch.from_dlpack(image.to_dlpack(self._stream.cuda_stream))
+        return torch.from_numpy(np.asarray(image))
+
+    def _wait(self) -> None:
+        if self._stream:
+            self._stream.synchronize()
+
+    def end_if_spoiled(self) -> None:
+        """End the process if a fault has left the GPU of no use to it. Only a new process can use it again."""
+        try:
+            self._wait()
+        except RuntimeError:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+@contextmanager
+def _ending_if_hung() -> Iterator[None]:
+    """The signal ends the process, even from a call that never gives Python its turn."""
+    signal.alarm(HANG_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+def _taken_from(
+    canvas: Tensor,
+    places: list[int],
+    sizes: Sequence[Size],
+    geometries: Sequence[Geometry],
+    tells_print: bool,
+) -> _Canvas:
+    sizes = [sizes[place] for place in places]
+    crops = [resized_on(canvas, sizes, geometry) for geometry in geometries]
+    return _Canvas(
+        places, crops, _are_print(canvas, sizes, crops[-1]) if tells_print else [False] * len(sizes)
+    )
+
+
+def _are_print(canvas: Tensor, sizes: Sequence[Size], copies: Tensor) -> list[bool]:
+    """Do as ``print_lines.is_print`` does, for all pictures on a canvas."""
+    needed = list(map(lines_needed, on_host(small_copies.grey(copies).to(torch.uint8))))
+    if min(needed) == math.inf:
+        return [False] * len(sizes)
+    factor = reduction(sizes[0])
+    widths, heights = np.array(sizes).T // factor
+    brightness = torch.nn.functional.avg_pool2d(small_copies.grey(canvas), factor).round().to(torch.int16)
+    across, down = on_host(strokes_in(brightness, widths)), on_host(strokes_in(brightness.mT, heights))
+    return [
+        lines < math.inf and max(lines_among(rows[:height]), lines_among(columns[:width])) >= lines
+        for lines, rows, columns, width, height in zip(needed, across, down, widths, heights, strict=True)
+    ]
