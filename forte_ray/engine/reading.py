@@ -114,6 +114,7 @@ def read(reads: Sequence[Read], verbose: bool, streams: int | None = None) -> ra
     context = dataset.context  # this dataset's own copy
     context.target_max_block_size = 1  # so each chunk moves on as soon as it is made
     context.enable_progress_bars = False
+    context.memory_usage_poll_interval_s = None
     context.print_on_execution_start = verbose
     context.raise_original_map_exception = True
     context.execution_no_progress_timeout_s = _STALLED_SECONDS

@@ -19,6 +19,7 @@ from forte_ray.images.formats import (
     require_pixels,
     too_many_pixels,
 )
+from forte_ray.images.headers import Header
 from forte_ray.images.levels import Levels
 from forte_ray.images.salvage import JPEG, PNG, with_end, without_metadata
 
@@ -39,6 +40,7 @@ class Picture(NamedTuple):
     alpha: Image.Image | None  # if any of it is transparent
     size: tuple[int, int]  # the stored width and height
     file_bytes: int  # 0 if it came as pixels
+    header: Header | None  # None also for the few files that Pillow can't open
     lossless: bool  # its format keeps every pixel as it is
     partial: bool  # the file has further frames or bands
     unseen: int  # a hash of those, of the opacity and of deeper samples, or 0 if the image shows all that there is
@@ -60,9 +62,10 @@ def decode_picture(data: Any, edge: int | None = None, levels: Levels | None = N
     levels = levels or Levels()
     levels.digest = 0
     is_file = isinstance(data, bytes)
+    header = None
     try:
         if is_file:
-            loaded = _read(data, edge, levels)
+            loaded, header = _read(data, edge, levels)
         else:
             loaded = _loaded(Image.fromarray(data) if isinstance(data, np.ndarray) else data)
         image, alpha = _to_rgb(loaded, levels)
@@ -78,7 +81,7 @@ def decode_picture(data: Any, edge: int | None = None, levels: Levels | None = N
     for content in (alpha and alpha.tobytes(), partial and file):
         unseen = xxhash.xxh3_64_intdigest(content, unseen) if content else unseen
     size = loaded.info.get(_STORED_SIZE, image.size) if is_file else image.size
-    return Picture(image, alpha, size, len(file), file.startswith(_LOSSLESS), partial, unseen)
+    return Picture(image, alpha, size, len(file), header, file.startswith(_LOSSLESS), partial, unseen)
 
 
 def _holds_more(data: bytes) -> bool:
@@ -113,28 +116,34 @@ def stated_pixels(data: bytes) -> int:
     return 0
 
 
-def _read(data: bytes, edge: int | None, levels: Levels) -> Image.Image:
+def _read(data: bytes, edge: int | None, levels: Levels) -> tuple[Image.Image, Header | None]:
     """Decode a file. Pillow is tried first, since it is the fastest, and its error stands if nothing else helps."""
+    header = None
     try:
         image = open_header(data)
+        header = Header.of(image)
         if _is_deep_png(data):
-            return _deep_png(data, image, levels)
+            return _deep_png(data, image, levels), header
         if image.format != "TIFF" or _is_plain_tiff(image):
-            return _loaded(image, edge)
+            return _loaded(image, edge), header
     except (MemoryError, Image.DecompressionBombError):
         raise
     except Exception:
         if data.startswith((PNG, JPEG)):
             with suppress(Exception):
-                bare, exif = without_metadata(data)
-                require_pixels(*open_header(bare).size)
-                image = open_header(with_end(bare))
-                return _deep_png(data, image, levels) if _is_deep_png(data) else _loaded(image, edge, exif)
+                return _salvaged(data, edge, levels), header
         if not data.startswith(_TIFF):
             raise
     from forte_ray.images.tiffs import read_tiff
 
-    return _upright(*read_tiff(data, levels))
+    return _upright(*read_tiff(data, levels)), header
+
+
+def _salvaged(data: bytes, edge: int | None, levels: Levels) -> Image.Image:
+    bare, exif = without_metadata(data)
+    require_pixels(*open_header(bare).size)
+    image = open_header(with_end(bare))
+    return _deep_png(data, image, levels) if _is_deep_png(data) else _loaded(image, edge, exif)
 
 
 def _is_plain_tiff(image: Any) -> bool:

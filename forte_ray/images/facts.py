@@ -1,29 +1,9 @@
 """What is known of a picture besides its small copy."""
 
-from contextlib import suppress
 from typing import NamedTuple, Self
 
-from PIL import Image
-
-from forte_ray.images.decoding import Picture, open_header
-
-_STANDARD_TABLE_SUM = 3688  # of the JPEG standard's quantization table for luminance
-_FORMAT_NAMES = {"MPO": "JPEG"}  # a camera's JPEG file with a preview in it
-
-
-class Header(NamedTuple):
-    """What a file says of itself."""
-
-    width: int
-    height: int
-    format: str | None
-    jpeg_quality: int | None
-
-    @classmethod
-    def of(cls, opened: Image.Image) -> Self:
-        tables = getattr(opened, "quantization", None)
-        name = _FORMAT_NAMES.get(opened.format or "", opened.format)
-        return cls(opened.width, opened.height, name, _jpeg_quality(tables[0]) if tables else None)
+from forte_ray.images.decoding import Picture
+from forte_ray.images.headers import Header
 
 
 class Facts(NamedTuple):
@@ -38,16 +18,8 @@ class Facts(NamedTuple):
     is_print: bool = False
 
     @classmethod
-    def of(cls, picture: Picture, data: object) -> Self:
-        """Describe a picture that was decoded from ``data``."""
-        header = None
-        with suppress(Exception):
-            header = Header.of(open_header(data)) if isinstance(data, bytes) else None
+    def of(cls, picture: Picture) -> Self:
         sizes = picture.size, picture.image.size
-        return cls(*sizes, picture.file_bytes, header, picture.lossless, picture.partial, picture.unseen)
-
-
-def _jpeg_quality(table: list[int]) -> int:
-    """Return the quality at which libjpeg's table would be as coarse as this one."""
-    percent = 100 * sum(table) / _STANDARD_TABLE_SUM
-    return round(5000 / percent if percent > 100 else 100 - percent / 2)
+        return cls(
+            *sizes, picture.file_bytes, picture.header, picture.lossless, picture.partial, picture.unseen
+        )

@@ -67,12 +67,15 @@ _SIGNATURES = {
     "hdf5": rb"\x89HDF\r\n",
     "bare dicom": rb"\x02\0[\x00-\x16]\0[A-Z]{2}|\x08\0[\x00-\x20]\0([A-Z]{2}|.\0\0\0)",  # older files have no marker
 }
+_PATTERNS = {kind: re.compile(signature, re.DOTALL) for kind, signature in _SIGNATURES.items()}
 
 
 def file_kind(head: bytes) -> str | None:
     """Return ``image``, ``heif``, one of ``VOLUME_KINDS`` or None, from the first ``HEAD_BYTES`` of a file."""
-    kinds = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
-    return next((kind.removeprefix("bare ") for kind in kinds), None)
+    for kind, pattern in _PATTERNS.items():
+        if pattern.match(head):
+            return kind.removeprefix("bare ")
+    return None
 
 
 def require_content(head: bytes) -> None:

@@ -21,6 +21,7 @@ from forte_ray.images.formats import LIMITS, TOO_LITTLE_MEMORY
 
 Result = TypeVar("Result")
 
+_PIPE_BYTES = 1 << 18  # so that a batch crosses with few turns between the two processes
 _NICENESS = 5  # so that an encoder never waits for a core while decoders run ahead of it
 _TRIES = 3  # the process may have died of something other than the file
 _GONE = (EOFError, BrokenPipeError, pickle.UnpicklingError)
@@ -68,6 +69,7 @@ class _Helper:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            pipesize=_PIPE_BYTES,
             env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
         self._exchange(int)

@@ -14,7 +14,8 @@ import xxhash
 from PIL.JpegImagePlugin import JpegImageFile
 
 from forte_ray.images.decoding import is_stored_upright
-from forte_ray.images.facts import Facts, Header
+from forte_ray.images.facts import Facts
+from forte_ray.images.headers import Header
 from forte_ray.images.salvage import JPEG
 
 _BASELINE, _HUFFMAN, _QUANTIZATION, _RESTART_INTERVAL, _SCAN = 0xC0, 0xC4, 0xDB, 0xDD, 0xDA

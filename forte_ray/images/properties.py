@@ -69,7 +69,7 @@ def _sums(copies: Array) -> Array:
     rows, columns, border = _inside_borders(copies)
 
     def total(values: Array, rows: Array, columns: Array) -> Array:
-        along_rows = (values * as_type(columns, "float32")[:, None]).sum(axis=2)
+        along_rows = library.einsum("nyx,nx->ny", as_type(values, "float32"), as_type(columns, "float32"))
         return (as_type(along_rows, "float64") * rows).sum(axis=1)
 
     def with_neighbours(inside: Array) -> Array:
@@ -95,10 +95,9 @@ def _inside_borders(copies: Array) -> tuple[Array, Array, Array]:
     The first corner's colour is tried, and then the last one's. A flat picture has no borders.
     """
     library = library_of(copies)
-    levels = as_type(copies, "int16")
-    first, last = levels[:, :, 0, 0], levels[:, :, -1, -1]
-    first_rows, first_columns = _around_other_colours(levels, first)
-    last_rows, last_columns = _around_other_colours(levels, last)
+    first, last = copies[:, :, 0, 0], copies[:, :, -1, -1]
+    first_rows, first_columns = _around_other_colours(copies, first)
+    last_rows, last_columns = _around_other_colours(copies, last)
     first_finds_none = (first_rows & first_columns).all(axis=1, keepdims=True)
     rows = library.where(first_finds_none, last_rows, first_rows)
     columns = library.where(first_finds_none, last_columns, first_columns)
@@ -106,11 +105,15 @@ def _inside_borders(copies: Array) -> tuple[Array, Array, Array]:
     return rows | is_flat, columns | is_flat, library.where(first_finds_none, last, first)
 
 
-def _around_other_colours(levels: Array, colours: Array) -> tuple[Array, Array]:
+def _around_other_colours(copies: Array, colours: Array) -> tuple[Array, Array]:
     """Return masks of the rows and the columns of the least box around all that differs from each (n, 3) colour."""
-    library = library_of(levels)
-    differs = (abs(levels - colours[:, :, None, None]) > _BORDER_TOLERANCE).any(axis=1)
-    places = beside(levels, np.arange(EDGE))
+    library = library_of(copies)
+    levels = as_type(colours, "int16")[:, :, None, None]
+    least, most = (
+        as_type((levels + gap).clip(0, 255), "uint8") for gap in (-_BORDER_TOLERANCE, _BORDER_TOLERANCE)
+    )
+    differs = ((copies < least) | (copies > most)).any(axis=1)
+    places = beside(copies, np.arange(EDGE))
 
     def from_first_to_last(found: Array) -> Array:
         first = library.amin(library.where(found, places, EDGE), axis=1, keepdims=True)

@@ -164,7 +164,7 @@ def _take(data: Any, request: Request) -> _Taken:
         if request.damage and (random := request.damage.chance_for(exact_hash)):
             kind, spoiled = damaged_copy(image, random)
             damaged = kind, _pixels(spoiled, request.damage.geometry)
-    facts = Facts.of(picture, data)
+    facts = Facts.of(picture)
     copy = small_copy(image) if wanted.small_copies else None
     opacity = None
     if wanted.signature and copy is not None:

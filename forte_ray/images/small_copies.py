@@ -16,6 +16,7 @@ from forte_ray.images.resizing import resized
 EDGE = 96
 GEOMETRY = Geometry(None, (EDGE, EDGE), (EDGE, EDGE), Image.Resampling.BILINEAR)
 
+_GREY_WEIGHTS = np.array([19595, 38470, 7471], np.float32) / 65536  # with which float32 is exact
 _TYPICAL_SIDE = 480  # in pixels
 
 
@@ -27,8 +28,12 @@ def small_copy(image: Image.Image) -> np.ndarray:
 
 def grey(copies: Array) -> Array:
     """Return the (n, height, width) brightness of (n, 3, height, width) pixels, in float32, just as Pillow has it."""
-    red, green, blue = (as_type(copies[:, channel], "float32") for channel in range(3))
-    return library_of(copies).floor((19595 * red + 38470 * green + 7471 * blue + 32768) / 65536)
+    weights = beside(copies, _GREY_WEIGHTS)
+    levels = copies[:, 0] * weights[0]
+    levels += copies[:, 1] * weights[1]
+    levels += copies[:, 2] * weights[2]
+    levels += 0.5
+    return library_of(copies).floor(levels)
 
 
 @functools.cache

@@ -31,8 +31,13 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-# Ray would end a spare worker after one idle second, and the next small task would pay for all its imports again.
-_PATIENT = {"RAY_idle_worker_killing_time_threshold_ms": "60000"}
+_THRIFTY = {
+    # Ray would end a spare worker after one idle second, and the next small task would pay for all its imports again.
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",
+    # There is no dashboard to show these.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 _DYING_SECONDS = 5
 _LONGEST_TEMP_DIR = 18  # Ray's sockets lie about 80 characters further down, and their paths may have 103
 
@@ -68,7 +73,7 @@ def embedded_cluster(keep_logs: bool, **init: Any) -> Iterator[None]:
             note("logs_kept", f"Ray's logs are kept in {scratch}.")
         else:
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        stack.enter_context(environment({**_QUIET, **_PATIENT, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        stack.enter_context(environment({**_QUIET, **_THRIFTY, "RAY_AUTH_TOKEN": secrets.token_hex(32)}))
         stack.enter_context(internals.rereading_environment())
         stack.callback(_stop, scratch)
         with environment(_private_home(scratch)):
