@@ -18,9 +18,10 @@ from sklearn.datasets import load_sample_images
 from timing import hardware, seconds
 from torch.nn.attention import SDPBackend
 
-from forte_ray.encoders.embedding import Embedder, default_batch_size, to_pixels
+from forte_ray.encoders.embedding import Embedder, default_batch_size
 from forte_ray.encoders.hugging_face import HuggingFaceEncoder
 from forte_ray.encoders.kinds import describe
+from forte_ray.encoders.pixels import to_pixels
 from forte_ray.encoders.precisions import fast_precisions
 from forte_ray.hardware import device_for, fastest_dtype, has_gpu
 from forte_ray.schema.encoder_spec import EncoderSpec

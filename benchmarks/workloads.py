@@ -121,11 +121,16 @@ def cost_of(*arguments: object, checkout: Path | None = None) -> Cost:
         times = psutil.cpu_times()
         return times.user + times.nice + times.system
 
-    folders = [checkout or Path(__file__).parents[1], Path(__file__).parent, os.environ.get("PYTHONPATH")]
+    checkout = checkout or Path(__file__).parents[1]
+    folders = [checkout, Path(__file__).parent, os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, folders)))}
     started, before = time.perf_counter(), busy()
     done = subprocess.run(
-        [sys.executable, "-P", *map(str, arguments)], env=environment, capture_output=True, text=True
+        [sys.executable, "-P", *map(str, arguments)],
+        env=environment,
+        cwd=checkout,  # Ray's workers import from there
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise RuntimeError(done.stderr)

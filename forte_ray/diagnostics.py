@@ -1,4 +1,4 @@
-"""Try one machine: a matrix product, an encoder and a search, each against a plain result from its CPU."""
+"""Try one machine: a matrix product, an encoder, a search and decoding, each against a plain result from its CPU."""
 
 import platform
 import socket
@@ -15,10 +15,15 @@ import numpy as np
 from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.encoders.precisions import fast_precisions
 from forte_ray.errors import first_line
-from forte_ray.hardware import cpu_name, device_for, fastest_dtype, fastest_float, has_gpu_driver
+from forte_ray.hardware import device_for, device_name, fastest_dtype, fastest_float, has_gpu_driver
+from forte_ray.images.gpu_trial import TRIAL_GEOMETRY, trial_file, try_decoder
+from forte_ray.images.measuring import Wanted
+from forte_ray.images.plain_jpegs import plain_jpeg
+from forte_ray.images.shaping import Request, shape_batch
 
 _PACKAGES = ("forte-ray", "ray", "torch", "transformers", "numpy", "numba")
 _WIDTH, _NEIGHBOURS, _COMPARED = 384, 5, 4
+_PHOTOGRAPH = 500, 375
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def check_machine(gpu: bool) -> Checkup:
 
     torch.set_num_threads(1)
     advice: list[str] = []
-    checks = [_tried(check, gpu, advice) for check in (_product, _encoder, _search)]
+    checks = [_tried(check, gpu, advice) for check in (_product, _encoder, _search, _decoding)]
     versions = {"Python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
     versions |= {"FAISS": faiss.__version__, "CUDA": torch.version.cuda or "none"}
     if not gpu and has_gpu_driver():
@@ -62,9 +67,7 @@ def check_machine(gpu: bool) -> Checkup:
         advice.append(
             "This CPU has no int8 products. An x86 one with AVX-512 VNNI is about three times as fast."
         )
-    device = "a GPU" if gpu else f"a core of {cpu_name()}"
-    if gpu and checks[0].passed:
-        device = torch.cuda.get_device_name()
+    device = "a GPU" if gpu and not checks[0].passed else device_name(device_for(gpu))
     return Checkup(socket.gethostname(), device, versions, checks, advice)
 
 
@@ -125,7 +128,7 @@ def _encoder(gpu: bool, advice: list[str]) -> tuple[bool, str]:
         for part in (network, processor):
             part.save_pretrained(Path(folder))
         encoder = HuggingFaceEncoder(HuggingFaceEncoder.describe("trial", folder), gpu, precision)
-    encoder.prepare(batch)
+    encoder.prepare_for_long_job(batch)
     advice += encoder.remarks
     embeddings, seconds = _timed(lambda: encoder(images, batch))
     with torch.inference_mode():
@@ -136,6 +139,9 @@ def _encoder(gpu: bool, advice: list[str]) -> tuple[bool, str]:
 
 
 def _search(gpu: bool, advice: list[str]) -> tuple[bool, str]:
+    import faiss
+
+    from forte_ray.index.flat import faiss_card
     from forte_ray.index.vector_index import VectorIndex
 
     size = 100_000 if gpu else 10_000
@@ -147,6 +153,27 @@ def _search(gpu: bool, advice: list[str]) -> tuple[bool, str]:
     exact = [
         np.sort(np.linalg.norm(points - row.astype(np.float64), axis=1))[:_NEIGHBOURS] for row in queries[:8]
     ]
-    same = np.allclose(hits.values[:8], exact, rtol=1e-12, atol=0)
+    # A few queries take another route, which is faiss-gpu's if that is installed.
+    found = hits.values[:8], index.search(queries[:8], _NEIGHBOURS).values
+    same = all(np.allclose(values, exact, rtol=1e-12, atol=0) for values in found)
+    if gpu and faiss.get_num_gpus() and faiss_card(gpu) is None:
+        advice.append("This card is too old for faiss-gpu, so torch does all the searching on it.")
     outcome = "as by brute force" if same else "NOT as by brute force"
     return same, f"{len(queries) / seconds:,.0f} rows/s against {size:,}, {outcome}"
+
+
+def _decoding(gpu: bool, advice: list[str]) -> tuple[bool, str]:
+    """Try the path that a job's JPEG files would take. A GPU that can't decode them costs only speed."""
+    trial = try_decoder(device_for(gpu)) if gpu else None
+    if trial and trial.remark:
+        advice.append(trial.remark)
+    if trial and (decoder := trial.decoder):
+        jpeg = plain_jpeg(trial_file(_PHOTOGRAPH, trial.samplings[-1]))
+        assert jpeg
+        files, facts = [jpeg.stripped] * 256, [jpeg.facts] * 256
+        batch, seconds = _timed(lambda: decoder(files, facts, [TRIAL_GEOMETRY], Wanted(properties=True)))
+        outcome = f"{len(files) / seconds:,.0f} JPEG files/s on the GPU, with the pixels of the CPU"
+        return len(batch.places) == len(files), outcome
+    files = [trial_file(_PHOTOGRAPH, "4:2:0")] * 64
+    shaped, seconds = _timed(lambda: shape_batch(files, Request([TRIAL_GEOMETRY], Wanted(properties=True))))
+    return not any(shaped.errors), f"{len(files) / seconds:,.0f} JPEG files/s on one core"

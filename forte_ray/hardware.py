@@ -58,6 +58,12 @@ def cpu_name() -> str:
     return named[1] if named else platform.machine()
 
 
+def device_name(device: "torch.device") -> str:
+    import torch
+
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"a core of {cpu_name()}"
+
+
 def has_gpu_driver() -> bool:
     return any(map(os.path.exists, _GPU_DRIVERS))
 

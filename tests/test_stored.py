@@ -10,12 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers.in_process import ABOUT, audit, scored
+from helpers.in_process import ABOUT, audit, measured, scored
 
 from forte_ray import InputError, Model, Note
 from forte_ray.auditing.verdict import Verdict
-from forte_ray.images.levels import Levels
-from forte_ray.images.shaping import decode_and_resize
 from forte_ray.monitoring.arrivals import Arrivals, Claim
 from forte_ray.monitoring.history import History
 from forte_ray.options.shared import AuditSettings
@@ -86,7 +84,7 @@ def test_a_model_decodes_images_as_it_did():
     now = Model.load(folder / "model").score(files).to_pandas()
     assert len(files) == 9 and now.error.isna().all()
     np.testing.assert_allclose(now.score, then.score, rtol=1e-4)
-    hashes = [decode_and_resize(file.read_bytes(), [], Levels(bit_depth=12))[0][0] for file in files]
+    hashes = [measured("exact_hash", file.read_bytes(), decoder=3, bit_depth=12) for file in files]
     assert hashes == pq.read_table(folder / "embeddings")["pixel_hash"].to_pylist()
 
 

@@ -99,6 +99,7 @@ def _advice(machines: list[Checkup], resources: dict[str, float]) -> list[str]:
     wanted = DECODERS_PER_GPU * resources.get("GPU", 0)
     if cpus < wanted:
         advice.append(
-            f"The GPUs may wait for decoding: it takes about {wanted:g} CPUs, and there are {cpus:g}."
+            f"The GPUs may wait for files that they can't decode themselves, such as PNG: those take about "
+            f"{wanted:g} CPUs, and there are {cpus:g}."
         )
     return advice

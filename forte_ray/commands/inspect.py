@@ -21,6 +21,7 @@ from forte_ray.commands.common.opening import (
 from forte_ray.commands.common.other_set import (
     embed_other,
     encoders_of,
+    hashing_like,
     open_other,
     require_comparable_patients,
     shared_encoder,
@@ -107,6 +108,7 @@ def _open(
         usual_encoders=encoders_of(other) if other else "default",
     )
     if other:
+        specs = hashing_like(other, specs)
         known = {spec.name: spec for spec in specs} or source.record.specs
         if other.same_rows_as and known and not known.keys() & other.widths.keys():
             other = open_other(options, next(iter(known)))

@@ -5,7 +5,6 @@ import logging
 import math
 import re
 import signal
-import socket
 import sys
 import threading
 import time
@@ -31,9 +30,11 @@ from forte_ray.notes import note
 from forte_ray.options.commands import ServeOptions
 from forte_ray.options.shared import ServerOptions
 from forte_ray.options.signatures import takes
-from forte_ray.serving.application import application
+from forte_ray.serving.application import build
 from forte_ray.serving.guards import BODY_VARIABLE, TOKEN_VARIABLE, token_digest
+from forte_ray.serving.listener import listening_socket
 from forte_ray.serving.models import follow
+from forte_ray.serving.settings import ServerSettings
 from forte_ray.storage.addresses import locate
 
 NAME = "forte-ray"
@@ -73,11 +74,15 @@ def serve(options: ServeOptions) -> None:
         "replicas": options.replicas or 1,
         "allow_no_token": True,  # the host is known only here, so that was checked here
     }
-    with cluster(options), _ended_by_sigterm(), _serve_instance(options):
+    with cluster(options), _ended_by_sigterm():
+        _require_no_serve()
         require_shared([model.manifest_file])
         hardware = survey(options.gpus_per_actor != 0)
-        gateway = _deploy(application(arguments | _layout(hardware, scorer, options)))
-        with suppress(KeyboardInterrupt):
+        settings = ServerSettings.checked(arguments | _layout(hardware, scorer, options))
+        # A client has one address, so gateways on several machines need Serve's proxy before them.
+        has_proxy = len(hardware.nodes) > 1 or hardware.autoscaling or not settings.together
+        with _serve_instance(options, has_proxy), suppress(KeyboardInterrupt):
+            gateway = _deploy(build(settings, None if has_proxy else (host, port)))
             _report(gateway, f"http://{f'[{host}]' if ':' in host else host}:{port}")
 
 
@@ -89,7 +94,7 @@ def _is_loopback(host: str) -> bool:
 
 def _require_free(host: str, port: int) -> None:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        listening_socket(host, port).close()
     except OSError as error:
         raise InputError(
             f"Can't listen on {host}, port {port}: {first_line(error)}. Change --host or --port."
@@ -121,13 +126,17 @@ def _layout(hardware: Hardware, scorer: Scorer, options: ServeOptions) -> dict[s
     return settings | {"encoder_pools": len(pools), "encoder_replicas": count}
 
 
-@contextmanager
-def _serve_instance(options: ServeOptions) -> Iterator[None]:
-    if ray_serve.status().proxies:
+def _require_no_serve() -> None:
+    status = ray_serve.status()
+    if status.proxies or status.applications:
         raise InputError(
             "Ray Serve is running on this cluster already, with a host and port of its own. "
             "Add forte_ray:application to its config, and use `serve deploy`."
         )
+
+
+@contextmanager
+def _serve_instance(options: ServeOptions, has_proxy: bool) -> Iterator[None]:
     variables = {
         "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "forte_ray:proxy_middleware",
         BODY_VARIABLE: str(options.max_body_mb),
@@ -139,7 +148,7 @@ def _serve_instance(options: ServeOptions) -> Iterator[None]:
             logger.disabled = True
         stack.callback(ray_serve.shutdown)
         ray_serve.start(
-            proxy_location="HeadOnly",
+            proxy_location="HeadOnly" if has_proxy else "Disabled",
             http_options={"host": options.host, "port": options.port},
             logging_config={"enable_access_log": False},
             controller_options={"runtime_env": {"env_vars": variables}},

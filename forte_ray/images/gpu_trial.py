@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from forte_ray.images.gpu_decoding import GpuDecoder
 
 # The pictures are hardly shrunk, so that the resizing hides little of what the decoder does.
-_GEOMETRY = Geometry(224, None, (196, 196), Image.Resampling.BICUBIC)
+TRIAL_GEOMETRY = Geometry(224, None, (196, 196), Image.Resampling.BICUBIC)
 _SIZES = (301, 227), (240, 320)
 _EVERY_MEASURE = Wanted(*[True] * len(Wanted._fields))
 # In levels. A decoder that fills in colour in another way than Pillow's is off by several times this mean.
@@ -74,8 +74,8 @@ def _errors(decoder: "GpuDecoder", sampling: str) -> np.ndarray | None:
     files = [trial_file(size, sampling) for size in _SIZES]
     jpegs = list(filter(None, map(plain_jpeg, files)))
     stripped, facts = [jpeg.stripped for jpeg in jpegs], [jpeg.facts for jpeg in jpegs]
-    batch = decoder(stripped, facts, [_GEOMETRY], _EVERY_MEASURE)
+    batch = decoder(stripped, facts, [TRIAL_GEOMETRY], _EVERY_MEASURE)
     if len(batch.places) < len(files):
         return None
-    (expected,) = shape_batch([files[place] for place in batch.places], Request([_GEOMETRY])).pixels
+    (expected,) = shape_batch([files[place] for place in batch.places], Request([TRIAL_GEOMETRY])).pixels
     return np.abs(on_host(batch.pixels[0]).ravel().astype(np.int16) - expected.data)

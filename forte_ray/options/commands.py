@@ -19,6 +19,14 @@ class EmbedOptions(RunOptions, shared.SourceOptions):
     out: shared.OutFolder
     _: KW_ONLY
     encoders: shared.Encoders = "default"
+    model: Annotated[
+        PathLike | None,
+        Help(
+            "A model. The images are embedded just as it embeds, so that it sees all in them.",
+            "MODEL",
+            in_identity=False,
+        ),
+    ] = None
     defects: shared.Defects = True
     pixel_grids: Annotated[
         bool,
@@ -29,6 +37,13 @@ class EmbedOptions(RunOptions, shared.SourceOptions):
     bit_depth: shared.BitDepth = None
     slices: shared.Slices = None
     keep_columns: shared.KeepColumns = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model and (self.encoders != "default" or self.bit_depth or self.slices):
+            raise InputError(
+                "The model decides --encoders, --bit-depth and --slices. Give those, or --model."
+            )
 
 
 @dataclass(frozen=True)

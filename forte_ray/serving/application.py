@@ -39,7 +39,11 @@ def application(args: Mapping[str, Any]) -> serve.Application:
     InputError
         If a setting or the model can't be used, or the server would have no token.
     """
-    settings = ServerSettings.checked(args)
+    return build(ServerSettings.checked(args))
+
+
+def build(settings: ServerSettings, address: tuple[str, int] | None = None) -> serve.Application:
+    """Build the application. With a host and a port, the gateways listen there themselves, and need no proxy."""
     token = token_digest()
     if not (token or settings.allow_no_token):
         raise InputError(
@@ -53,11 +57,16 @@ def application(args: Mapping[str, Any]) -> serve.Application:
     if log:
         with accessing(log):
             (log / ".writable").write(b"")
-    return _bind(settings, path, log, token, settings.shards or scorer.shards)
+    return _bind(settings, path, log, token, address, settings.shards or scorer.shards)
 
 
 def _bind(
-    settings: ServerSettings, path: Location, log: Location | None, token: bytes | None, count: int
+    settings: ServerSettings,
+    path: Location,
+    log: Location | None,
+    token: bytes | None,
+    address: tuple[str, int] | None,
+    count: int,
 ) -> serve.Application:
     """Connect a gateway to its pools of encoders, and to ``count`` deployments of shards, unless it holds them."""
 
@@ -82,7 +91,7 @@ def _bind(
             max_queued_requests=settings.admitted + _SPARE_REQUESTS,
             backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
             **options,
-        ).bind(path, log, settings, token, patient_secret(), pools, shards)
+        ).bind(path, log, settings, token, patient_secret(), address, pools, shards)
 
     encoder = {
         "num_replicas": settings.encoder_replicas or settings.replicas,

@@ -43,6 +43,7 @@ from forte_ray.serving.backends import Backend, Encoders, Shards
 from forte_ray.serving.bodies import media_type, read_embeddings, read_uploads
 from forte_ray.serving.engine import SCORED_AT_ONCE, Engine, Served
 from forte_ray.serving.guards import Admission
+from forte_ray.serving.listener import Listener
 from forte_ray.serving.metrics import Metrics, exposition
 from forte_ray.serving.queues import Backlog, Busy, RequestQueue
 from forte_ray.serving.replicas import Unavailable
@@ -82,6 +83,7 @@ class Gateway:
         settings: ServerSettings,
         token: bytes | None,
         secret: str,
+        address: tuple[str, int] | None,
         pools: Sequence[DeploymentHandle],
         shards: Sequence[DeploymentHandle],
     ) -> None:
@@ -116,6 +118,7 @@ class Gateway:
         await self._single.decode(isolated, shape_batch, [], ShapingRequest([]))
         if self._log:
             self._logging = asyncio.create_task(self._log.keep_writing(settings.log_seconds))
+        self._listener = address and Listener(build_routes(self), *address)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_routes(self)
@@ -126,6 +129,8 @@ class Gateway:
 
     async def __del__(self) -> None:
         """Serve awaits this once the replica's last request is answered."""
+        if listener := getattr(self, "_listener", None):
+            await listener.close()
         if getattr(self, "_log", None):
             await self._log.flush()  # type: ignore[union-attr]
 

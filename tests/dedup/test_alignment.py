@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
+from helpers.in_process import measured
 from helpers.look_alikes import COLOURS, letter, mug
-from helpers.own_damage import opened, saved, scaled
+from helpers.own_damage import saved, scaled
 from helpers.samples import photograph
 from PIL import Image, ImageDraw, ImageOps
 
 from forte_ray.dedup.alignment import parsed_grid, place_in
-from forte_ray.images.pixel_grid import pixel_grid
 
 
 def placed(whole, part):
-    return place_in(*(parsed_grid(pixel_grid(opened(saved(image, 85)))) for image in (whole, part)))
+    return place_in(*(parsed_grid(measured("grid", saved(image, 85))) for image in (whole, part)))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,12 +1,13 @@
 """Only real copies are dropped, and the best file of each is kept."""
 
 import base64
-import hashlib
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from helpers.in_process import best_copies, droppable
+from helpers.in_process import best_copies, droppable, measured
 from helpers.look_alikes import COLOURS, letter, logo, mug
 from helpers.own_damage import saved, scaled
 from helpers.samples import encoded, picture
@@ -20,20 +21,25 @@ from forte_ray.auditing.steps import audit_rows
 from forte_ray.dedup import confirmation
 from forte_ray.encoders.feeding import embed_images
 from forte_ray.executor import LocalExecutor
-from forte_ray.images.decoding import decode_picture
-from forte_ray.images.signature import signature
+from forte_ray.images.decoding import decode
+from forte_ray.images.levels import Levels
+from forte_ray.images.signature import LAYOUT
 from forte_ray.options.shared import AuditSettings
 from forte_ray.sources.memory import image_rows
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg"))
 
 
-def test_the_signature_is_as_stored_embeddings_have_it():
-    stored = base64.b64decode(signature(decode_picture(picture(0))))
-    assert (stored[:8].hex(), hashlib.sha256(stored).hexdigest()[:16]) == (
-        "0000003000000028",
-        "26e511acf7760f1f",
-    )
+def test_the_signature_confirms_those_of_stored_embeddings():
+    folder = Path(__file__).parents[1] / "stored/3/images"
+    stored = pq.read_table(folder / "embeddings", columns=["id", "pixel_signature"]).to_pylist()
+    for row in stored:
+        image = decode((folder / "new" / Path(row["id"]).name).read_bytes(), levels=Levels(12))
+        now, then = (
+            np.frombuffer(base64.b64decode(text), LAYOUT)["sums"][0, :1024]
+            for text in (measured("signature", image), row["pixel_signature"])
+        )
+        assert np.abs((now - then).view(np.int8)).mean() < 3
 
 
 @pytest.mark.parametrize("seed", range(3))

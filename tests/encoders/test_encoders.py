@@ -21,9 +21,10 @@ from sklearn.datasets import load_sample_image
 
 from forte_ray import InputError, hardware
 from forte_ray.encoders.catalogue import CHECKPOINTS, parse_encoders
-from forte_ray.encoders.embedding import Embedder, to_pixels
+from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.files import fetch
 from forte_ray.encoders.kinds import describe
+from forte_ray.encoders.pixels import to_pixels
 from forte_ray.images import shaping
 from forte_ray.images.decoding import decode, decode_picture
 from forte_ray.images.geometry import Geometry
@@ -196,11 +197,16 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same(photos):
     exif[0x0112] = 6
     photos[0].resize((3001, 2203)).save(file := io.BytesIO(), "JPEG", exif=exif)
     assert decode(file.getvalue(), 512).size == (551, 751)
-    (found,) = shaping.decode_and_resize(file.getvalue(), [geometry]).pixels
+    found = (
+        shaping.shape_batch([file.getvalue()], shaping.Request([geometry]))
+        .pixels[0]
+        .data.reshape(224, 224, 3)
+    )
     assert (
         np.abs(found.astype(int) - geometry.by_pillow(ImageOps.exif_transpose(Image.open(file)))).mean() < 3
     )
-    assert shaping.decode_and_resize(file.getvalue(), [geometry, None])[1][1].shape == (3001, 2203, 3)
+    _, whole = shaping.shape_batch([file.getvalue()], shaping.Request([geometry, None])).pixels
+    assert whole.shapes.tolist() == [[3001, 2203]]
 
 
 def test_threads_share_out_passes_and_leave_torchs_setting_alone(checkpoints, request):

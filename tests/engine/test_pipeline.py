@@ -18,8 +18,9 @@ import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.commands.common import embedding
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.embedding import Embedder, to_pixels
+from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.kinds import describe
+from forte_ray.encoders.pixels import to_pixels
 from forte_ray.engine import stages
 from forte_ray.index.shard import Shard
 from forte_ray.schema.properties import OF_IMAGES

@@ -30,8 +30,9 @@ from forte_ray.detection.space import Space
 from forte_ray.detection.splits import row_keys
 from forte_ray.encoders.compute import Compute
 from forte_ray.executor import LocalExecutor
-from forte_ray.images.geometry import Geometry
-from forte_ray.images.shaping import decode_and_resize
+from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.images.measuring import Wanted
+from forte_ray.images.shaping import Request, shape_batch
 from forte_ray.options.python import ModelLoadOptions
 from forte_ray.options.shared import AuditSettings, FitSettings
 from forte_ray.schema.encoder_spec import AppearanceParts
@@ -141,9 +142,13 @@ def representatives(texts: Mapping[str, Sequence[str]]) -> np.ndarray:
 
 
 def _copy_columns(files: Sequence[bytes]) -> dict[str, Sequence[str]]:
-    tiny = [Geometry(None, (8, 8), (8, 8), 2)]
-    texts = zip(*(decode_and_resize(data, tiny)[0] for data in files), strict=True)
-    return dict(zip(COPY_COLUMNS, texts, strict=True))
+    wanted = Wanted(exact_hash=True, near_hash=True, signature=True)
+    return dict(zip(COPY_COLUMNS, shape_batch(files, Request([], wanted)).measures.values(), strict=True))
+
+
+def measured(name: str, data: Any, decoder: int = DECODER_VERSION, bit_depth: int | None = None) -> Any:
+    """One image's value of a field of `Wanted`."""
+    return shape_batch([data], Request([], Wanted(**{name: True}), bit_depth, decoder)).measures[name][0]
 
 
 def best_copies(files: Sequence[bytes]) -> np.ndarray:

@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
+from helpers import in_process
 from helpers.samples import encoded, picture
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from forte_ray.images.damage import DAMAGE, damaged_copy
 from forte_ray.images.geometry import Geometry
-from forte_ray.images.shaping import DamageRequest, decode_and_resize
+from forte_ray.images.shaping import DamageRequest, Request, shape_batch
 
 TINY = Geometry(None, (8, 8), (8, 8), 2)
 GRAINY = Image.fromarray(np.random.default_rng(0).integers(40, 220, (30, 40, 3), np.uint8)).resize((200, 150))
 
 
 def measured(data):
-    return decode_and_resize(data, [TINY]).properties
+    return in_process.measured("properties", data)
 
 
 @pytest.mark.parametrize("quality", [20, 50, 75, 90, 98])
@@ -64,8 +65,8 @@ def test_every_kind_of_damage_takes_any_size(size):
 def test_a_pictures_pixels_decide_its_damaged_copy():
     def copies(kind):
         files = [encoded(picture(seed), kind) for seed in range(200)]
-        shaped = [decode_and_resize(file, [TINY], damage=DamageRequest(0.4, TINY)).damaged for file in files]
-        return [copy and (copy[0], copy[1].tobytes()) for copy in shaped]
+        shaped = shape_batch(files, Request([TINY], damage=DamageRequest(0.4, TINY)))
+        return shaped.damage_kinds, shaped.damaged.data.tobytes()
 
     assert copies("PNG") == copies("BMP")
-    assert 60 < sum(map(bool, copies("PNG"))) < 100
+    assert 60 < sum(map(bool, copies("PNG")[0])) < 100

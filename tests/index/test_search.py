@@ -168,7 +168,7 @@ def test_gpu_route_goes_to_the_cpu_past_the_largest_k(monkeypatch):
     asked = []
 
     class LimitedIndex:
-        def __init__(self, index):
+        def __init__(self, index, card):
             self.index = faiss.clone_index(index)
 
         def search(self, queries, k):
@@ -176,9 +176,18 @@ def test_gpu_route_goes_to_the_cpu_past_the_largest_k(monkeypatch):
             return self.index.search(queries, k)
 
     monkeypatch.setattr(flat, "copy_to_gpu", LimitedIndex)
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
+    monkeypatch.setattr(vector_index, "faiss_card", lambda gpu: 0)
+    monkeypatch.setattr(vector_index, "_GPU_WORK", 0)
     assert_exact(*crowd(), k=5, gpu=True)
     assert 5 < max(asked) <= 2048
+
+
+@pytest.mark.parametrize(("capability", "card"), [((6, 1), None), ((7, 0), 3), ((9, 0), 3)])
+def test_faiss_takes_torchs_card_unless_that_is_too_old(monkeypatch, capability, card):
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", {3: capability}.__getitem__)
+    assert (flat.faiss_card(gpu=True), flat.faiss_card(gpu=False)) == (card, None)
 
 
 @pytest.mark.skipif(not faiss.get_num_gpus(), reason="needs faiss-gpu and a GPU")

@@ -65,7 +65,17 @@ def work(tmp_path_factory):
 def server(work):
     limits = "--max-body-mb", 2, "--max-files", 20, "--max-pixels", 1_000_000, "--max-requests", 4
     log = "--log", work / "log", "--log-seconds", 3600
-    with serving("--model", work / "current", "--replicas", 2, *limits, *log, token="for-tests") as server:
+    with serving(
+        "--model",
+        work / "current",
+        "--replicas",
+        2,
+        "--encoder-plan",
+        "pools",
+        *limits,
+        *log,
+        token="for-tests",
+    ) as server:
         yield server
 
 

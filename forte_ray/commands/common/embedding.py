@@ -23,6 +23,7 @@ from forte_ray.commands.common.opening import (
     encoders_identity,
 )
 from forte_ray.commands.common.summaries import EmbedSummary, require_some_success
+from forte_ray.detection.model_files import StoredModel
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.kinds import describe
 from forte_ray.engine.runs import Run, run_identity
@@ -44,11 +45,12 @@ from forte_ray.storage.run_folder import RunFolder, refuse_if_leased
 
 def run_embed(options: EmbedOptions) -> EmbedSummary:
     """Do the work of ``forte_ray.embed``."""
-    checkpoints = parse_encoders(options.encoders)
+    model = StoredModel.open(locate(options.model)) if options.model else None
+    specs = model.scorer.image_encoders() if model else describe(parse_encoders(options.encoders))
     out = locate(options.out)
     vectors = [
-        column(name)
-        for name in checkpoints
+        column(spec.name)
+        for spec in specs
         for column in (embedding_column, appearance_column, damaged_column)
     ]
     passthrough = passthrough_columns(
@@ -59,24 +61,32 @@ def run_embed(options: EmbedOptions) -> EmbedSummary:
         options.source,
         prefer_images=True,
         passthrough=passthrough,
-        slices=options.slices,
+        slices=model.scorer.provenance.slices if model else options.slices,
         with_names=bool(passthrough),
         **options.shared_with(SourceOptions),
     )
     if not images.holds_images:
         raise InputError(f"{images} holds embeddings, not images. Give it to `fit` or `score` as it is.")
-    images = replace(images, with_grids=options.pixel_grids)
-    specs = describe(checkpoints)
-    identity = run_identity("embed", options, images, passthrough, encoders=encoders_identity(images, specs))
+    images = replace(images, with_grids=options.pixel_grids, decoder=min(spec.decoder for spec in specs))
+    resolved = {"model": model.fingerprint} if model else {}
+    identity = run_identity(
+        "embed", options, images, passthrough, encoders=encoders_identity(images, specs), **resolved
+    )
     run = Run(
-        RunFolder(out, identity), images, specs, options, bit_depth=options.bit_depth, defects=options.defects
+        RunFolder(out, identity),
+        images,
+        specs,
+        options,
+        model.manifest_file if model else None,
+        bit_depth=options.bit_depth,
+        defects=options.defects,
     )
     run.carry_out(functools.partial(_embed, run))
     counts = run.folder.counts()
     del counts["flagged"]
     return EmbedSummary(
         out=str(out),
-        encoders=list(checkpoints),
+        encoders=[spec.name for spec in specs],
         embedded=counts["read"] - counts["failed"],
         limit=run.limit,
         **counts,

@@ -1,6 +1,6 @@
 """The set that `inspect --against` compares with: open it, and embed it as the inspected one is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from forte_ray.columns import PATIENT, PIXEL_GRID
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.engine.runs import Run
 from forte_ray.errors import DeadEnd, InputError, listed
+from forte_ray.images.formats import DECODER_VERSION
 from forte_ray.options.base import Sources
 from forte_ray.options.commands import InspectOptions
 from forte_ray.schema.encoder_spec import EncoderSpec
@@ -71,11 +72,18 @@ def shared_encoder(source: Source, specs: Mapping[str, EncoderSpec], other: Sour
 
 def _differ(one: EncoderSpec, other: EncoderSpec) -> bool:
     """Rounding and bit depth are of no account, since embeddings only propose the pairs."""
-    return (one.revision, one.preprocessing, one.pooling) != (
+    made_alike = (one.revision, one.preprocessing, one.pooling) == (
         other.revision,
         other.preprocessing,
         other.pooling,
     )
+    return not (made_alike and one.hashes_like(other))
+
+
+def hashing_like(other: Source, specs: Sequence[EncoderSpec]) -> list[EncoderSpec]:
+    """Return the specs for images whose exact hashes must be comparable with those that the other set has."""
+    decoder = min((spec.decoder for spec in other.record.specs.values()), default=DECODER_VERSION)
+    return [replace(spec, decoder=decoder) for spec in specs]
 
 
 def embed_other(run: Run, other: Source, like: Source, encoder: str, secret: str) -> tuple[Run, Rows]:

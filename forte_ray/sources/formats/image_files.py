@@ -118,7 +118,8 @@ class ImageFiles(RowReader):
                 return row | {ERROR: str(error)}
 
         chosen = (entries[offset] for offset in offsets)
-        return tables_of(_ahead(row, chosen) if IMAGE in schema.names else map(row, chosen), schema)
+        is_worth_threads = IMAGE in schema.names and len(offsets) > 1
+        return tables_of(_ahead(row, chosen) if is_worth_threads else map(row, chosen), schema)
 
 
 def _ahead(fetch: Callable[[InputFile], Row], entries: Iterable[InputFile]) -> Iterator[Row]:
