@@ -25,6 +25,7 @@ _LONGEST = (
     "test_jobs",
     "test_own_cluster",
     "test_serving",
+    "test_pretended_gpu",
     "test_kills",
     "test_small_cluster",
     "test_scaling_up",

@@ -14,7 +14,7 @@ from forte_ray import InputError, Model, extras
 from forte_ray.cli import main
 from forte_ray.images import resizing
 from forte_ray.images.geometry import Geometry
-from forte_ray.images.signature import shrunk
+from forte_ray.images.small_copies import small_copy
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_commands_on_images_import_no_extra():
 def test_pillow_stands_in_for_the_fast_resizer_up_to_rounding(monkeypatch, size):
     def shapes():
         image = photograph(0, size)
-        return [Geometry(256, None, (224, 224), 3).apply(image), np.asarray(shrunk(image, 64))]
+        return [Geometry(256, None, (224, 224), 3).apply(image), small_copy(image)]
 
     usual = shapes()
     monkeypatch.setattr(resizing, "fast", None)

@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers.in_process import ABOUT, audit, measured, scored
+from helpers.samples import encoded, photograph
 
+import forte_ray
 from forte_ray import InputError, Model, Note
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.monitoring.arrivals import Arrivals, Claim
@@ -111,3 +113,22 @@ def test_a_model_keeps_its_defects_and_what_was_rejected():
     assert "rejected" in set(now.reason) and now.defect.notna().any()
     again = model.without(model.oddest["id"][:1]).score(files)
     assert again["reason"].to_pylist().count("rejected") and again["defect"].null_count < len(files)
+
+
+JPEGS = Path(__file__).with_name("stored") / "4/jpegs"  # fitted on `photograph` 0 to 149
+
+
+def test_a_model_with_the_earlier_hashes_and_properties_sees_no_change():
+    model, then = Model.load(JPEGS / "model"), pd.read_parquet(JPEGS / "scores")
+    now = model.score([JPEGS / "trusted" / Path(name).name for name in then.id]).to_pandas()
+    pd.testing.assert_frame_equal(now.drop(columns="id"), then.drop(columns="id"), rtol=1e-4)
+    audit = model.audit([encoded(photograph(seed), "JPEG") for seed in range(1000, 1300)])
+    assert (audit.status, audit.changes) == ("no_alarm", [])
+
+
+@pytest.mark.slow
+def test_a_model_with_the_earlier_hashes_knows_its_own_images(cluster, tmp_path):
+    before = Model.load(JPEGS / "model")._scorer.rows
+    forte_ray.fit(JPEGS / "trusted", tmp_path, from_model=JPEGS / "model")
+    after = Model.load(tmp_path)._scorer.rows
+    assert all(after[side] == before[side] for side in ("reference", "anchors", "calibration"))

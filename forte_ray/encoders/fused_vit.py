@@ -26,10 +26,7 @@ class Affine(NamedTuple):
 
 @dataclass(frozen=True)
 class Weights:
-    """One block's weights.
-
-    It computes ``x += out(attend(qkv(first_norm(x))))``, then ``x += down(activation(up(second_norm(x))))``.
-    """
+    """One block's weights. A call computes the block in the plainest way, which faster ones are checked against."""
 
     first_norm: Affine
     qkv: Affine
@@ -57,6 +54,17 @@ class Weights:
             heads,
             first.eps,
         )
+
+    def __call__(self, tokens: Tensor, only_first: bool = False) -> Tensor:
+        def normed(tokens: Tensor, norm: Affine) -> Tensor:
+            return functional.layer_norm(tokens, norm.weight.shape, *norm, self.epsilon)
+
+        qkv = functional.linear(normed(tokens, self.first_norm), *self.qkv)
+        query, key, value = by_heads(qkv, self.heads, only_first=False)
+        attended = (query @ key.mT / query.shape[-1] ** 0.5).softmax(dim=-1) @ value
+        tokens = tokens + functional.linear(attended.transpose(1, 2).flatten(2), *self.out)
+        hidden = self.activation(functional.linear(normed(tokens, self.second_norm), *self.up))
+        return tokens + functional.linear(hidden, *self.down)
 
     def to(self, dtype: torch.dtype) -> Self:
         maps = {name: part for name, part in vars(self).items() if isinstance(part, Affine)}

@@ -70,7 +70,9 @@ class HuggingFaceEncoder(HuggingFaceTraits):
             pixels = trial_pixels(size, self.device)
             with self._kernels(exact=True):
                 if parts := parts_in_files(self._folder, size, self.device):
-                    self._expected = fused_vit_of(parts, "float32")(pixels)
+                    self._expected = FusedViT(parts, torch.float32, lambda block: block, torch.float32)(
+                        pixels
+                    )
                 else:
                     network = self._loaded()
                     self._expected = plain(network, spec.pooling, **resizing(network))(pixels)

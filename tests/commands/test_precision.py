@@ -79,6 +79,15 @@ def test_embeddings_of_another_precision_are_judged_by_the_distance_of_content(w
         forte_ray.fit(work / "float32", tmp_path / "more", from_model=work / "model")
 
 
+def test_embeddings_that_are_made_for_a_model_are_judged_as_its_images_are(work, tmp_path):
+    forte_ray.embed(work / "new", tmp_path / "out", model=work / "model")
+    assert pq.read_table(tmp_path / "out")["embedding_net"] == pq.read_table(work / "int8")["embedding_net"]
+    audit = Model.load(work / "model").audit(pq.read_table(tmp_path / "out"))
+    assert (audit.views, audit.warnings) == (["content", "appearance"], [])
+    with pytest.raises(InputError, match="The model decides --encoders"):
+        forte_ray.embed(work / "new", tmp_path / "other", model=work / "model", encoders="fast")
+
+
 def test_files_that_differ_in_precision_lose_their_appearance(work, measured):
     with pytest.warns(Note, match="made in different precisions"):
         source = open_source([work / "int8", work / "float32"])

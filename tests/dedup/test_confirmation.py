@@ -1,6 +1,5 @@
 """Only real copies are dropped, and the best file of each is kept."""
 
-import base64
 from pathlib import Path
 
 import numpy as np
@@ -21,25 +20,17 @@ from forte_ray.auditing.steps import audit_rows
 from forte_ray.dedup import confirmation
 from forte_ray.encoders.feeding import embed_images
 from forte_ray.executor import LocalExecutor
-from forte_ray.images.decoding import decode
-from forte_ray.images.levels import Levels
-from forte_ray.images.signature import LAYOUT
 from forte_ray.options.shared import AuditSettings
 from forte_ray.sources.memory import image_rows
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg"))
 
 
-def test_the_signature_confirms_those_of_stored_embeddings():
-    folder = Path(__file__).parents[1] / "stored/3/images"
-    stored = pq.read_table(folder / "embeddings", columns=["id", "pixel_signature"]).to_pylist()
-    for row in stored:
-        image = decode((folder / "new" / Path(row["id"]).name).read_bytes(), levels=Levels(12))
-        now, then = (
-            np.frombuffer(base64.b64decode(text), LAYOUT)["sums"][0, :1024]
-            for text in (measured("signature", image), row["pixel_signature"])
-        )
-        assert np.abs((now - then).view(np.int8)).mean() < 3
+def test_the_signature_confirms_those_that_an_earlier_release_stored():
+    folder = Path(__file__).parents[1] / "stored/4/jpegs"
+    for row in pq.read_table(folder / "embeddings").to_pylist():
+        smaller = saved(scaled(Image.open(folder / "trusted" / Path(row["id"]).name), 0.8), 90)
+        assert confirmation.are_near_copies(row["pixel_signature"], measured("signature", smaller))
 
 
 @pytest.mark.parametrize("seed", range(3))

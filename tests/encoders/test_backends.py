@@ -6,26 +6,30 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers as hf
+from helpers.meta_device import on_meta_device
 from helpers.samples import picture
 from transformers.activations import ACT2FN
 
 from forte_ray import InputError, Note
-from forte_ray.encoders import backends
+from forte_ray.encoders import backends, hugging_face
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.float_blocks import FloatBlock, PackedBlock, WidenedBlock
-from forte_ray.encoders.fused_vit import Affine, FusedViT, Weights
+from forte_ray.encoders.fused_vit import Affine, FusedViT, VitParts, Weights
 from forte_ray.encoders.hugging_face import HuggingFaceEncoder
 from forte_ray.encoders.int8 import kernels
 from forte_ray.encoders.int8.blocks import Int8Block, gate_of
 from forte_ray.encoders.int8.products import native_int8, quantize
 from forte_ray.encoders.int8.weights import QuantizedLinear, as_rounded, mixed
 from forte_ray.encoders.kinds import describe
+from forte_ray.encoders.network import load_network
+from forte_ray.encoders.vit_files import parts_in_files
 
 TOWERS = ["dinov2", "clip", "vit_msn", "vit_classifier", "siglip_tower"]
 needs_int8 = pytest.mark.skipif(not native_int8(), reason="needs int8 products")
@@ -265,3 +269,36 @@ def test_a_package_that_a_processor_needs_is_named(checkpoints, tmp_path, proces
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_processor_type": processor}))
     with pytest.raises(InputError, match=rf"needs .*{package}.*: pip install 'timm.* torchvision"):
         describe({"net": str(folder)})
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("dinov2", (32, 32)), ("dinov2", (24, 24)), ("vit_msn", (32, 32))]
+)
+def test_weights_from_the_file_give_what_those_from_transformers_do(checkpoints, name, size):
+    folder = Path(checkpoints(name))
+    network = load_network(folder)[0].requires_grad_(False)
+    trial = backends.trial_pixels(size, torch.device("cpu"))
+    ours, theirs = (
+        backends.fused_vit_of(parts, "float32")(trial)[0]
+        for parts in (parts_in_files(folder, size, torch.device("cpu")), VitParts.of(network, size))
+    )
+    assert error(ours, theirs) < 1e-6
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float32", "int8"])
+def test_no_weight_or_constant_is_left_on_the_cpu(checkpoints, monkeypatch, precision):
+    (spec,) = describe(parse_encoders(checkpoints("dinov2")))
+    with on_meta_device() as meta:
+        monkeypatch.setattr(hugging_face, "device_for", lambda gpu: meta)
+        monkeypatch.setattr(hugging_face, "require_close", lambda *arguments: None)
+        encoder = HuggingFaceEncoder(spec, True, precision)
+        outputs = encoder.on_device(torch.empty((5, 32, 32, 3), dtype=torch.uint8, device=meta), 4)
+    assert isinstance(encoder.backend, FusedViT) and outputs.shape == (5, sum(spec.columns.values()))
+
+
+def test_a_kernel_that_a_checkpoint_names_on_the_hub_is_not_fetched(checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints("clip"), tmp_path / "clip")
+    config = json.loads((folder / "config.json").read_text())
+    config["attn_implementation"] = config["vision_config"]["attn_implementation"] = "somebody/kernel"
+    (folder / "config.json").write_text(json.dumps(config))
+    assert load_network(folder)[0].vision_model.config._attn_implementation == "sdpa"

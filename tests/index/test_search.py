@@ -176,8 +176,8 @@ def test_gpu_route_goes_to_the_cpu_past_the_largest_k(monkeypatch):
             return self.index.search(queries, k)
 
     monkeypatch.setattr(flat, "copy_to_gpu", LimitedIndex)
-    monkeypatch.setattr(vector_index, "faiss_card", lambda gpu: 0)
-    monkeypatch.setattr(vector_index, "_GPU_WORK", 0)
+    monkeypatch.setattr(part, "faiss_card", lambda gpu: 0)
+    monkeypatch.setattr(part, "_GPU_WORK", 0)
     assert_exact(*crowd(), k=5, gpu=True)
     assert 5 < max(asked) <= 2048
 

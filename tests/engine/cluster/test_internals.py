@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 import ray
 import ray.data
@@ -30,6 +31,11 @@ def test_the_cluster_keeps_to_loopback_and_to_its_folder(cluster):
     (node,) = ray.nodes()
     assert node["NodeManagerAddress"] == "127.0.0.1"
     assert Path(node["RayletSocketName"]).parents[3].name.startswith("fr-")
+
+
+def test_the_cluster_has_no_daemons_that_nothing_here_needs(cluster):
+    commands = " ".join(word for child in psutil.Process().children() for word in child.cmdline())
+    assert "raylet" in commands and not re.search(r"dashboard/dashboard\.py|/(log_)?monitor\.py", commands)
 
 
 def test_resources(cluster):

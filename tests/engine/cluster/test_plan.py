@@ -6,6 +6,7 @@ from forte_ray import InputError, Note
 from forte_ray.encoders.kinds import describe
 from forte_ray.engine.cluster.plan import Hardware, IndexPlan, Node, make_plan, plan_index
 from forte_ray.engine.reading import sizes
+from forte_ray.images.plain_jpegs import SAMPLINGS
 from forte_ray.index.sharded import default_shards
 from forte_ray.options.shared import RunOptions
 
@@ -36,7 +37,9 @@ def test_cpu_plans():
 
 def test_gpu_plans():
     one, four = Hardware([Node(8, 1)], 80 * GIB), Hardware([Node(32, 4)], 80 * GIB)
-    assert pools(one, "ab") == [("ab", 1, 1)]
+    assert pools(one, "ab") == [("ab", 3, 0.3333)]
+    assert pools(Hardware([Node(4, 1)], 80 * GIB), "ab") == [("ab", 2, 0.5)]
+    assert pools(Hardware([Node(8, 1)], 16 * GIB), "ab") == [("ab", 1, 1)]
     assert pools(one, "ab", encoder_plan="pools") == [("a", 1, 0.5), ("b", 1, 0.5)]
     assert pools(one, "ab", gpus_per_actor=0.25) == [("ab", 4, 0.25)]
     assert pools(one, "ab", gpus_per_actor=0) == [("ab", 2, 4)]
@@ -80,15 +83,26 @@ def test_refusals(hardware, options, message):
 @pytest.mark.may_warn("index_on_cpu")
 @settings(max_examples=300)
 @given(
-    st.lists(st.builds(Node, st.integers(0, 20), st.integers(0, 3)), min_size=1, max_size=4),
+    st.lists(
+        st.builds(Node, st.integers(0, 20) | st.integers(0, 224), st.integers(0, 8)), min_size=1, max_size=8
+    ),
     st.integers(1, 5),
     st.integers(0, 9),
     st.integers(1, 9),
     st.sampled_from(["auto", "pools", "shared"]),
     st.sampled_from([None, None, 0, 0.1, 0.3, 1]),
+    st.sampled_from([4 * GIB, 80 * GIB]),
+    st.sampled_from([(), SAMPLINGS]),
 )
-def test_every_plan_can_be_placed_with_a_cpu_to_spare(nodes, count, index, shards, encoder_plan, share):
-    hardware, encoders = Hardware(nodes, 4 * GIB * any(node.gpus for node in nodes)), "abcde"[:count]
+def test_every_plan_can_be_placed_with_a_cpu_to_spare(
+    nodes, count, index, shards, encoder_plan, share, memory, samplings
+):
+    hardware = Hardware(nodes, memory * any(node.gpus for node in nodes), gpu_samplings=samplings)
+    encoders = "abcde"[:count]
+    if hardware.cpus:
+        for index_share in (0, 1):  # as `inspect` and `audit` ask
+            held = plan_index(hardware, index * GIB, shards, hardware.gpus, index_share)
+            assert held.holders * held.replicas * held.gpus <= hardware.gpus * index_share
     try:
         made = plan(hardware, encoders, index * GIB, shards, encoder_plan=encoder_plan, gpus_per_actor=share)
     except InputError:
