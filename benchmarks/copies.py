@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from detection import table
-from helpers.in_process import best_copies, droppable, representatives
+from helpers.in_process import best_copies, droppable, measured, representatives
 from helpers.look_alikes import COLOURS, letter, logo, mug
 from helpers.own_damage import opened, saved, scaled
 from helpers.samples import encoded
@@ -27,18 +27,6 @@ from forte_ray.dedup.clusters import (
     propose,
     representative_places,
 )
-from forte_ray.dedup.confirmation import confirmed_places, described_by
-from forte_ray.detection.space import Space
-from forte_ray.detection.splits import row_keys
-from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.encoders.embedding import Embedder
-from forte_ray.encoders.feeding import embed_images
-from forte_ray.encoders.kinds import describe
-from forte_ray.executor import LocalExecutor
-from forte_ray.images.decoding import decode, decode_picture
-from forte_ray.images.perceptual_hash import perceptual_hash
-from forte_ray.images.signature import signature
-from forte_ray.sources.memory import image_rows
 
 DATA = Path(os.environ["FORTE_RAY_DATA"])
 
@@ -88,35 +76,10 @@ def look_alikes() -> None:
     }
     rows = {}
     for name, files in sets.items():
-        by_hash = representatives({"near_hash": [perceptual_hash(decode(data)) for data in files]})
+        by_hash = representatives({"near_hash": [measured("near_hash", data) for data in files]})
         counts = len(files) - len(set(by_hash)), droppable(files).sum()
         rows[name] = [f"{count} of {len(files)}" for count in counts]
     table(["Different pictures", "Joined by the hash", "Dropped"], rows)
-
-
-def cost() -> None:
-    """The signatures, and the confirmation of a tenth of the rows, beside decoding and the fastest encoder."""
-    files = pictures(DATA, "objects-fresh")[:450]
-    files += [saved(scaled(opened(data), 0.7)) for data in files[:50]]
-    embedder = Embedder(describe(parse_encoders("fastest")))
-    embed_images(image_rows(files[:20]), embedder)
-    started = time.perf_counter()
-    embeddings = embed_images(image_rows(files), embedder)
-    job = time.perf_counter() - started
-    decoded = [decode_picture(data, 512) for data in files]
-    keys = row_keys(
-        embeddings, Space({spec.name: spec.width for spec in embedder.specs}, unit_length=True), None
-    )
-    proposed = propose(keys, near=True)
-    started = time.perf_counter()
-    for picture in decoded:
-        signature(picture)
-    described_by(embeddings["pixel_signature"], keys[PERCEPTUAL_HASH])
-    confirmed_places(LocalExecutor(embeddings), proposed)
-    added = time.perf_counter() - started
-    print(
-        f"Signatures and confirmation: {1e6 * added / len(files):.0f} µs a row, {100 * added / job:.1f}% of embedding"
-    )
 
 
 def scale() -> None:
@@ -141,5 +104,4 @@ def scale() -> None:
 if __name__ == "__main__":
     real()
     look_alikes()
-    cost()
     scale()

@@ -43,8 +43,11 @@ class Study:
         if not (file := self.folder / f"{name}.parquet").exists():
             images = list(make())
             specs = learning_defects(self.specs, len(images)) if name.endswith("reference") else self.specs
-            pq.write_table(embed_images(image_rows(images), Embedder(specs, precision=self.precision)), file)
+            pq.write_table(self.embedded(images, Embedder(specs, precision=self.precision)), file)
         return pq.read_table(file)
+
+    def embedded(self, images: Sequence[bytes], embedder: Embedder) -> pa.Table:
+        return embed_images(image_rows(images), embedder)
 
     def photographs(self, name: str) -> pa.Table:
         return self.rows(name, lambda: (saved(opened(data)) for data in pictures(DATA, f"objects-{name}")))

@@ -18,6 +18,7 @@ from timing import hardware, seconds
 
 from forte_ray.encoders.backends import fused_vit_of
 from forte_ray.encoders.catalogue import CHECKPOINTS
+from forte_ray.encoders.fused_vit import VitParts
 
 # Both engines report their use to their makers unless they are kept from it.
 sys.modules["openvino_telemetry"] = None
@@ -106,7 +107,7 @@ def _torch(model: Pooled, calibration: torch.Tensor) -> Iterator[tuple[str, Run]
     from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
 
     yield "Transformers, float32", model
-    tower = fused_vit_of(model.network, (224, 224), "int8")
+    tower = fused_vit_of(VitParts.of(model.network, (224, 224)), "int8")
     yield "Ours, int8", lambda pixels: tower(pixels)[0]
     quantize_(own := copy.deepcopy(model), Int8DynamicActivationInt8WeightConfig())
     yield "torchao, int8, compiled", torch.compile(own, options={"freezing": True})

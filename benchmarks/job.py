@@ -20,8 +20,6 @@ from timing import hardware, seconds
 
 from forte_ray import Model
 from forte_ray.encoders.catalogue import parse_encoders
-from forte_ray.images.decoding import decode
-from forte_ray.images.perceptual_hash import perceptual_hash
 
 DATA, PHOTOS = Path(os.environ["FORTE_RAY_DATA"]), 400
 
@@ -74,8 +72,6 @@ def photographs(work: Path) -> None:
 def appearance(work: Path) -> None:
     """The two kinds of model take turns, so that the machine's changes of pace fall on both."""
     flowers = sorted((DATA / "images/flowers").rglob("*.jpg"))
-    images = [decode(photo.read_bytes()) for photo in flowers]
-    hashing = seconds(lambda: list(map(perceptual_hash, images))) / len(images)
     for preset, turns in (("fast", 40), ("default", 12)):
         models = [Model.fit(flowers[::8], encoders=preset, appearance=both) for both in (False, True)]
         times = np.zeros(2)
@@ -84,11 +80,7 @@ def appearance(work: Path) -> None:
                 times[which] += seconds(functools.partial(models[which].score, flowers[5 * turn :][:32])) / (
                     32 * turns
                 )
-        before = times[0] - hashing
-        print(
-            f"{preset}: {1e3 * before:.1f} ms an image. Appearance adds {(times[1] - times[0]) / before:.1%}, "
-            f"and the near hash {hashing / before:.1%}."
-        )
+        print(f"{preset}: {1e3 * times[0]:.1f} ms an image. Appearance adds {times[1] / times[0] - 1:.1%}.")
 
 
 def small(work: Path) -> None:

@@ -1,11 +1,7 @@
-"""What a user would write in place of `score`: `peers.py loader|ray_data CHECKPOINT TARS`. Both only embed.
-
-It prints the images a second once the work has started.
-"""
+"""What a user would write in place of `score`: `peers.py loader|ray_data CHECKPOINT TARS`. Both only embed."""
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +24,7 @@ class Embed:
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         pixels = torch.as_tensor(batch["pixels"]).to(self._device).permute(0, 3, 1, 2)
         embeddings = self._network(((pixels / 255 - 0.45) / 0.225).to(self._dtype)).pooler_output
-        return {"embedding": embeddings.float().cpu().numpy(), "at": np.full(len(pixels), time.time())}
+        return {"embedding": embeddings.float().cpu().numpy()}
 
 
 def decoded(tar: Path) -> np.ndarray:
@@ -46,7 +42,7 @@ def loader(checkpoint: str, tars: list[Path]) -> list[np.ndarray]:
         pin_memory=ON_GPU,
         multiprocessing_context="fork",
     )
-    return [embed({"pixels": batch})["at"] for shard in shards for batch in shard.split(BATCH)]
+    return [embed({"pixels": batch})["embedding"] for shard in shards for batch in shard.split(BATCH)]
 
 
 def ray_data(checkpoint: str, tars: list[Path]) -> list[np.ndarray]:
@@ -66,12 +62,10 @@ def ray_data(checkpoint: str, tars: list[Path]) -> list[np.ndarray]:
             num_gpus=int(ON_GPU),
             compute=ray.data.ActorPoolStrategy(size=1),
         )
-        return [batch["at"] for batch in rows.iter_batches(batch_size=4096)]
+        return [batch["embedding"] for batch in rows.iter_batches(batch_size=4096)]
 
 
 if __name__ == "__main__":
     name, checkpoint, folder = sys.argv[1:]
-    times = np.concatenate(
-        {"loader": loader, "ray_data": ray_data}[name](checkpoint, sorted(Path(folder).glob("*.tar")))
-    )
-    print((times > times.min()).sum() / (times.max() - times.min()))
+    pipeline = {"loader": loader, "ray_data": ray_data}[name]
+    print(sum(map(len, pipeline(checkpoint, sorted(Path(folder).glob("*.tar"))))), "images are embedded.")

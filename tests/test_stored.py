@@ -128,7 +128,5 @@ def test_a_model_with_the_earlier_hashes_and_properties_sees_no_change():
 
 @pytest.mark.slow
 def test_a_model_with_the_earlier_hashes_knows_its_own_images(cluster, tmp_path):
-    before = Model.load(JPEGS / "model")._scorer.rows
-    forte_ray.fit(JPEGS / "trusted", tmp_path, from_model=JPEGS / "model")
-    after = Model.load(tmp_path)._scorer.rows
-    assert all(after[side] == before[side] for side in ("reference", "anchors", "calibration"))
+    with pytest.raises(InputError, match="has failed, or is in the model already"):
+        forte_ray.fit(JPEGS / "trusted", tmp_path, from_model=JPEGS / "model")

@@ -67,32 +67,48 @@ def _sampled(grid: np.ndarray, box: Box, points: int) -> np.ndarray:
 def _sliding(length: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the places where a stretch of this length may start, and their samplers one below the other."""
     starts = np.linspace(0, 1 - length, 1 + round((1 - length) / _OFFSET_STEP))
-    return starts, _sampler(starts, length, _COARSE_POINTS).reshape(-1, EDGE)
+    return starts, _sampler(starts, length, _COARSE_POINTS).reshape(-1, EDGE).astype(np.float32)
 
 
-def _coarse_fit(whole: np.ndarray, part: np.ndarray, shape: float) -> tuple[float, Box, bool]:
-    """Return the error at the best place for the part, that place, and whether the part is mirrored there.
+@functools.lru_cache(256)
+def _windows(shape: float) -> tuple[list[tuple[float, float]], np.ndarray]:
+    """Return the sizes to try for a part, and an (n, 4) box for each place of each size.
 
     ``shape`` is the part's aspect over the whole's. Either may have been stretched, so 1 is tried too.
     """
-    target = _sampled(part, _ALL, _COARSE_POINTS)
-    targets = np.stack([target.ravel(), target[:, ::-1].ravel()], axis=1)
-    sizes = {
+    scaled = {
         (round(scale * min(1, ratio), 2), round(scale * min(1, 1 / ratio), 2))
         for scale in _SCALES
         for ratio in (shape, 1)
     }
-    best = np.inf, _ALL, False
-    for width, height in sorted(size for size in sizes if min(size) >= _LEAST_SIDE):
+    sizes = sorted(size for size in scaled if min(size) >= _LEAST_SIDE)
+    boxes = [
+        (left, top, width, height)
+        for width, height in sizes
+        for top in _sliding(height)[0]
+        for left in _sliding(width)[0]
+    ]
+    return sizes, np.array(boxes)
+
+
+_COARSE = _sampler(0, 1, _COARSE_POINTS)
+
+
+def _coarse_fit(whole: np.ndarray, target: np.ndarray, shape: float) -> tuple[float, Box, bool]:
+    """Return the error at the best place for a part's coarse samples, that place, and whether it is mirrored there."""
+    level = target.mean()  # which is taken off, so that float32 will do
+    centred = (whole - level).astype(np.float32)
+    targets = (np.stack([target.ravel(), target[:, ::-1].ravel()], axis=1) - level).astype(np.float32)
+    sizes, boxes = _windows(round(shape, 2))
+    errors = []
+    for width, height in sizes:
         (lefts, across), (tops, down) = _sliding(width), _sliding(height)
-        windows = (down @ whole @ across.T).reshape(len(tops), _COARSE_POINTS, len(lefts), _COARSE_POINTS)
-        windows = windows.swapaxes(1, 2).reshape(len(tops) * len(lefts), -1)
-        errors = np.square(windows).sum(axis=1)[:, None] - 2 * windows @ targets + np.square(target).sum()
-        place, mirrored = np.unravel_index(errors.argmin(), errors.shape)
-        if errors[place, mirrored] < best[0]:
-            box = Box(lefts[place % len(lefts)], tops[place // len(lefts)], width, height)
-            best = errors[place, mirrored], box, bool(mirrored)
-    return np.sqrt(max(best[0], 0) / target.size), best[1], best[2]
+        windows = (down @ centred @ across.T).reshape(len(tops), _COARSE_POINTS, len(lefts), _COARSE_POINTS)
+        windows = windows.swapaxes(1, 2).reshape(-1, target.size)
+        errors.append(np.einsum("ij,ij->i", windows, windows)[:, None] - 2 * (windows @ targets))
+    squares = np.concatenate(errors) + np.square(targets[:, 0]).sum()
+    place, mirrored = divmod(int(squares.argmin()), 2)
+    return np.sqrt(max(squares[place, mirrored], 0) / target.size), Box(*boxes[place]), bool(mirrored)
 
 
 def parsed_grid(text: str | bytes | None) -> np.void | None:
@@ -112,8 +128,9 @@ def _rms(values: np.ndarray) -> float:
 def place_in(whole: np.void, part: np.void) -> Box | None:
     """Return where one record of ``GRID`` lies in another, if it is a crop or a mirror image of that one."""
     outer, inner = (record["brightness"].astype(np.float64) for record in (whole, part))
-    error, box, mirrored = _coarse_fit(outer, inner, float(part["aspect"] / whole["aspect"]))
-    if error > _COARSE_SHARE * _sampled(inner, _ALL, _COARSE_POINTS).std():
+    coarse = _COARSE @ inner @ _COARSE.T
+    error, box, mirrored = _coarse_fit(outer, coarse, float(part["aspect"] / whole["aspect"]))
+    if error > _COARSE_SHARE * coarse.std():
         return None
 
     turn = np.s_[..., :: -1 if mirrored else 1]

@@ -21,6 +21,7 @@ from forte_ray.engine.limits import DECODING, READING
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 Read = Callable[[], Iterator[Chunk]]
+ChunkStep = Callable[[Chunk], Chunk]
 
 _CHUNKS, _CHUNKS_ON_GPUS = 200, 100  # a small job has about so many, to be shared out
 _LEAST_ROWS, _LEAST_QUICK_ROWS = 32, 128
@@ -78,15 +79,16 @@ def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
             started = time.monotonic()
 
 
-def _blocks(read: Read) -> Iterator[pa.Table]:
+def _blocks(read: Read, then: ChunkStep | None) -> Iterator[pa.Table]:
     limit_attempts()
-    return map(Chunk.as_block, _one_ahead(read()))
+    chunks = _one_ahead(read())
+    return map(Chunk.as_block, map(then, chunks) if then else chunks)
 
 
 class _Source(ray.data.Datasource):
-    def __init__(self, reads: Sequence[Read]) -> None:
+    def __init__(self, reads: Sequence[Read], then: ChunkStep | None = None) -> None:
         super().__init__()
-        self._reads = reads
+        self._reads, self._then = reads, then
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Source, ([],)  # each task has its own read, and needs no others
@@ -99,17 +101,21 @@ class _Source(ray.data.Datasource):
 
     def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ray.data.ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ray.data.ReadTask(functools.partial(_blocks, read), unknown) for read in self._reads]
+        return [
+            ray.data.ReadTask(functools.partial(_blocks, read, self._then), unknown) for read in self._reads
+        ]
 
 
-def read(reads: Sequence[Read], verbose: bool, streams: int | None = None) -> ray.data.Dataset:
-    """Return a Dataset with a task for each read, which also does the next stage's work.
+def read(
+    reads: Sequence[Read], verbose: bool, streams: int | None = None, then: ChunkStep | None = None
+) -> ray.data.Dataset:
+    """Return a Dataset with a task for each read, which also does ``then`` to its chunks, and the next stage's work.
 
     With ``streams``, so many tasks only read, and each chunk is taken on by any free CPU.
     """
     apart: dict[str, Any] = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=streams)}
     dataset = ray.data.read_datasource(
-        _Source(reads), override_num_blocks=len(reads), **apart if streams else {}
+        _Source(reads, None if streams else then), override_num_blocks=len(reads), **apart if streams else {}
     )
     context = dataset.context  # this dataset's own copy
     context.target_max_block_size = 1  # so each chunk moves on as soon as it is made
@@ -118,22 +124,23 @@ def read(reads: Sequence[Read], verbose: bool, streams: int | None = None) -> ra
     context.print_on_execution_start = verbose
     context.raise_original_map_exception = True
     context.execution_no_progress_timeout_s = _STALLED_SECONDS
-    return dataset
+    if not (streams and then):
+        return dataset
+
+    def decode(block: pa.Table) -> Iterator[pa.Table]:
+        yield from (then(chunk).as_block() for chunk in chunks_in(block))
+
+    return dataset.map_batches(decode, batch_format="pyarrow", batch_size=None)
 
 
-def decode(
-    chunks: ray.data.Dataset,
+def decoded(
+    chunk: Chunk,
     specs: Sequence[EncoderSpec],
     columns: Collection[str],
     gpu_samplings: Collection[str],
-) -> ray.data.Dataset:
+) -> Chunk:
     """Turn each image into small uint8 pixels and those of ``columns`` that it gives, or leave that to a GPU."""
-
-    def decode(block: pa.Table) -> Iterator[pa.Table]:
-        for chunk in chunks_in(block):
-            started = time.monotonic()
-            images = (cell.as_py() for cell in chunk.table[IMAGE])
-            table = to_pixels(chunk.table.drop_columns(IMAGE), images, specs, columns, gpu_samplings)
-            yield chunk._replace(table=table).after(DECODING, started).as_block()
-
-    return chunks.map_batches(decode, batch_format="pyarrow", batch_size=None)
+    started = time.monotonic()
+    images = (cell.as_py() for cell in chunk.table[IMAGE])
+    table = to_pixels(chunk.table.drop_columns(IMAGE), images, specs, columns, gpu_samplings)
+    return chunk._replace(table=table).after(DECODING, started)

@@ -24,7 +24,7 @@ from forte_ray.engine.cluster.plan import Plan
 from forte_ray.engine.encoding import Finish, apply, encode
 from forte_ray.engine.limits import FINISHING, Loads
 from forte_ray.engine.progress import Progress, say
-from forte_ray.engine.reading import decode, largest_chunk, read, sizes
+from forte_ray.engine.reading import ChunkStep, decoded, largest_chunk, read, sizes
 from forte_ray.engine.resuming import take_stock
 from forte_ray.engine.runs import Run
 from forte_ray.engine.searching import Search
@@ -131,7 +131,10 @@ class Stage:
         lopsided = max(weights) > max(sum(weights) / cpus, 2 * chunk)
         most = largest_chunk(self.run.specs, self.plan) if self.plan and not self.rows.counted else chunk
         reads = [functools.partial(work.chunks, chunk, most) for work in left]
-        dataset = read(reads, session.options.verbose, streams=min(cpus, len(reads)) if lopsided else None)
+        streams = min(cpus, len(reads)) if lopsided else None
+        dataset = read(
+            reads, session.options.verbose, streams, self._decoding(self.plan) if self.plan else None
+        )
         if plan := self.plan:
             chunks = sum(math.ceil(weight / chunk) for weight in weights) if self.rows.counted else math.inf
             plan = plan.for_job(self.rows.count, chunks)
@@ -162,10 +165,14 @@ class Stage:
             for actor in list(actors):  # they would linger, and hold the room that the next stage needs
                 ray.kill(actor)
 
-    def _through_encoders(self, chunks: ray.data.Dataset, plan: Plan, output: Output) -> ray.data.Dataset:
-        specs, precision, declared = self.run.specs, self.run.session.options.precision, self._declared
+    def _decoding(self, plan: Plan) -> ChunkStep:
+        declared = self._declared
         columns = list(filter(declared.needs, MEASURED_COLUMNS)) if declared else MEASURED_COLUMNS
-        chunks = decode(chunks, specs, columns, plan.pools[0].gpu_samplings)
+        samplings = plan.pools[0].gpu_samplings
+        return functools.partial(decoded, specs=self.run.specs, columns=columns, gpu_samplings=samplings)
+
+    def _through_encoders(self, chunks: ray.data.Dataset, plan: Plan, output: Output) -> ray.data.Dataset:
+        specs, precision = self.run.specs, self.run.session.options.precision
         if not plan.pools[-1].gpus:
             return encode(
                 chunks, specs, plan.pools, precision, functools.partial(_finishing, self.step, output)

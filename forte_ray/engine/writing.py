@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import KEY, ROW
+from forte_ray.columns import IMAGE, KEY, ROW, with_columns
 from forte_ray.engine.chunks import Chunk
 from forte_ray.errors import SourceChanged, Unreadable
 from forte_ray.sources.formats.base import ROW_BYTES
@@ -90,7 +90,9 @@ class Work:
             whole = last and not number and not self.saved
             keys = table[KEY].to_numpy()
             place = Place(self.key, self.partition.start, number, last, whole, keys, dict(ends))
-            return Chunk(table.drop_columns(KEY).combine_chunks(), place)
+            # The images are taken out one by one, so joining their pieces would be a copy for nothing.
+            joined = {name: table[name].combine_chunks() for name in table.column_names if name != IMAGE}
+            return Chunk(with_columns(table, joined).drop_columns(KEY), place)
 
         for table in self.partition.read_without(done, ends):
             while len(table):

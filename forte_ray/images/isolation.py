@@ -25,12 +25,13 @@ _PIPE_BYTES = 1 << 18  # so that a batch crosses with few turns between the two 
 _NICENESS = 5  # so that an encoder never waits for a core while decoders run ahead of it
 _TRIES = 3  # the process may have died of something other than the file
 _GONE = (EOFError, BrokenPipeError, pickle.UnpicklingError)
-_SETTINGS = {
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would give each image's buffers back, and mapping them again takes as long as decoding.
+# glibc and Arrow would give each image's buffers back at once, and mapping them again takes as long as decoding.
+KEEPING_BUFFERS = {
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MIMALLOC_PURGE_DELAY": "2000",  # milliseconds
 }
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", **KEEPING_BUFFERS}
 
 
 class _Helper:

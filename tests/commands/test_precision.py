@@ -17,7 +17,7 @@ from forte_ray.cli import main
 from forte_ray.commands import doctor
 from forte_ray.encoders import backends
 from forte_ray.encoders.catalogue import CHECKPOINTS
-from forte_ray.encoders.hugging_face import HuggingFaceEncoder
+from forte_ray.encoders.configs import HuggingFaceTraits
 from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.precisions import resolve_precision
 from forte_ray.engine import chunks, stages
@@ -114,7 +114,7 @@ def test_auto_takes_int8_only_where_its_accuracy_is_known(checkpoints, monkeypat
         resolve_precision([other], "int8", list, follows_model=False)
     with pytest.raises(InputError, match="fitted in floating point"):
         resolve_precision([tiny], "int8", None, follows_model=True)
-    monkeypatch.setattr(HuggingFaceEncoder, "precisions", lambda spec: ["float32", "bfloat16", "int8"])
+    monkeypatch.setattr(HuggingFaceTraits, "precisions", lambda spec: ["float32", "bfloat16", "int8"])
     specs = [replace(tiny, checkpoint=CHECKPOINTS["siglip"]), tiny, plugin]
     found = resolve_precision(specs, "auto", lambda: ["int8", "bfloat16", "float32"], follows_model=False)
     assert [spec.precision for spec in found] == ["int8", "bfloat16", None]

@@ -103,7 +103,9 @@ def test_every_command(work):
         last = pq.read_table(work / folder / "scores").to_pylist()[-1]
         assert (last["reason"], Path(last["copy_of"]).name) == ("copy", "000.jpg")
     audit = json.loads((work / "audit/audit.json").read_text())
-    assert (audit["drift"], audit["changes"]) == (False, [])
+    on_cpus = Model.load(work / "model").audit(sorted((work / "new").iterdir()))
+    assert [change["name"] for change in audit["changes"]] == [change["name"] for change in on_cpus.changes]
+    assert audit["status"] == on_cpus.status
 
 
 def test_work_that_crashes_or_hangs_the_gpus_decoder_is_done_on_cpus(work):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -237,9 +238,7 @@ def test_an_evaluation_embeds_images_once(tmp_path, monkeypatch):
 
 def test_a_checkpoint_that_only_the_driver_can_get(checkpoints, tmp_path, monkeypatch):
     monkeypatch.setattr("forte_ray.engine.runs.require_checkpoints", lambda specs: None)
-    monkeypatch.setattr(
-        "forte_ray.encoders.hugging_face.HuggingFaceEncoder.precisions", lambda spec: ["float32"]
-    )
+    monkeypatch.setattr("forte_ray.encoders.configs.fetch", lambda *name: (Path(checkpoints("resnet")), ""))
     (spec,) = describe({"net": checkpoints("resnet")})
     monkeypatch.setattr(embedding, "describe", lambda _: [replace(spec, checkpoint="nobody/nothing")])
     with pytest.raises(InputError, match=r"^On .*: Can't get the checkpoint nobody/nothing"):

@@ -63,7 +63,7 @@ def test_a_new_model_rolls_out_and_no_request_fails(server, work):
 
 def test_the_other_gateway_answers_until_a_killed_one_is_back(server):
     (killed := server.processes("ServeReplica")[0]).kill()
-    wait_until(lambda: not killed.is_running() or killed.status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: not killed.is_running())
     assert all(server.post(data=PICTURES[0]).ok for _ in range(10))
     wait_until(lambda: server.get("/metrics").text.count("\nforte_ray_model_info") == 2)
 

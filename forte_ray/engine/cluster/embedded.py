@@ -23,6 +23,7 @@ import psutil
 import ray
 
 from forte_ray.engine.cluster import internals
+from forte_ray.images.isolation import KEEPING_BUFFERS
 from forte_ray.notes import note
 
 _QUIET = {
@@ -37,6 +38,7 @@ _THRIFTY = {
     # There is no dashboard to show these.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    **KEEPING_BUFFERS,
 }
 _DYING_SECONDS = 5
 _LONGEST_TEMP_DIR = 18  # Ray's sockets lie about 80 characters further down, and their paths may have 103

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_job_waits_for_its_first_worker_and_takes_on_a_second(tmp_path):
-    photos, log = write_pictures(tmp_path / "photos", range(600)), tmp_path / "log"
+    photos, log = write_pictures(tmp_path / "photos", range(2400)), tmp_path / "log"
     with (
         embedded_cluster(
             False, num_cpus=0, num_gpus=0, log_to_driver=False, _system_config={"health_check_period_ms": 500}
@@ -31,7 +31,7 @@ def test_a_job_waits_for_its_first_worker_and_takes_on_a_second(tmp_path):
         ThreadPoolExecutor(1) as pool,
     ):
         job = pool.submit(
-            forte_ray.embed, photos, tmp_path / "out", encoders=f"a=numpy:a@0.1@{log}", batch_size=8
+            forte_ray.embed, photos, tmp_path / "out", encoders=f"a=numpy:a@0.012@{log}", batch_size=8
         )
         while not (notes.list or job.done()):
             time.sleep(0.1)

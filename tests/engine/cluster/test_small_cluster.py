@@ -92,10 +92,10 @@ def test_gpus_that_torch_cannot_use_are_passed_over_with_a_note():
 
 
 @without_gpu
-def test_an_actor_that_cannot_use_its_gpu_ends_the_job(work, tmp_path, monkeypatch):
+def test_an_actor_that_cannot_use_its_gpu_ends_the_job(work, tmp_path, monkeypatch, checkpoints):
     monkeypatch.setattr(survey, "smallest_gpu", lambda nodes: survey.Gpu(1 << 30, ["float32"]))
     with pytest.raises(MachineFault, match=r"On .*, torch can't use a GPU"):
-        forte_ray.score(work / "photos", work / "model", tmp_path)
+        forte_ray.embed(work / "photos", tmp_path, encoders=f"net={checkpoints('dinov2')}")
     assert not list(tmp_path.glob("part-*"))
 
 
