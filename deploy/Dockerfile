@@ -33,9 +33,7 @@ FROM base AS gpu
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
-# The two builds of FAISS write to the same folder. Both they and torch bring their own CUDA libraries.
-RUN pip uninstall -y faiss-cpu && pip install --no-cache-dir --constraint /opt/forte-ray/constraints.txt faiss-gpu==1.15.1
-ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 USER 1000
 
 FROM base AS cpu
