@@ -138,7 +138,7 @@ def leaks(work: Path) -> None:
     rows = pd.read_parquet(work / "run/scores").set_index("id")
     columns = {}
     for tool, found in {
-        "forte-ray": rows.leak_of.dropna().to_dict(),
+        "forte-ray": rows.leak_of[rows.reason == "leak"].to_dict(),
         "CleanVision": cleanvision(work),
     }.items():
         counts = defaultdict(list)

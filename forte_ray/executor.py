@@ -96,6 +96,15 @@ class Executor(ABC):
     def blocks(self) -> Blocks:
         """Return the rows as they are."""
 
+    @property
+    def workers(self) -> int:
+        """How many tasks can run at once."""
+        return 1
+
+    @abstractmethod
+    def made_by(self, jobs: Sequence[Callable[[], pa.Table]]) -> Blocks:
+        """Return the tables that some jobs give. Each use of those runs the jobs."""
+
     @abstractmethod
     def store(self, step: Step, label: str) -> Blocks:
         """Apply ``step`` to all rows, and keep the results where they were made. It must keep ROW, ID and ERROR."""
@@ -191,6 +200,9 @@ class LocalExecutor(Executor):
 
     def blocks(self) -> Blocks:
         return LocalBlocks(list(self._batches()))
+
+    def made_by(self, jobs: Sequence[Callable[[], pa.Table]]) -> Blocks:
+        return LocalBlocks([job() for job in jobs])
 
     def store(self, step: Step, label: str) -> Blocks:
         table = self.gather(step, label)

@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 import uuid
 import warnings
 from contextlib import ExitStack, contextmanager
@@ -15,6 +18,9 @@ from forte_ray import Note
 for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
     del os.environ[name]
 os.environ.update(CREDENTIALS, HF_HUB_OFFLINE="1", AWS_ENDPOINT_URL="http://127.0.0.1:9")
+
+os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp()  # where `embed` keeps its key
+atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True)
 
 stand_ins.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

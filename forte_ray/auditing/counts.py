@@ -18,6 +18,7 @@ LEARNED = "learned_score"
 TOP_ROWS = 24
 MAX_CAUSES = 30
 _EXAMPLES = 3
+_MOST_USUAL_REPEATS = 9
 
 # Each kind of evidence, by name, with its column.
 EVIDENCE = {"distance": "score", "learned": LEARNED}
@@ -58,10 +59,13 @@ class Repeats:
         """The repeats of all flagged images, and of the commonest other image.
 
         A batch in which every image comes five times is sound, though some are flagged by chance. So a flagged
-        image is allowed as many repeats as the other images have on average.
+        image is allowed as many repeats as the other images have on average. But a source that repeats all its
+        images more often than ``_MOST_USUAL_REPEATS`` is stuck.
         """
         usual = (self.of_others - self.of_commonest_other) / max(self.other_images - 1, 1)
-        return max(0, round(self.of_flagged - usual * self.flagged_images)) + self.of_commonest_other
+        beyond = max(0, usual - _MOST_USUAL_REPEATS) * (self.other_images - 1)
+        of_flagged = max(0, self.of_flagged - min(usual, _MOST_USUAL_REPEATS) * self.flagged_images)
+        return round(of_flagged + beyond) + self.of_commonest_other
 
     def __add__(self, other: Self) -> Self:
         return type(self)(

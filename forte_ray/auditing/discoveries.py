@@ -10,9 +10,13 @@ import pyarrow.compute as pc
 
 from forte_ray.auditing.bounds import ranks
 from forte_ray.auditing.counts import Calibrations, scores_of
-from forte_ray.columns import VIEW
+from forte_ray.columns import VIEW, VOLUME
 
 COUNTED_AS = {"distance": "discoveries", "learned": "learned_discoveries"}
+
+_MORE_LIKELY_THAN_NOT = 0.5  # as a false discovery rate
+_TAIL_SHARES = 0.3, 0.05  # of the calibration scores, between which their tail is measured
+_FAR_SHARE = 0.002
 
 
 def last_discovered_rank(histogram: np.ndarray, fdr: float) -> int:
@@ -56,3 +60,41 @@ class Discoveries:
     def p_values(self, table: pa.Table, kind: str) -> np.ndarray:
         calibration = self.calibrations[kind]
         return (1 + ranks(calibration, scores_of(table, kind))) / (1 + len(calibration))
+
+
+@dataclass(frozen=True)
+class OddRows:
+    """Which rows an audit drops for their scores: the suspects, and some of the flagged.
+
+    A clean batch has its share of flagged images too, and those are its rarest. So a flagged image goes only while the
+    dropped ones are more likely novel than not, or if it lies far beyond the calibration scores.
+    """
+
+    discoveries: Discoveries
+    threshold: float  # that a flagged image's score must be above
+
+    @classmethod
+    def among(cls, discoveries: Discoveries, histogram: np.ndarray, drop: str) -> Self:
+        """``histogram`` has the batch's distinct images by their rank, and ``drop`` is the user's option."""
+        calibration = discoveries.calibrations["distance"]
+        likely = Discoveries.at({"distance": calibration}, {"distance": histogram}, _MORE_LIKELY_THAN_NOT)
+        threshold = min(likely.thresholds["distance"], _far_beyond(calibration))
+        return cls(discoveries, -np.inf if drop == "flagged" else threshold)
+
+    def dropped(self, table: pa.Table) -> np.ndarray:
+        """Return a mask of the dropped rows. A flagged slice is always among them."""
+        is_slice = table[VOLUME].is_valid().to_numpy() if VOLUME in table.column_names else False
+        is_far = scores_of(table, "distance") > self.threshold
+        flagged = table["is_outlier"].fill_null(False).to_numpy()
+        return self.discoveries.suspects(table) | (flagged & (is_far | is_slice))
+
+
+def _far_beyond(calibration: np.ndarray) -> float:
+    """Return the score that ordinary images would hardly reach, if the tail of theirs went on as it begins.
+
+    No p-value is under 1 / (n + 1), so ranks alone can't tell rare junk from the rarest ordinary images. The tail is
+    measured where it is well filled, so a few odd calibration images don't move the result.
+    """
+    inner, outer = np.quantile(calibration, [1 - share for share in _TAIL_SHARES])
+    steps = np.log(_TAIL_SHARES[1] / _FAR_SHARE) / np.log(_TAIL_SHARES[0] / _TAIL_SHARES[1])
+    return float(outer + steps * (outer - inner))

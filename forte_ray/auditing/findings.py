@@ -24,6 +24,7 @@ class Comparison(NamedTuple):
     candidates: list[Candidate]  # for changes of properties and of the mix
     missing: Missing | None
     mix_matched: bool  # the calibration units were thinned to the batch's mix
+    frozen_share: float  # of the batch's units, which are one frame but for noise
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Findings:
     least_alpha: float  # at which every image or scan could have been flagged
     model_has_groups: bool
     comparison: Comparison
+    layout: str  # what the source's folders were taken for
     judged_scans: pa.Table | None = None  # a row for each
     scans: dict[str, Any] | None = None  # as in `audit.json`
     scan_exceedances: Exceedances | None = None
@@ -57,6 +59,17 @@ class Findings:
     def things(self) -> str:
         """What a unit is called in a sentence."""
         return "scans" if self.scans else "images"
+
+    @property
+    def repeats(self) -> int:
+        """The rows that count as failed, since they only repeat others."""
+        frozen = 0 if self.scans else round(self.comparison.frozen_share * self.duplicates.units)
+        return self.rank_histogram.repeats.suspicious + frozen
+
+    @property
+    def unseen(self) -> int:
+        """The rows that lack something which the model judges by."""
+        return self.duplicates.scored if len(self.views) < self.possible_views else self.duplicates.unseen
 
     @property
     def exceedances(self) -> dict[str, Exceedances]:

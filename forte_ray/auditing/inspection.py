@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +16,17 @@ import pyarrow.compute as pc
 
 from forte_ray.auditing.comparison_sample import FEWEST, SCORES, ComparisonSample
 from forte_ray.auditing.counts import RowCounts
-from forte_ray.auditing.duplicates import (
-    COPY_OF,
-    COPY_SPLIT,
-    Copies,
+from forte_ray.auditing.duplicates import CLUSTER, COPY_OF, Copies, find_clusters
+from forte_ray.auditing.fates import (
+    CROSSING,
+    HELD_OUT,
+    PROVED_LEAK,
+    SPLIT,
+    WHOLES,
+    DropRule,
+    Fates,
     copy_flags,
-    find_clusters,
-    warn_of_kept_copies,
+    warn_of_copies,
 )
 from forte_ray.auditing.label_check import (
     GIVEN_LABEL,
@@ -33,12 +37,24 @@ from forte_ray.auditing.label_check import (
     LabelColumn,
     LabelFindings,
 )
-from forte_ray.auditing.labels import BY_FOLDER, Classes
+from forte_ray.auditing.labels import Classes
 from forte_ray.auditing.leaks import LEAK_OF, Leaks
+from forte_ray.auditing.pages import Pages
 from forte_ray.auditing.recuts import Recuts
 from forte_ray.auditing.shortlist import FILED_AS, KIND, Lowest, Shortlist, label_names
-from forte_ray.auditing.units import DISTINCT, UNIT, DuplicateStats, with_keys
-from forte_ray.columns import ERROR, ID, PIXEL_GRID, PROPERTIES, ROW, SUSPECT_GROUP, VIEW, spread, usable
+from forte_ray.auditing.units import DISTINCT, REPEATS, UNIT, DuplicateStats, with_keys
+from forte_ray.columns import (
+    ERROR,
+    ID,
+    PIXEL_GRID,
+    PROPERTIES,
+    ROW,
+    SUSPECT_GROUP,
+    VIEW,
+    spread,
+    usable,
+    with_columns,
+)
 from forte_ray.detection.appearance import AppearanceSpec
 from forte_ray.detection.space import Space
 from forte_ray.detection.splits import propose_copies
@@ -52,7 +68,6 @@ SAMPLED = 10_000
 SHOWN = 0.05  # the share that the report shows as the oddest, if the user drops none
 
 _BINS = 40
-_SPLIT = "__split"
 # The report's list for each kind of row.
 _TAGS = {"failed": "failed", "leak": "leaks", "copy": "copies", "conflict": "conflicts", "oddest": "oddest"}
 
@@ -65,7 +80,8 @@ class InspectSettings:
     copy_rule: str = "auto"
     group_by: str | None = None
     passthrough: Sequence[str] = ()
-    classes: Classes = BY_FOLDER
+    classes: Classes = field(default_factory=Classes)
+    drop_rule: DropRule = field(default_factory=DropRule)
     labels: LabelColumn | None = None  # the column to check
 
 
@@ -88,6 +104,7 @@ class Inspection:
     drops_oddest: bool
     label_findings: LabelFindings | None  # if labels were checked
     crossings: dict[str, int] | None  # if there are splits: the copies, or the patients, in each pair of them
+    layout: str  # what its folders were taken for
 
 
 def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet | None = None) -> Inspection:
@@ -96,10 +113,10 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
     keys_of = functools.partial(with_keys, space=space, group_by=settings.group_by, appearance_spec=None)
     with_unseen = functools.partial(keys_of, appearance_spec=appearance_spec)
     keys = executor.store(with_unseen, "Checking")
-    settings = _knowing_the_ids(settings, keys)
+    settings = replace(settings, classes=settings.classes.among(keys))
     near_copies = _tells_near_copies(keys, settings.copy_rule)
     duplicates, drawn, copies = _count_copies(
-        executor, find_clusters(executor, with_unseen, keys, near_copies, settings.classes)
+        executor, find_clusters(executor, with_unseen, keys, near_copies)
     )
     if appearance_spec and duplicates.unseen:
         note("no_appearance", f"{duplicates.unseen:,} row(s) have no appearance, so only content is judged.")
@@ -115,11 +132,35 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
         scoring = _with_checks(replace(scoring, sample=sample), executor, table, near_copies, other)
 
     scored = executor.store(scoring, "Scoring")
-    finish = functools.partial(
-        _finish, write=executor.writer(), cutoff=cutoff, edges=edges, settings=settings
+    originals_scores = Pages.stored(
+        scored.shuffle(_of_clusters, CLUSTER), _as_the_best, executor.blob_store("Shared")
     )
-    (row_counts, shortlist), (label_findings, splits) = scored.map_reduce(finish)
-    warn_of_kept_copies(row_counts.counts, shortlist)
+    judging = _Judging(originals_scores, cutoff, settings.oddest > 0)
+    fates = Fates.settle(executor, scored, settings.classes, settings.drop_rule, judging.is_dropped)
+    finish = functools.partial(
+        _finish, write=executor.writer(), judging=judging, fates=fates, edges=edges, settings=settings
+    )
+    (row_counts, shortlist), (label_findings, crossings) = scored.map_reduce(finish)
+    warn_of_copies(row_counts.counts, shortlist, settings.drop_rule)
+    if count := row_counts.counts["may_leak"]:
+        note(
+            "unconfirmed_leaks",
+            f"{count:,} row(s) look like images of the other set, and are kept, since the files differ in some detail "
+            "or can't be read. The column leak_of names the image that each looks like.",
+        )
+    for one, other_class in label_findings.alike()[:1]:
+        note(
+            "classes_alike",
+            f"The classes {one!r} and {other_class!r} can't be told apart, so don't trust the labels that are "
+            "suggested between them.",
+        )
+    has_splits = (
+        any(place.split for place in settings.classes.layout.places.values()) or settings.classes.split_column
+    )
+    if has_splits and settings.group_by:
+        crossings = scored.shuffle(lambda table: table.select([UNIT, SPLIT]), UNIT).map_reduce(
+            _shared_patients
+        )
     return Inspection(
         row_counts,
         edges,
@@ -130,16 +171,9 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
         near_copies,
         drops_oddest=settings.oddest > 0,
         label_findings=label_findings if settings.labels else None,
-        crossings=_crossings(scored, bool(settings.group_by)) if len(splits.keys() - {None}) > 1 else None,
+        crossings=dict(sorted(crossings.items())) if has_splits or crossings else None,
+        layout=str(settings.classes.layout),
     )
-
-
-def _knowing_the_ids(settings: InspectSettings, keys: Blocks) -> InspectSettings:
-    """Tell the splits what all ids start with."""
-    if not settings.classes.splits:
-        return settings
-    ends = keys.map_reduce(lambda table: list(filter(None, pc.min_max(table[ID]).as_py().values())))
-    return replace(settings, classes=settings.classes._replace(splits=settings.classes.splits.with_ids(ends)))
 
 
 def _tells_near_copies(keys: Blocks, copy_rule: str) -> bool:
@@ -191,15 +225,18 @@ class _Scoring:
         if self.sample:
             scores = self.sample.scores(table.filter(good), cluster[UNIT].to_numpy()[good])
         columns = {name: spread(scores[name].combine_chunks(), good) for name in SCORES.names}
-        columns |= cluster | (self.recuts.columns(table, cluster) if self.recuts else {})
-        columns[LEAK_OF] = self.leaks.of(table, good) if self.leaks else pa.nulls(len(table), pa.string())
+        columns |= cluster | {LEAK_OF: pa.nulls(len(table), pa.string())}
+        if self.recuts:
+            columns[WHOLES] = self.recuts.wholes(table, cluster[DISTINCT].to_numpy())
+        if self.leaks:
+            columns[LEAK_OF], columns[HELD_OUT] = self.leaks.of(table, good)
         columns |= {column.name: pa.nulls(len(table), column.type) for column in LABEL_COLUMNS}
         if self.labels:
             columns |= self.labels.columns(table, good, cluster[DISTINCT].to_numpy())
         classes = self.settings.classes
         columns |= {
             FILED_AS: classes.of(table),
-            _SPLIT: classes.splits_of(table),
+            SPLIT: classes.splits_of(table),
             PROPERTIES: property_texts(table),
         }
         carried = {name: table[name] for name in (*self.settings.passthrough, ROW)}
@@ -214,9 +251,11 @@ def _with_checks(
     has_grids = PIXEL_GRID in sample.column_names and sample[PIXEL_GRID].null_count < len(sample)
     if near_copies and has_grids:
         first = Space(dict([next(iter(settings.space.widths.items()))]), unit_length=True)
-        scoring = replace(scoring, recuts=Recuts.among(executor, first, settings.classes, copies, keys_of))
+        scoring = replace(scoring, recuts=Recuts.among(executor, first, copies, keys_of))
     if other:
-        scoring = replace(scoring, leaks=Leaks.against(other.executor, other.space, near_copies))
+        scoring = replace(
+            scoring, leaks=Leaks.against(other.executor, other.space, settings.copy_rule != "exact")
+        )
     lacks_grids = not has_grids or (scoring.leaks and not scoring.leaks.pictures.has_grids())
     if lacks_grids and (near_copies or (other and settings.copy_rule != "exact")) and not settings.group_by:
         note(
@@ -225,30 +264,81 @@ def _with_checks(
             "pixel_signature, nor are resized ones. Give the images, or embed them again.",
         )
     if settings.labels:
-        check = LabelCheck.fit(executor, settings.labels, settings.space, sample, copies, keys_of)
+        check = LabelCheck.fit(
+            executor,
+            settings.labels._replace(classes=settings.classes),
+            settings.space,
+            sample,
+            copies,
+            keys_of,
+        )
         scoring = replace(scoring, labels=check)
     return scoring
+
+
+_SHARED = ("score", "content_score", "appearance_score", VIEW)
+
+
+def _of_clusters(table: pa.Table) -> pa.Table:
+    return table.select([ROW, CLUSTER, REPEATS, *_SHARED]).filter(pc.field(REPEATS) > 0)
+
+
+def _as_the_best(clusters: pa.Table) -> pa.Table:
+    """Give each row of whole clusters the scores of its best file. Otherwise a small copy would look odd."""
+    best = clusters.select(_SHARED).take(pc.index_in(clusters[CLUSTER], clusters[ROW].combine_chunks()))
+    return best.add_column(0, ROW, clusters[ROW])
+
+
+@dataclass(frozen=True)
+class _Judging:
+    """Tells the oddest rows."""
+
+    originals_scores: Pages
+    cutoff: float
+    drops_oddest: bool
+
+    def with_final_scores(self, table: pa.Table) -> pa.Table:
+        shared = self.originals_scores.in_place_of(table.select([ROW, *_SHARED]))
+        return with_columns(table, {name: shared[name] for name in _SHARED})
+
+    def is_odd(self, table: pa.Table) -> np.ndarray:
+        return table["score"].fill_null(-np.inf).to_numpy() > self.cutoff
+
+    def is_dropped(self, table: pa.Table) -> np.ndarray:
+        """Return a mask of the rows that go whether they are copies or not."""
+        is_odd = self.is_odd(self.with_final_scores(table))
+        return table[LEAK_OF].is_valid().to_numpy() | (is_odd & self.drops_oddest)
+
+
+def _with_leaks(table: pa.Table, crosses: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+    """Return the rows with their final LEAK_OF, and a mask of the leaks. A look-alike is named there too."""
+    nothing = pa.nulls(len(table), pa.string())
+    leaks = pc.coalesce(table[LEAK_OF], table[PROVED_LEAK], pc.if_else(crosses, table[COPY_OF], nothing))
+    look_alikes = nothing
+    if HELD_OUT in table.column_names:
+        look_alikes = pc.struct_field(pc.list_element(table[HELD_OUT], 0), ID)
+    return with_columns(table, {LEAK_OF: pc.coalesce(leaks, look_alikes)}), leaks.is_valid().to_numpy()
 
 
 def _finish(
     table: pa.Table,
     write: Callable[[pa.Table], None],
-    cutoff: float,
+    judging: _Judging,
+    fates: Fates,
     edges: np.ndarray,
     settings: InspectSettings,
-) -> Both[Both[RowCounts, Shortlist], Both[LabelFindings, Counter[str | None]]]:
-    """Write scored rows with their verdicts, count them, pick some for the report, and count their splits."""
+) -> Both[Both[RowCounts, Shortlist], Both[LabelFindings, Counter[str]]]:
+    """Write scored rows with their verdicts, count them, pick some for the report, and count the leaks by splits."""
+    table = fates.added_to(judging.with_final_scores(table))
     copies = copy_flags(table)
-    is_odd = table["score"].fill_null(-np.inf).to_numpy() > cutoff
+    table, is_leak = _with_leaks(table, copies["leak"])
+    is_odd = judging.is_odd(table)
     # A row is of the first kind that applies. Those that drop it come before those that only show it.
-    dropping = {
-        "failed": ~usable(table),
-        "leak": table[LEAK_OF].is_valid().to_numpy(),
-        "copy": copies["copy"],
-    }
+    dropping = {"failed": ~usable(table), "leak": is_leak, "copy": copies["copy"]}
     showing = {"conflict": copies["conflict"], "label": table[SUGGESTED_LABEL].is_valid().to_numpy()}
+    showing |= {"may_leak": table[LEAK_OF].is_valid().to_numpy() & ~is_leak, "crop": copies["crop"]}
     if settings.oddest:
-        dropping["oddest"] = is_odd & ~copies["conflict"]
+        dropping["oddest"] = is_odd
     causes = dropping | showing | {"oddest": dropping.get("oddest", is_odd)}
     kinds = np.select(list(causes.values()), list(causes), "kept")
     reasons = pc.if_else(kinds == "oddest", table[VIEW], pa.array(kinds, pa.string(), mask=kinds == "kept"))
@@ -266,8 +356,10 @@ def _finish(
 
     flags = {kind: kinds == kind for kind in _TAGS}
     tags = {tag: flags[kind] for kind, tag in _TAGS.items()} | {"labels": showing["label"]}
+    tags |= {"copies": flags["copy"] | copies["crop"], "leaks": flags["leak"] | showing["may_leak"]}
     flags |= {view: pc.equal(reasons, view).fill_null(False).to_numpy() for view in ("content", "appearance")}
-    flags |= {"unconfirmed": copies["unconfirmed"], "suggested": showing["label"], "kept": keep}
+    flags |= {name: copies[name] for name in ("unconfirmed", "crop", "repeated_slices")}
+    flags |= {"may_leak": showing["may_leak"] & keep, "suggested": showing["label"], "kept": keep}
     shown = results | {
         "reason": reasons,
         FILED_AS: table[FILED_AS],
@@ -275,26 +367,11 @@ def _finish(
         SUSPECT_GROUP: pa.nulls(len(table), pa.int64()),
     }
     listed = Shortlist.of(table, shown, tags, {name: name for name in passthrough})
-    splits = Counter(table[_SPLIT].to_pylist())
-    return Both(Both(RowCounts.of(output, flags, edges), listed), Both(LabelFindings.of(table), splits))
-
-
-def _crossings(scored: Blocks, of_patients: bool) -> dict[str, int]:
-    """Return for each pair of splits how many copies, or how many patients, lie in both."""
-    if of_patients:
-        counts = scored.shuffle(lambda table: table.select([UNIT, _SPLIT]), UNIT).map_reduce(_shared_patients)
-    else:
-        counts = scored.map_reduce(_crossing_copies)
-    return dict(sorted(counts.items()))
-
-
-def _crossing_copies(table: pa.Table) -> Counter[str]:
-    crossing = table.filter(pc.not_equal(table[_SPLIT], table[COPY_SPLIT]))
-    pairs = zip(crossing[_SPLIT].to_pylist(), crossing[COPY_SPLIT].to_pylist(), strict=True)
-    return Counter(" and ".join(sorted(pair)) for pair in pairs)
+    crossings = Counter(table[CROSSING].drop_null().to_pylist())
+    return Both(Both(RowCounts.of(output, flags, edges), listed), Both(LabelFindings.of(table), crossings))
 
 
 def _shared_patients(table: pa.Table) -> Counter[str]:
-    splits = table.drop_null().group_by(UNIT, use_threads=False).aggregate([(_SPLIT, "distinct")])
-    of_each = map(sorted, splits[f"{_SPLIT}_distinct"].to_pylist())
+    splits = table.drop_null().group_by(UNIT, use_threads=False).aggregate([(SPLIT, "distinct")])
+    of_each = map(sorted, splits[f"{SPLIT}_distinct"].to_pylist())
     return Counter(" and ".join(pair) for names in of_each for pair in itertools.combinations(names, 2))

@@ -1,7 +1,6 @@
 """The step of ``inspect`` that checks labels: read them, fit the model, and add up what it suspects."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 
 from forte_ray.auditing.duplicates import Copies
 from forte_ray.auditing.label_model import FEWEST_IN_CLASS, ClassSums, LabelModel
-from forte_ray.auditing.labels import named_class
+from forte_ray.auditing.labels import Classes, named_class
 from forte_ray.auditing.ranking import features
 from forte_ray.auditing.units import DISTINCT
 from forte_ray.columns import FOLDER, ID, ROW, spread
@@ -37,12 +36,14 @@ LABEL_COLUMNS = pa.schema(
 MOST_CLASSES = 50_000
 
 _EXAMPLES = 3  # of each class
+_ALIKE, _FEWEST_ALIKE = 0.25, 4  # a share of a class, and a number of its images
 _MOST_PAIRS, _TRACKED_PAIRS = 10, 10_000
 
 
 class LabelColumn(NamedTuple):
     name: str
     class_names: Sequence[str] = ()  # if it holds their numbers
+    classes: Classes = Classes()  # for FOLDER, whose labels are the classes of the set's layout
 
     def require_single(self, kind: pa.DataType, of_slices: bool) -> None:
         """Refuse a column of this type unless it gives each image one class."""
@@ -58,10 +59,11 @@ class LabelColumn(NamedTuple):
 
     def of(self, table: pa.Table) -> list[str | None]:
         """Return each row's label, or None if it has none."""
-        labels = text_array(table[self.name].combine_chunks()).to_pylist()
-        if self.name == FOLDER:
-            labels = [label and re.split("[/#]", label)[-1] for label in labels]
-        elif self.class_names:
+        texts = (
+            self.classes.of(table) if self.name == FOLDER else text_array(table[self.name].combine_chunks())
+        )
+        labels = texts.to_pylist()
+        if self.class_names:
             labels = [label and named_class(label, self.class_names) for label in labels]
         if several := next(
             (label for label in labels if label and label.startswith("[") and "," in label), None
@@ -159,6 +161,7 @@ class LabelFindings:
     """What the check adds up to. Its size depends on the classes, and not on the rows."""
 
     pairs: Counter[tuple[str, str]]  # of the given and the suggested label
+    sizes: Counter[str]  # of the classes, as they are given
     examples: pa.Table  # GIVEN_LABEL, ROW, ID and LABEL_FIT of the most typical images of each class
 
     @classmethod
@@ -166,11 +169,26 @@ class LabelFindings:
         suspects = table.filter(table[SUGGESTED_LABEL].is_valid())
         pairs = zip(suspects[GIVEN_LABEL].to_pylist(), suspects[SUGGESTED_LABEL].to_pylist(), strict=True)
         sound = table.filter(pc.and_(pc.equal(table[LABEL_SCORE], 0), table[DISTINCT]))
-        return cls(Counter(pairs), _most_typical(sound.select([GIVEN_LABEL, ROW, ID, LABEL_FIT])))
+        return cls(
+            Counter(pairs),
+            Counter(table[GIVEN_LABEL].drop_null().to_pylist()),
+            _most_typical(sound.select([GIVEN_LABEL, ROW, ID, LABEL_FIT])),
+        )
 
     def __add__(self, other: Self) -> Self:
         pairs = Counter(dict((self.pairs + other.pairs).most_common(_TRACKED_PAIRS)))
-        return type(self)(pairs, _most_typical(pa.concat_tables([self.examples, other.examples])))
+        return type(self)(
+            pairs, self.sizes + other.sizes, _most_typical(pa.concat_tables([self.examples, other.examples]))
+        )
+
+    def alike(self) -> list[list[str]]:
+        """Return the pairs of classes where so much of one is taken for the other that the check can't be believed."""
+        pairs = (
+            pair
+            for pair, count in self.pairs.most_common()
+            if count >= max(_FEWEST_ALIKE, _ALIKE * self.sizes[pair[0]])
+        )
+        return list(map(list, dict.fromkeys(tuple(sorted(pair)) for pair in pairs)))[:_MOST_PAIRS]
 
     def confused(self) -> list[dict[str, Any]]:
         """Return the pairs of classes that are confused most, in either direction."""

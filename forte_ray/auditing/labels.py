@@ -1,64 +1,76 @@
-"""The class that a row is filed under. Of two copies with different classes, only a person can say which is right."""
+"""Where a batch's rows are filed: each one's class and split, from a column or from the set's layout."""
 
-import re
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.set_splits import SetSplits
-from forte_ray.columns import ID, VOLUME
+from forte_ray.columns import ID, ROW, VOLUME
+from forte_ray.executor import Blocks
+from forte_ray.sources.companions.layout import Census, Layout, Place, folder_of, split_named
+from forte_ray.sources.files import texts_of
 from forte_ray.sources.formats.base import text_array
-
-# An id that is a file's address, or an archive's with a member's path. A web address has no class in it.
-_FILED = re.compile(
-    r"(?:/|s3://)(?:.*\.(?:tar|tgz|gz|zip)#(?P<member>.*)|(?P<file>.*))", re.IGNORECASE | re.DOTALL
-)
-_TABLE_ROW = re.compile(r"#\d+$")
-_CRAWL_SHARD = re.compile(r"(?:^|/)(\d{5,})/\1\d+\.\w+$")  # img2dataset's folders
+from forte_ray.sources.manifest import SourceManifest
 
 
-def _by_folder(name: str) -> str | None:
-    """Return an image's folder with its depth. The classes of a set are folders at one depth."""
-    if not (match := _FILED.fullmatch(name)) or _TABLE_ROW.search(name) or _CRAWL_SHARD.search(name):
-        return None
-    *folders, _ = (match["member"] or match["file"] or "").split("/")
-    return f"{len(folders)}/{folders[-1]}" if folders else None
+@dataclass(frozen=True)
+class Classes:
+    column: str | None = None  # of classes
+    split_column: str | None = None
+    layout: Layout = field(default_factory=Layout)
+    # For ids that are no addresses: where stretches of rows stop, and the folder or the table that holds each.
+    stops: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    holders: Sequence[str | None] = ()
 
+    def in_files(self, manifest: SourceManifest) -> Self:
+        """Return it for the rows of these files."""
+        is_container = manifest.of_kind("archive") | manifest.of_kind("table")
+        addresses = zip(texts_of(manifest.table["address"]), is_container, strict=True)
+        holders = np.array([folder_of(address + "#" * bool(flag)) for address, flag in addresses], object)
+        is_last = np.append(holders[1:] != holders[:-1], True)[: len(holders)]
+        return replace(self, stops=np.cumsum(manifest.counts)[is_last], holders=holders[is_last].tolist())
 
-class Classes(NamedTuple):
-    """Where the rows' classes and splits come from."""
+    def among(self, rows: Blocks) -> Self:
+        """Return it with the layout of all these rows."""
+        return replace(self, layout=Layout.of(rows.map_reduce(functools.partial(_census, self))))
 
-    column: str | None = None  # a row with no value in it has its folder as its class
-    ignored: bool = False
-    splits: SetSplits | None = None  # if copies that cross them are counted
+    def folders_of(self, table: pa.Table) -> list[str | None]:
+        holders = np.array([*self.holders, None], object)[np.searchsorted(self.stops, table[ROW], "right")]
+        return [
+            folder_of(name or "") or holder
+            for name, holder in zip(table[ID].to_pylist(), holders, strict=True)
+        ]
+
+    def places_of(self, table: pa.Table) -> list[Place]:
+        return [self.layout[folder] for folder in self.folders_of(table)]
 
     def of(self, table: pa.Table) -> pa.Array:
-        """Return each row's class, as `KIND/NAME`. A scan's slice has none."""
-        if self.ignored:
-            return pa.nulls(len(table), pa.string())
-        nothing = [None] * len(table)
-        values = text_array(table[self.column].combine_chunks()).to_pylist() if self.column else nothing
-        volumes = table[VOLUME].to_pylist() if VOLUME in table.column_names else nothing
-        classes = []
-        for name, value, volume in zip(table[ID].to_pylist(), values, volumes, strict=True):
-            label = _by_folder(name or "") if value is None else f"value/{value}"
-            classes.append(label if volume is None else None)
-        return pa.array(classes, pa.string())
+        """Return each row's class as the user knows it. A scan's slice has none."""
+        if self.column:
+            return text_array(table[self.column].combine_chunks())
+        classes = [place.classes[-1] if place.classes else None for place in self.places_of(table)]
+        is_slice = table[VOLUME].is_valid().to_numpy() if VOLUME in table.column_names else None
+        return pa.array(classes, pa.string(), mask=is_slice)
 
     def splits_of(self, table: pa.Table) -> pa.Array:
-        return self.splits.of(table) if self.splits else pa.nulls(len(table), pa.string())
+        """Return `train`, `val`, `test` or null for each row. A column comes before the layout."""
+        stated = (
+            text_array(table[self.split_column].combine_chunks()).to_pylist() if self.split_column else None
+        )
+        pairs = zip(stated or [None] * len(table), self.places_of(table), strict=True)
+        return pa.array([split_named(value or "") or place.split for value, place in pairs], pa.string())
 
 
-BY_FOLDER = Classes()
-
-
-def class_name(filing: str | None, column: str | None, class_names: Sequence[str] = ()) -> str | None:
-    """Return a class from ``Classes.of`` as the user knows it. Where a column holds the classes, a folder is none."""
-    kind, _, name = (filing or "").partition("/")
-    if not filing or (column and kind != "value"):
-        return None
-    return named_class(name, class_names)
+def _census(classes: Classes, table: pa.Table) -> Census:
+    pairs = zip(classes.folders_of(table), table[ID].to_pylist(), strict=True)
+    return Census.of(
+        (folder, name[len(folder) :] if name and name.startswith(folder) else "")
+        for folder, name in pairs
+        if folder
+    )
 
 
 def named_class(label: str, class_names: Sequence[str]) -> str | None:
@@ -66,8 +78,3 @@ def named_class(label: str, class_names: Sequence[str]) -> str | None:
     if class_names and label == "-1":
         return None
     return class_names[int(label)] if label.isdecimal() and int(label) < len(class_names) else label
-
-
-def conflict(one: str | None, other: str | None) -> bool:
-    """Return whether two classes are of one kind, and differ."""
-    return bool(one and other and one != other and one.partition("/")[0] == other.partition("/")[0])

@@ -1,14 +1,13 @@
 """The rows of a set that are also in another, such as training images that are copies of test images."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.labels import Classes
-from forte_ray.auditing.picture_index import Picture, PictureIndex
+from forte_ray.auditing.picture_index import LOOK_ALIKES, Picture, PictureIndex, look_alike
 from forte_ray.columns import PATIENT, VOLUME
 from forte_ray.dedup.alignment import parsed_grid, place_in
 from forte_ray.dedup.confirmation import are_near_copies
@@ -18,6 +17,9 @@ from forte_ray.errors import DeadEnd
 from forte_ray.executor import Executor
 
 LEAK_OF = "leak_of"
+
+_CANDIDATES = 8
+_AS_CROPS = 4  # so many of those are also tried as crops and mirror images, which takes longer
 
 
 @dataclass(frozen=True)
@@ -36,29 +38,36 @@ class Leaks:
                 "Add memory, or give it in parts."
             )
         pairs = sorted(other.blocks().map_reduce(_scans_in), reverse=True)
-        return cls(PictureIndex.of(other, space, Classes(ignored=True)), dict(pairs), near)
+        return cls(PictureIndex.of(other, space), dict(pairs), near)
 
-    def of(self, table: pa.Table, good: np.ndarray) -> pa.Array:
-        """Return the id in the other set that each row is a copy of, or null. A slice gets its patient's scan."""
+    def of(self, table: pa.Table, good: np.ndarray) -> tuple[pa.Array, pa.Array]:
+        """Return the id in the other set that each row surely repeats, and LOOK_ALIKES that it may repeat.
+
+        An exact copy is sure. So is a slice whose patient is in the other set, and it gets that patient's scan.
+        """
         leaks = np.full(len(table), None)
-        for place, (picture, candidates) in zip(
-            np.flatnonzero(good), self.pictures.candidates(table.filter(good)), strict=True
-        ):
-            leaks[place] = next((other.id for other in candidates if self._are_copies(picture, other)), None)
+        look_alikes: list[Any] = [None] * len(table)
+        candidates = self.pictures.candidates(table.filter(good), _CANDIDATES)
+        for place, (picture, nearest) in zip(np.flatnonzero(good), candidates, strict=True):
+            leaks[place] = next((other.id for other in nearest if other.key == picture.key), None)
+            if self.near and not leaks[place]:
+                look_alikes[place] = list(_look_alikes(picture, nearest)) or None
         if VOLUME in table.column_names:
             by_patient = np.array([self.scans.get(patient) for patient in table[PATIENT].to_pylist()], object)
             leaks = np.where(by_patient.astype(bool) & table[VOLUME].is_valid().to_numpy(), by_patient, leaks)
-        return pa.array(leaks, pa.string())
+        return pa.array(leaks, pa.string()), pa.array(look_alikes, LOOK_ALIKES)
 
-    def _are_copies(self, one: Picture, other: Picture) -> bool:
-        if one.key == other.key or not self.near:
-            return one.key == other.key
-        if are_near_copies(one.signature, other.signature):
-            return True
-        grid, other_grid = parsed_grid(one.grid), parsed_grid(other.grid)
-        if grid is None or other_grid is None:
-            return False
-        return bool(place_in(other_grid, grid) or place_in(grid, other_grid))
+
+def _look_alikes(picture: Picture, nearest: Sequence[Picture]) -> Iterator[dict[str, Any]]:
+    grid = parsed_grid(picture.grid)
+    for rank, other in enumerate(nearest):
+        if are_near_copies(picture.signature, other.signature):
+            yield look_alike(other, None)
+        elif rank < _AS_CROPS and grid is not None and (other_grid := parsed_grid(other.grid)) is not None:
+            if placement := place_in(other_grid, grid):
+                yield look_alike(other, placement)
+            elif placement := place_in(grid, other_grid):
+                yield look_alike(other, placement.turned())
 
 
 def _scans_in(table: pa.Table) -> list[tuple[str, str]]:

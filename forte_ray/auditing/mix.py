@@ -10,18 +10,17 @@ from typing import Self
 
 import faiss
 import numpy as np
-import pyarrow as pa
 from scipy import special
 
 from forte_ray.auditing.candidates import Candidate, Change
-from forte_ray.auditing.labels import BY_FOLDER
 from forte_ray.auditing.ranking import features
 from forte_ray.auditing.unit_samples import Samples, UnitSample
 from forte_ray.auditing.units import TrustedUnits
-from forte_ray.columns import ID, in_blocks
+from forte_ray.columns import in_blocks
 from forte_ray.executor import Executor
 from forte_ray.index.shard import Shard
 from forte_ray.index.sharded import ShardedIndex
+from forte_ray.sources.companions.layout import Layout, folder_of
 
 _MOST_KINDS = 60
 _FITTED_ROWS_PER_KIND, _TESTED_ROWS_PER_KIND = 12, 4
@@ -145,12 +144,13 @@ def _one_of_each(kinds: np.ndarray, growth: np.ndarray) -> np.ndarray:
 
 def _folders(ids: np.ndarray, kinds: np.ndarray, growth: np.ndarray) -> dict[str, list[str]]:
     """Return the trusted folders whose kinds have become more and less common. Most sets are filed by class."""
-    classes = np.array(BY_FOLDER.of(pa.table({ID: pa.array(ids, pa.string())})).to_pylist(), object)
+    layout = Layout.of_paths(filter(None, ids))
+    classes = np.array([next(reversed(layout[folder_of(name or "")].classes), None) for name in ids], object)
     by_folder: dict[str, list[float]] = {}
     for kind in np.unique(kinds):
         ((folder, count),) = Counter(classes[kinds == kind]).most_common(1)
         if folder and count >= _MOSTLY * np.sum(kinds == kind):
-            by_folder.setdefault(folder.partition("/")[2], []).append(growth[kind])
+            by_folder.setdefault(folder, []).append(growth[kind])
     if len(by_folder) < 2:
         return {}
     changes = {folder: sum(values) / np.sqrt(len(values)) for folder, values in by_folder.items()}

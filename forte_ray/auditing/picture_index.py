@@ -1,18 +1,18 @@
 """A sharded index of pictures, which proposes for each query those that it might be a copy of.
 
-Embeddings find the candidates, wherever the shards live. Their pixels then decide, where the queries are.
+Embeddings find the candidates, wherever the shards live. Their grids narrow those down, where the queries are.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.labels import Classes
 from forte_ray.columns import ID, PIXEL_GRID, ROW, usable
+from forte_ray.dedup.alignment import Box, Placement
 from forte_ray.dedup.clusters import COPY, PERCEPTUAL_HASH
 from forte_ray.dedup.confirmation import described_by, signatures_in
 from forte_ray.detection.space import Space
@@ -21,7 +21,8 @@ from forte_ray.executor import Executor, TableReader
 from forte_ray.index.shard import Shard, Split, TrustedRows
 from forte_ray.index.sharded import ShardedIndex, ShardSet, default_shards
 
-_CANDIDATES = 3
+LOOK_ALIKES = pa.list_(pa.struct({"row": pa.int64(), ID: pa.string(), "placement": pa.list_(pa.float64())}))
+
 _FURTHEST = 0.4  # in cosine distance, that a candidate may be
 _MOST_SEARCHED_EXACTLY = 200_000  # rows
 _BYTES_BESIDE_VECTOR = 7000  # for each row
@@ -40,11 +41,20 @@ class Picture(NamedTuple):
     grid: (
         str | None
     )  # None also if the file holds more than its picture shows, such as opacity or further frames
-    filing: str | None  # its class
-    split: str | None
 
 
-def pictures_in(table: pa.Table, space: Space, classes: Classes) -> list[Picture]:
+def look_alike(picture: Picture, placement: Placement | None) -> dict[str, Any]:
+    """Return an item of LOOK_ALIKES. In the placement, that picture comes first."""
+    numbers = placement and [*placement.box, placement.mirrored, placement.of_first]
+    return {"row": picture.row, ID: picture.id, "placement": numbers and list(map(float, numbers))}
+
+
+def placement_of(item: Mapping[str, Any]) -> Placement | None:
+    numbers = item["placement"]
+    return Placement(Box(*numbers[:4]), *map(bool, numbers[4:])) if numbers else None
+
+
+def pictures_in(table: pa.Table, space: Space) -> list[Picture]:
     """Describe rows that have not failed."""
     keys = row_keys(table, space, None)
     signatures = signatures_in(table)
@@ -55,8 +65,6 @@ def pictures_in(table: pa.Table, space: Space, classes: Classes) -> list[Picture
         qualities.tolist(),
         signatures.to_pylist(),
         [None if has_more else grid for grid, has_more in zip(grids, unseen, strict=True)],
-        classes.of(table).to_pylist(),
-        classes.splits_of(table).to_pylist(),
     ]
     return [Picture(*values) for values in zip(*columns, strict=True)]
 
@@ -64,7 +72,6 @@ def pictures_in(table: pa.Table, space: Space, classes: Classes) -> list[Picture
 @dataclass(frozen=True)
 class PictureIndex:
     space: Space  # of one encoder
-    classes: Classes
     index: ShardedIndex
 
     @staticmethod
@@ -76,41 +83,36 @@ class PictureIndex:
         cls,
         executor: Executor,
         space: Space,
-        classes: Classes,
         wanted: Callable[[pa.Table], np.ndarray] = usable,
     ) -> Self:
         """Index those of the executor's rows that have not failed, and that ``wanted`` gives a mask of."""
         size = cls.bytes_for(executor.count, space)
         approximate = executor.count > _MOST_SEARCHED_EXACTLY
         makers = [
-            functools.partial(_build, number, executor.reader(rows), space, classes, wanted, approximate)
+            functools.partial(_build, number, executor.reader(rows), space, wanted, approximate)
             for number, rows in enumerate(np.array_split(np.arange(executor.count), default_shards(size)))
         ]
-        return cls(space, classes, executor.hold(ShardSet(makers, size), gpu_share=0))
+        return cls(space, executor.hold(ShardSet(makers, size), gpu_share=0))
 
     def has_grids(self) -> bool:
         return any(self.index.call(_has_grids))
 
-    def candidates(self, table: pa.Table) -> Iterator[tuple[Picture, list[Picture]]]:
-        """Yield each row, none of which may have failed, with its nearest pictures, the nearest first."""
+    def candidates(self, table: pa.Table, count: int) -> Iterator[tuple[Picture, list[Picture]]]:
+        """Yield each row, none of which may have failed, with up to ``count`` nearest pictures, the nearest first."""
         for start in range(0, len(table), _QUERIES_AT_ONCE):
             block = table.slice(start, _QUERIES_AT_ONCE)
             (queries,) = self.space.vectors(block)[1].values()
             distances, rows = (
-                np.hstack(parts) for parts in zip(*self.index.call(_nearest, queries), strict=True)
+                np.hstack(parts) for parts in zip(*self.index.call(_nearest, queries, count), strict=True)
             )
-            order = np.lexsort((rows, distances))[
-                :, : _CANDIDATES + 1
-            ]  # one more, which may be the query itself
+            order = np.lexsort((rows, distances))[:, :count]
             nearest = np.take_along_axis(np.where(distances <= _FURTHEST, rows, -1), order, axis=1)
             found = {
                 picture.row: picture
                 for part in self.index.call(_fetch, np.unique(nearest))
                 for picture in part
             }
-            for picture, numbers in zip(
-                pictures_in(block, self.space, self.classes), nearest.tolist(), strict=True
-            ):
+            for picture, numbers in zip(pictures_in(block, self.space), nearest.tolist(), strict=True):
                 yield picture, [found[row] for row in numbers if row >= 0]
 
 
@@ -118,7 +120,6 @@ def _build(
     number: int,
     read: TableReader,
     space: Space,
-    classes: Classes,
     wanted: Callable[[pa.Table], np.ndarray],
     approximate: bool,
     gpu: bool = False,
@@ -129,7 +130,7 @@ def _build(
     for table in read():
         table = space.vectors(table)[0]
         table = table.filter(usable(table) & wanted(table))
-        pictures += pictures_in(table, space, classes)
+        pictures += pictures_in(table, space)
         matrices.append(space.vectors(table)[1][encoder])
     rows = np.array([picture.row for picture in pictures], np.int64)
     shard = Shard(number, TrustedRows(rows, np.full(len(rows), Split.REFERENCE), rows), rows)
@@ -144,10 +145,9 @@ def _has_grids(shard: Shard) -> bool:
     return any(picture.grid for picture in shard.extras[_PICTURES])
 
 
-def _nearest(shard: Shard, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(shard: Shard, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the cosine distances to each query's nearest rows in this shard, and those rows, or -1."""
     (part,) = shard.parts.values()
-    count = _CANDIDATES + 1
     squares, places = (part.cells or part.flat).index.search(queries, count)
     return squares / 2, np.append(part.points.rows, -1)[places]
 

@@ -2,20 +2,20 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.duplicates import COPY_KIND, COPY_OF, COPY_SPLIT, Copies
-from forte_ray.auditing.labels import Classes, conflict
-from forte_ray.auditing.picture_index import Picture, PictureIndex
+from forte_ray.auditing.duplicates import Copies
+from forte_ray.auditing.picture_index import LOOK_ALIKES, Picture, PictureIndex, look_alike
 from forte_ray.auditing.units import DISTINCT
 from forte_ray.dedup.alignment import parsed_grid, place_in
-from forte_ray.dedup.confirmation import shows_print
 from forte_ray.detection.space import Space
 from forte_ray.executor import Executor, Step
 from forte_ray.notes import note
+
+_CANDIDATES = 4  # one of which is the picture itself
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,7 @@ class Recuts:
     pictures: PictureIndex
 
     @classmethod
-    def among(
-        cls, executor: Executor, space: Space, classes: Classes, copies: Copies, keys_of: Step
-    ) -> Self | None:
+    def among(cls, executor: Executor, space: Space, copies: Copies, keys_of: Step) -> Self | None:
         """Index the distinct pictures. Return None, with a warning, if the cluster has no room for that."""
         size = PictureIndex.bytes_for(executor.count, space)
         if not executor.has_room(size):
@@ -35,44 +33,32 @@ class Recuts:
                 "GiB. Add memory to the cluster, or inspect the set in parts.",
             )
             return None
-        return cls(
-            PictureIndex.of(executor, space, classes, functools.partial(_is_distinct, copies, keys_of))
-        )
+        return cls(PictureIndex.of(executor, space, functools.partial(_is_distinct, copies, keys_of)))
 
-    def columns(self, table: pa.Table, cluster: dict[str, pa.ChunkedArray]) -> dict[str, pa.Array]:
-        """Return COPY_OF, COPY_KIND and COPY_SPLIT as ``cluster`` has them, with the mirror images and crops added."""
-        columns = {name: cluster[name].to_pylist() for name in (COPY_OF, COPY_KIND, COPY_SPLIT)}
-        places = np.flatnonzero(cluster[DISTINCT])
-        for place, (picture, candidates) in zip(
-            places, self.pictures.candidates(table.take(places)), strict=True
-        ):
-            if original := _original_of(picture, candidates):
-                columns[COPY_OF][place] = original.id
-                columns[COPY_KIND][place] = _kind_of(picture, original)
-                columns[COPY_SPLIT][place] = original.split
-        return {name: pa.array(values, pa.string()) for name, values in columns.items()}
+    def wholes(self, table: pa.Table, distinct: np.ndarray) -> pa.Array:
+        """Return LOOK_ALIKES with the picture that each ``distinct`` row seems to be cut from, or else null."""
+        wholes: list[Any] = [None] * len(table)
+        candidates = self.pictures.candidates(table.filter(distinct), _CANDIDATES)
+        for place, (picture, nearest) in zip(np.flatnonzero(distinct), candidates, strict=True):
+            wholes[place] = _whole_of(picture, nearest)
+        return pa.array(wholes, LOOK_ALIKES)
 
 
 def _is_distinct(copies: Copies, keys_of: Step, table: pa.Table) -> np.ndarray:
     return copies.columns(keys_of(table))[DISTINCT].to_numpy()
 
 
-def _kind_of(picture: Picture, original: Picture) -> str:
-    if shows_print(picture.signature) or shows_print(original.signature):
-        return "unconfirmed"
-    return "conflict" if conflict(picture.filing, original.filing) else "copy"
-
-
-def _original_of(picture: Picture, candidates: list[Picture]) -> Picture | None:
-    """Return the picture that shows most around this one. Of two mirror images, the better file is the original."""
+def _whole_of(picture: Picture, candidates: list[Picture]) -> list[dict[str, Any]] | None:
+    """Return the picture that shows most around this one. Of two mirror images, the better file is the whole."""
     grid = parsed_grid(picture.grid)
-    originals = []
+    wholes = {}
     for other in candidates:
         other_grid = parsed_grid(other.grid)
         if other.row == picture.row or grid is None or other_grid is None:
             continue
-        box = place_in(other_grid, grid)
+        placement = place_in(other_grid, grid)
         is_better = (other.quality, -other.row) > (picture.quality, -picture.row)
-        if box and (is_better or not box.is_whole):
-            originals.append((round(box.width * box.height, 2), -other.quality, other.row, other))
-    return min(originals)[-1] if originals else None
+        if placement and (is_better or not placement.box.is_whole):
+            share = round(placement.box.width * placement.box.height, 2)
+            wholes[share, -other.quality, other.row] = look_alike(other, placement)
+    return [wholes[min(wholes)]] if wholes else None

@@ -4,26 +4,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.auditing.breakdown import VALUE
 from forte_ray.auditing.counts import LEARNED, lost_files, scores_of
-from forte_ray.auditing.discoveries import COUNTED_AS, Discoveries
-from forte_ray.auditing.duplicates import COPY_KIND, COPY_OF, COPY_SPLIT, copy_flags
+from forte_ray.auditing.discoveries import COUNTED_AS, Discoveries, OddRows
+from forte_ray.auditing.duplicates import COPY_OF
+from forte_ray.auditing.fates import copy_flags
 from forte_ray.auditing.ranking import Rule
 from forte_ray.auditing.shortlist import FILED_AS, KIND
-from forte_ray.auditing.suspect_groups import SKETCH, SuspectGroups
-from forte_ray.auditing.units import (
-    DISTINCT,
-    REPEATS,
-    UNIT,
-)
+from forte_ray.auditing.suspect_groups import SuspectGroups
 from forte_ray.columns import (
     DEFECT,
     ERROR,
     KNOWN,
+    ROW,
     SUSPECT_GROUP,
-    VIEW,
     VOLUME,
     usable,
+    with_columns,
 )
 from forte_ray.dedup.clusters import COPY
 
@@ -38,8 +34,9 @@ AUDIT_COLUMNS = (
 )
 
 
-def flags_of(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) -> dict[str, np.ndarray]:
+def flags_of(table: pa.Table, odd: OddRows, rules: dict[str, Rule]) -> dict[str, np.ndarray]:
     """Return a mask of the scored rows for each thing that an audit counts."""
+    discoveries = odd.discoveries
     lots = table[COPY].to_numpy() % 2**32 / 2**32  # the high bits pick the counted rows
     flags = {name: rule.rejects(scores_of(table, "learned"), lots) for name, rule in rules.items()}
     flags |= {COUNTED_AS[kind]: mask for kind, mask in discoveries.among(table).items()}
@@ -53,9 +50,10 @@ def flags_of(table: pa.Table, discoveries: Discoveries, rules: dict[str, Rule]) 
     )
     flags |= copy_flags(table)
     return flags | {
-        "only_copy": flags["copy"] & ~flags["flagged"] & ~suspects,
+        "odd": (is_odd := odd.dropped(table)),
+        "only_copy": (flags["copy"] | flags["leak"]) & ~is_odd,
         "suspects": suspects,
-        "only_flagged": flags["flagged"] & ~suspects,
+        "only_flagged": is_odd & ~suspects,
         "slices": slices,
         "failed_slices": slices & ~usable(table),
         "lost_files": lost_files(table),
@@ -73,17 +71,21 @@ def results_of(
     causes = {
         "failed": ~usable(table),
         "suspect": flags["suspects"],
-        "flagged": flags["flagged"],
+        "flagged": flags["odd"],
+        "leak": flags["leak"],
         "copy": flags["copy"],
         "conflict": flags["conflict"],
+        "rare": flags["flagged"],
         "telling": telling,
     }
     kinds = np.select(list(causes.values()), list(causes), "kept")
     return {
         KIND: pa.array(kinds, pa.string()),
         **{name: table[name] for name in ("score", "p_value", DEFECT, "nearest_id", FILED_AS)},
-        "keep": pa.array(np.isin(kinds, ["kept", "conflict", "telling"])),
-        "reason": pc.if_else(kinds == "copy", "copy", discoveries.reasons(table)),
+        "keep": pa.array(np.isin(kinds, ["kept", "conflict", "rare", "telling"])),
+        "reason": pc.if_else(
+            np.isin(kinds, ["leak", "copy"]), pa.array(kinds, pa.string()), discoveries.reasons(table)
+        ),
         "copy_of": table[COPY_OF],
         SUSPECT_GROUP: groups.of(table, flags["suspects"]),
     }
@@ -107,25 +109,11 @@ def output_of(
         results["copy_of"],
         results[SUSPECT_GROUP],
     )
-    output = table.drop_columns(
-        [
-            COPY,
-            UNIT,
-            DISTINCT,
-            REPEATS,
-            COPY_OF,
-            COPY_KIND,
-            COPY_SPLIT,
-            VIEW,
-            VALUE,
-            LEARNED,
-            KNOWN,
-            SKETCH,
-            FILED_AS,
-        ]
+    reasons = pc.if_else(results["keep"], pa.scalar(None, pa.string()), results["reason"])
+    hidden = [name for name in table.column_names if name.startswith("__") and name != ROW]
+    output = with_columns(
+        table.drop_columns([*hidden, LEARNED]), {"keep": results["keep"], "reason": reasons}
     )
-    for name in ("keep", "reason"):
-        output = output.set_column(output.schema.get_field_index(name), name, results[name])
     for name, values in zip(AUDIT_COLUMNS, added, strict=True):
         output = output.add_column(output.schema.get_field_index(ERROR), name, values)
     return output

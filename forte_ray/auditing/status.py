@@ -29,7 +29,7 @@ class Losses(NamedTuple):
     def __str__(self) -> str:
         faults = [f"{self.failed:,} failed"] if self.failed else []
         if self.repeats:
-            faults.append(f"{self.repeats:,} repeat a flagged image or the commonest one")
+            faults.append(f"{self.repeats:,} repeat a flagged image, or a few others again and again")
         return f"Of its {self.total:,} {self.unit}, {' and '.join(faults)}."
 
 
@@ -42,6 +42,7 @@ class Grounds:
     scored: int
     flagged: int
     trusted: int  # rows that are the trusted images themselves
+    unseen: int = 0  # rows that lack something which the model judges by
     scans: dict[str, Any] | None  # as in `audit.json`
     comparable: bool  # false if the batch has groups, and the model was fitted without
     bound: float  # on the novel share
@@ -112,6 +113,12 @@ def _doubt(grounds: Grounds) -> tuple[str, str] | None:
             "audit new images, or check these with `forte-ray inspect`",
             f"{grounds.trusted:,} of these {grounds.scored:,} rows are the trusted images themselves, which an audit "
             "can't judge.",
+        )
+    if grounds.unseen > grounds.max_failed * grounds.scored:
+        return (
+            "audit the images, or make their embeddings with `forte-ray embed --model`",
+            f"The model also judges appearance, which it can't see in {grounds.unseen:,} of these {grounds.scored:,} "
+            "rows. So damage such as blur would mostly go unseen.",
         )
     more = f"audit more {'patients' if scans else 'images'} at once, or fit on more"
     if grounds.detectable is None:

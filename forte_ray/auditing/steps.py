@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from forte_ray.auditing.breakdown import VALUE, break_down
 from forte_ray.auditing.counts import LEARNED, Calibrations, RankHistogram, RowCounts
-from forte_ray.auditing.discoveries import Discoveries
-from forte_ray.auditing.duplicates import COPY_OF, Copies, find_clusters, warn_of_kept_copies
+from forte_ray.auditing.discoveries import Discoveries, OddRows
+from forte_ray.auditing.duplicates import COPY_OF, Copies, find_clusters
+from forte_ray.auditing.fates import SPLIT, DropRule, Fates, warn_of_copies
 from forte_ray.auditing.findings import Comparison, Findings
+from forte_ray.auditing.frozen import frozen_share
 from forte_ray.auditing.group_captions import with_guesses
 from forte_ray.auditing.labels import Classes
 from forte_ray.auditing.learning import Learned, learn
@@ -50,6 +52,7 @@ from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
+from forte_ray.sources.originals import Originals
 
 _CENTRED_ON = 1000  # trusted rows
 
@@ -61,15 +64,15 @@ def audit_rows(
     settings: AuditSettings,
     passthrough: Sequence[str] = (),
     of_slices: bool = False,
-    label_column: str | None = None,
+    classes: Classes | None = None,
+    originals: Originals | None = None,
 ) -> Findings:
     """Write each row once with its results, and return what they add up to.
 
     ``scorer`` is bound to the rows. ``settings.group_by`` and ``settings.by`` name columns that the rows have, and
-    ``passthrough`` those to copy to the output. ``label_column`` has the rows' classes, if their folders don't.
+    ``passthrough`` those to copy to the output. Without ``originals``, only exact copies are dropped.
     """
-    classes = Classes(label_column, settings.ignore_labels)
-    duplicates, copies = _find_copies(executor, scorer, settings.group_by, classes)
+    duplicates, copies, classes = _find_copies(executor, scorer, settings.group_by, classes or Classes())
     scorer = _suited(scorer, duplicates)
     trusted, learned, comparison = _compare(
         executor, duplicates, scorer, index, "scans" if of_slices else "images"
@@ -92,9 +95,12 @@ def audit_rows(
         groups = SuspectGroups.find(scored, discoveries.suspects, discoveries.reasons, columns)
     edges = _edges(scorer.calibration.scores, rank_histogram)
     telling = [row for _, row in rank_histogram.top.get("learned", [])]
-    finish = _Finishing(executor.writer(), discoveries, rules, settings.rule, groups, columns, telling, edges)
+    odd = OddRows.among(discoveries, rank_histogram.images["distance"], settings.drop)
+    drop_rule = DropRule(settings.ignore_labels, originals=originals)
+    fates = Fates.settle(executor, scored, classes, drop_rule, odd.dropped)
+    finish = _Finishing(executor.writer(), odd, fates, rules, settings.rule, groups, columns, telling, edges)
     row_counts, shortlist = scored.map_reduce(finish)
-    warn_of_kept_copies(row_counts.counts, shortlist)
+    warn_of_copies(row_counts.counts, shortlist, drop_rule)
 
     labels = label_names(list(columns))
     described = groups.described(labels, shortlist.drawn.table[LABELS].to_pylist())
@@ -117,20 +123,21 @@ def audit_rows(
         least_alpha=scorer.least_alpha(of_slices=False),
         model_has_groups=bool(scorer.provenance.group_by),
         comparison=comparison,
+        layout=str(classes.layout),
     )
     return _with_scans(findings, executor, scorer, settings) if of_slices else findings
 
 
 def _find_copies(
     executor: Executor, scorer: Scorer, group_by: str | None, classes: Classes
-) -> tuple[DuplicateStats, Copies]:
+) -> tuple[DuplicateStats, Copies, Classes]:
     keys_of = functools.partial(
         with_keys, space=scorer.space, group_by=group_by, appearance_spec=scorer.appearance_spec
     )
-    clusters = find_clusters(
-        executor, keys_of, executor.store(keys_of, "Checking"), scorer.near_copies, classes
-    )
-    return clusters.map_reduce(DuplicateStats.of), Copies.stored(clusters, executor.blob_store("Copies"))
+    keys = executor.store(keys_of, "Checking")
+    clusters = find_clusters(executor, keys_of, keys, scorer.near_copies)
+    copies = Copies.stored(clusters, executor.blob_store("Copies"))
+    return clusters.map_reduce(DuplicateStats.of), copies, classes.among(keys)
 
 
 def _compare(
@@ -148,7 +155,11 @@ def _compare(
         if matched := mix.matched(trusted, index):
             trusted, kinds = matched, mix.kinds
     learned = learn(executor, samples, trusted, kinds, scorer, index)
-    return trusted, learned, Comparison(candidates, Missing.of(samples), mix_matched=kinds is not None)
+    return (
+        trusted,
+        learned,
+        Comparison(candidates, Missing.of(samples), kinds is not None, frozen_share(samples)),
+    )
 
 
 def _suited(scorer: Scorer, duplicates: DuplicateStats) -> Scorer:
@@ -202,11 +213,11 @@ class _Scoring:
         labels = table[settings.by].to_pylist() if settings.by else [None] * len(table)
         values = pa.array([None if label is None else str(label) for label in labels], pa.string())
         added = {
-            COPY: keys[COPY],
             **cluster,
             VALUE: values,
             LEARNED: learned,
             FILED_AS: self.classes.of(table),
+            SPLIT: self.classes.splits_of(table),
         }
         for name, column in added.items():
             scored = scored.append_column(name, column)
@@ -233,7 +244,8 @@ class _Finishing:
     """Writes scored rows with their results, counts them, and picks some for the report."""
 
     write: Callable[[pa.Table], None]
-    discoveries: Discoveries
+    odd: OddRows
+    fates: Fates
     rules: dict[str, Rule]
     chosen_rule: str
     groups: SuspectGroups
@@ -242,10 +254,12 @@ class _Finishing:
     edges: np.ndarray
 
     def __call__(self, table: pa.Table) -> Both[RowCounts, Shortlist]:
-        flags = flags_of(table, self.discoveries, self.rules)
+        table = self.fates.added_to(table)
+        flags = flags_of(table, self.odd, self.rules)
         results = results_of(
-            table, flags, self.discoveries, self.groups, np.isin(table[ROW], self.most_telling)
+            table, flags, self.odd.discoveries, self.groups, np.isin(table[ROW], self.most_telling)
         )
+        flags["kept"] = results["keep"].to_numpy(zero_copy_only=False)
         self.write(output_of(table, flags, results, self.chosen_rule))
         tags = {
             "suspects": flags["suspects"],

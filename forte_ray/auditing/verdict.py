@@ -212,7 +212,7 @@ def _measured(findings: Findings) -> dict[str, Any]:
         "scored": duplicates.scored,
         "copies": duplicates.scored - duplicates.distinct,
         "most_repeats": duplicates.most_repeats,
-        "repeats": findings.rank_histogram.repeats.suspicious,
+        "repeats": findings.repeats,
         "views": findings.views,
         "scans": findings.scans,
         "units": duplicates.units,
@@ -286,6 +286,7 @@ def _grounds(
         scored=findings.duplicates.scored,
         flagged=counts["flagged"],
         trusted=counts["trusted"],
+        unseen=findings.unseen,
         scans=findings.scans,
         comparable=comparable,
         bound=bound,
@@ -305,7 +306,7 @@ def _grounds(
 
 def _losses(findings: Findings) -> list[Losses]:
     counts = findings.row_counts.counts
-    losses = [Losses("rows", counts["read"], counts["failed"], findings.rank_histogram.repeats.suspicious)]
+    losses = [Losses("rows", counts["read"], counts["failed"], findings.repeats)]
     if scans := findings.scans:  # a file that is too damaged to be known as a scan counts as one
         total = scans["scans"] + counts["read"] - counts["slices"]
         losses.append(Losses("scans", total, scans["failed"] + counts["failed"] - counts["failed_slices"]))

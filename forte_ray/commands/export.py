@@ -39,7 +39,7 @@ from forte_ray.sources.scored_runs import ScoredRun, Selection
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import digest
 from forte_ray.storage.paths import Location, accessing, drafted, printable
-from forte_ray.storage.run_folder import FINISHED, STARTED, WORK, RunFolder, refuse_if_leased
+from forte_ray.storage.run_folder import FINISHED, WORK, RunFolder, refuse_if_leased
 from forte_ray.validation import parsing_stored
 
 
@@ -88,6 +88,7 @@ def export(options: ExportOptions) -> ExportSummary:
         relabelled=counts.get("relabelled", 0),
         with_sample=counts.get("with_sample", 0),
         files=counts.get("files"),
+        emptied=counts.get("emptied", []),
     )
 
 
@@ -140,10 +141,11 @@ def _export_images(
         ]
         changed = frozenset(itertools.chain(*_run_with_retries(session, "Checking", checks, None)))
         _refuse_or_warn_of(changed, options.skip_changed)
+        selection = selection.with_copies_of(changed)
         with accessing(manifest.locations[0]):
             plan = ExportPlan.of(manifest, selection, out, changed, options.skip_changed, corrections)
         folder.begin()
-        session.shared = [*session.shared, folder.location / STARTED]
+        session.shared = [*session.shared, folder.record]
         try:
             counts = _carry_out(plan, folder, session)
         except OSError as error:
@@ -160,7 +162,9 @@ def _carry_out(plan: ExportPlan, folder: RunFolder, session: Session) -> dict[st
     out = folder.location
     for _ in range(2):
         results = _run_with_retries(session, "Copying", plan.jobs(out), folder.work / "copying")
-        plan.write_tables(out)
+        plan.write_tables(
+            out, {name: count for result in results for name, count in result["samples"].items()}
+        )
         _remove_drafts(folder)
         unreadable = sorted(address for result in results for address in result["missing"])
         expected = plan.paths()
@@ -192,7 +196,12 @@ def _carry_out(plan: ExportPlan, folder: RunFolder, session: Session) -> dict[st
             f"{wanted - counts['relabelled']:,} of the {wanted:,} corrected labels are not in the export. Their images "
             "had that label already, or no file that is exported holds it.",
         )
-    return {**dict(sorted(counts.items())), "files": plan.file_counts, "written": _totals(written)}
+    return {
+        **dict(sorted(counts.items())),
+        "files": plan.file_counts,
+        "emptied": list(plan.emptied),
+        "written": _totals(written),
+    }
 
 
 def _files_in(out: Location) -> Files:
@@ -231,7 +240,7 @@ def _identity(selection: Selection, corrections: Corrections) -> dict[str, Any]:
     return {
         "command": "export",
         "run": [run.address, finished and finished.etag],
-        "choice of files": 2,  # release 0.1.0 left labels and other files behind
+        "choice of files": 3,  # raised when other files would be written
         "choice of rows": [selection.with_kept, listed, selection.others],
         "rows left out": minus,
         "corrected labels": digest([corrections.column, corrections.labels]) if corrections.labels else None,

@@ -1,24 +1,24 @@
 """``forte-ray inspect``."""
 
 import functools
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from forte_ray.auditing.counts import example_failure
+from forte_ray.auditing.fates import DropRule
 from forte_ray.auditing.inspection import INSPECT_COLUMNS, Inspection, InspectSettings, OtherSet, inspect_rows
 from forte_ray.auditing.label_check import LabelColumn
-from forte_ray.auditing.labels import Classes
-from forte_ray.auditing.set_splits import SetSplits
-from forte_ray.columns import CLASS_COLUMNS, FOLDER, SPLIT, passthrough_columns
-from forte_ray.commands.common.embedding import embeddings_of
+from forte_ray.columns import CLASS_COLUMNS, SPLIT, passthrough_columns
+from forte_ray.commands.common.embedding import embeddings_of, remove_grids
+from forte_ray.commands.common.filing import filing_of, originals_of
 from forte_ray.commands.common.opening import (
     encoders_identity,
     open_without_model,
 )
 from forte_ray.commands.common.other_set import (
+    AGAINST,
     embed_other,
     encoders_of,
     hashing_like,
@@ -43,6 +43,7 @@ from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import OWN, Labels, image_units, scan_units
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.fair_samples import FROM_CHOSEN_ROWS, chosen_by_score
+from forte_ray.sources.originals import Originals
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import WriteStats
@@ -99,7 +100,7 @@ def _open(
     """Return the source, the encoders that it must go through, and the set to compare it with."""
     other = None if options.against is None else open_other(options)
     needed = list(dict.fromkeys([*passthrough, *filter(None, [options.label_column])]))
-    guess = [SPLIT] if options.ignore_labels or options.label_column else [*CLASS_COLUMNS, SPLIT]
+    guess = [SPLIT] if options.label_column else [*CLASS_COLUMNS, SPLIT]
     source, specs = open_without_model(
         options.source,
         options,
@@ -130,6 +131,7 @@ def _inspect(
         labels.require_single(rows.schema.field(name).type, rows.of_slices)
     run.session.start()
     embeddings = embeddings_of(run, run.secret())
+    classes, originals = filing_of(run, options.label_column or run.source.label_column)
     settings = InspectSettings(
         space=Space(embeddings.source.widths, unit_length=True),
         appearance_spec=first_appearance(embeddings.source.appearances),
@@ -137,24 +139,25 @@ def _inspect(
         copy_rule=options.copies,
         group_by=rows.grouping(None),
         passthrough=rows.carried(passthrough),
-        classes=_classes(run, options),
+        classes=classes,
         labels=labels,
     )
     with ExitStack() as stack:
         executor = stack.enter_context(RayExecutor(run, embeddings, out / "scores"))
-        other_set = _other_set(run, other, embeddings.source, stack) if other else None
-        inspection = inspect_rows(executor, settings, other_set)
+        other_set, held_out = _other_set(run, other, embeddings.source, stack) if other else (None, None)
+        drop_rule = DropRule(options.ignore_labels, options.drop_crops, originals, held_out)
+        inspection = inspect_rows(executor, replace(settings, drop_rule=drop_rule), other_set)
         spots = scatter(inspection.shortlist, executor, settings.space)
     run.check_ids()
-    classes = Labels.of(settings.classes.column, run.source.class_names)
-    units = image_units(inspection.shortlist, inspection.labels, classes, OWN)
+    shown = Labels.of(classes.column, run.source.class_names)
+    units = image_units(inspection.shortlist, inspection.labels, shown, OWN)
     scans = None
     if rows.of_slices:
         volumes = write_inspected_volumes(out / "scores", options.oddest)
         scans = {"scans": len(volumes), "kept": volumes["keep"].to_pylist().count(True)}
         units = scan_units(volumes, functools.partial(slices_of, out / "scores")) + units
     page = inspection_page(
-        inspection, units, spots, classes, str(run.source), str(out), "scans" if scans else "images"
+        inspection, units, spots, shown, str(run.source), str(out), "scans" if scans else "images"
     )
     sources = [thumbnail_source.knowing(rows)] if thumbnail_source else []
     if sources and other:
@@ -165,26 +168,21 @@ def _inspect(
     require_some_success(
         run.folder, WriteStats(counts["read"], counts["failed"], 0, counts["first_failure"]), out / "scores"
     )
+    if not options.thumbnails and options.embeddings and run.specs:
+        remove_grids(run)
     run.finish(counts)
 
 
-def _classes(run: Run, options: InspectOptions) -> Classes:
-    manifest = run.manifest()
-    addresses = [os.fsdecode(address) for address in manifest.table["address"].to_pylist()]
-    splits = SetSplits.in_files(
-        SPLIT if SPLIT in run.source.guessed_columns else None, addresses, manifest.counts
-    )
-    column = options.label_column or run.source.label_column
-    return Classes(None if column == FOLDER else column, options.ignore_labels, splits)
-
-
-def _other_set(run: Run, other: Source, embedded: Source, stack: ExitStack) -> OtherSet:
+def _other_set(
+    run: Run, other: Source, embedded: Source, stack: ExitStack
+) -> tuple[OtherSet, Originals | None]:
     encoder = shared_encoder(embedded, embedded.record.specs, other)
     other_run, rows = embed_other(run, other, embedded, encoder, run.secret())
     for side in (run, other_run):
         require_comparable_patients(side)
     executor = stack.enter_context(RayExecutor(other_run, rows, run.folder.work))
-    return OtherSet(executor, Space({encoder: embedded.widths[encoder]}, unit_length=True))
+    originals = originals_of(other_run, other_run.manifest(run.folder.work / AGAINST), gives_files=True)
+    return OtherSet(executor, Space({encoder: embedded.widths[encoder]}, unit_length=True)), originals
 
 
 def _counts(inspection: Inspection, has_other: bool) -> dict[str, Any]:
@@ -201,10 +199,13 @@ def _counts(inspection: Inspection, has_other: bool) -> dict[str, Any]:
         "first_failure": example_failure(failures),
         "copies": counts["copy"],
         "conflicts": counts["conflict"],
-        "leaks": counts["leak"] if has_other else None,
+        "leaks": counts["leak"] if has_other or counts["leak"] else None,
+        "crops": counts["crop"],
+        "layout": inspection.layout,
         "crossings": inspection.crossings,
         "suspect_labels": counts["suggested"] if inspection.label_findings else None,
         "confused": inspection.label_findings.confused() if inspection.label_findings else [],
+        "alike": inspection.label_findings.alike() if inspection.label_findings else [],
         "views": inspection.views,
         **odd,
     }

@@ -1,26 +1,31 @@
 """``forte-ray monitor``."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from forte_ray.auditing.status import STATUSES
-from forte_ray.commands.common.auditing import run_audit
+from forte_ray.commands.common.auditing import post_audit, run_audit
 from forte_ray.commands.common.summaries import AuditSummary
 from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.errors import EmptySource, FolderInUse, InputError
 from forte_ray.monitoring.arrivals import Arrivals, Claim, key_of_file
 from forte_ray.monitoring.history import audits_in, latest_in
 from forte_ray.monitoring.metrics import as_metrics
+from forte_ray.monitoring.webhook import format_for
 from forte_ray.notes import Warned, note, with_warnings
 from forte_ray.options.commands import AuditOptions, MonitorOptions
 from forte_ray.options.signatures import takes
 from forte_ray.sources.files import Files
 from forte_ray.sources.list_files import Listing, list_files
 from forte_ray.sources.open_source import addresses
+from forte_ray.sources.source import shared_folder_of
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import ModelReader, digest
 from forte_ray.storage.paths import Location, accessing
+
+_UNPOSTED = "unposted"  # in the history. Each file has the address of an audit whose webhook has failed.
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ def monitor(options: MonitorOptions) -> MonitorSummary:
 
     with accessing(history):
         unfinished = arrivals.unfinished()
+        _post_again(history, options)
     summaries = _audit_claimed(unfinished, listings, reports, options) if unfinished else []
     with accessing(history):
         try:
@@ -116,8 +122,26 @@ def _audit_claimed(
         if isinstance(error, EmptySource):
             return []
         raise
+    if summary.webhook_error:
+        (locate(options.history) / _UNPOSTED / claim.name).write(os.fsencode(audit_options.out))
     claim.close()
     return [summary]
+
+
+def _post_again(history: Location, options: MonitorOptions) -> None:
+    """Post the verdicts that earlier calls could not, the oldest first."""
+    for file in (
+        sorted((history / _UNPOSTED).files(), key=lambda file: file.location.name) if options.webhook else ()
+    ):
+        assert options.webhook
+        out, form = (
+            locate(os.fsdecode(file.location.read())),
+            format_for(options.webhook, options.webhook_format),
+        )
+        source = str(shared_folder_of(addresses(options.source)))
+        if (out / "audit.json").file() and post_audit(out, source, options.webhook, form):
+            return
+        file.location.remove()
 
 
 def _listed(place: Location, outputs: Sequence[Location]) -> Listing:

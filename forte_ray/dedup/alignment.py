@@ -44,6 +44,18 @@ class Box(NamedTuple):
         return min(self.width, self.height) >= _WHOLE_SIDE
 
 
+class Placement(NamedTuple):
+    """How one of two pictures is a crop or a mirror image of the other."""
+
+    box: Box  # in the whole
+    mirrored: bool
+    of_first: bool = False  # the first of the two is the part
+
+    def turned(self) -> "Placement":
+        """Return the placement for the two pictures in the other order."""
+        return self if self.box.is_whole else self._replace(of_first=not self.of_first)
+
+
 _ALL = Box(0, 0, 1, 1)
 
 
@@ -125,7 +137,7 @@ def _rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.square(values).mean()))
 
 
-def place_in(whole: np.void, part: np.void) -> Box | None:
+def place_in(whole: np.void, part: np.void) -> Placement | None:
     """Return where one record of ``GRID`` lies in another, if it is a crop or a mirror image of that one."""
     outer, inner = (record["brightness"].astype(np.float64) for record in (whole, part))
     coarse = _COARSE @ inner @ _COARSE.T
@@ -158,4 +170,4 @@ def place_in(whole: np.void, part: np.void) -> Box | None:
         and np.abs(colours).max() <= _MOST_COLOUR_ERROR
         and _LEAST_GAIN * _rms(fit.fun) < _rms(_sampled(outer, _ALL, _FINE_POINTS) - as_it_is)
     )
-    return box if agrees else None
+    return Placement(box, mirrored) if agrees else None

@@ -2,6 +2,7 @@
 
 A hash can't tell pages on one letterhead apart, nor one product in two colours. So each proposed cluster is gone
 through from its best file down. A picture joins a better one whose signature it matches, or starts a new cluster.
+That decides only what counts once. What may be dropped is for ``dropping`` to say.
 """
 
 import base64
@@ -21,10 +22,7 @@ from forte_ray.dedup.clusters import (
 )
 from forte_ray.executor import Executor
 from forte_ray.images.perceptual_hash import SIZE
-from forte_ray.images.signature import CELLS, GRIDS, LAYOUT, PARTIAL, PRINT
-
-REPEATED = "__repeated"  # the row that this one is taken for a copy of, or itself
-CONFIRMED = "__confirmed"  # false for a row that may yet be another picture than that one
+from forte_ray.images.signature import CELLS, GRIDS, LAYOUT, PARTIAL
 
 _SUMS = [cells.shape[1] for cells in CELLS]
 _FLOORS = np.repeat([grid.floor for grid in GRIDS], _SUMS)
@@ -106,14 +104,9 @@ def _matches(picture: np.ndarray, others: np.ndarray) -> np.ndarray:
     same_size = (others["width"] == picture["width"]) & (others["height"] == picture["height"])
     equal = (finest == 0).mean(axis=1)
     is_edit = (equal >= _UNTOUCHED) | ((equal >= _MOSTLY_UNTOUCHED) & (largest > _ROUNDING))
+    is_edit &= differences.any(axis=1)  # such as a JPEG file that was saved as PNG
     is_edit |= others["lossless"] & picture["lossless"] > 0
     return matches & ~(same_size & is_edit) & ((others["flags"] | picture["flags"]) & PARTIAL == 0)
-
-
-def shows_print(text: str | None) -> bool:
-    """Return whether a signature is of a page of print. No likeness shows that two of those say the same."""
-    record = _parsed(text)
-    return record is not None and bool(record["flags"][0] & PRINT)
 
 
 def are_near_copies(one: str | None, other: str | None) -> bool:
@@ -160,17 +153,15 @@ def _leaders(signatures: np.ndarray) -> np.ndarray:
 
 
 def confirm(proposed: pa.Table) -> pa.Table:
-    """Return whole clusters with their final REPRESENTATIVE, and with REPEATED and CONFIRMED.
+    """Return whole clusters with their final REPRESENTATIVE.
 
     The rows of ``needs_signature`` should have their signatures. If a row or its representative has none, the proposal
-    stands unconfirmed: the picture counts once, which is safe for the error rate, and its best file is kept.
-    So does a match with a page of print.
+    stands: the picture counts once, which is safe for the error rate.
     """
     rows = proposed[ROW].to_numpy()
     proposals = proposed[REPRESENTATIVE].to_numpy()
     texts = signatures_in(proposed)
     representatives = proposals.copy()
-    confirmed = np.zeros(len(rows), bool)
     order = best_first(proposed)
     compared = order[needs_signature(proposed)[order]]
     compared = compared[np.argsort(proposals[compared], kind="stable")]
@@ -180,20 +171,9 @@ def confirm(proposed: pa.Table) -> pa.Table:
         }
         if records and cluster[0] in records:
             places = np.array(list(records))
-            signatures = np.concatenate(list(records.values()))
-            leaders = _leaders(signatures)
-            representatives[places] = rows[places[leaders]]
-            confirmed[places] = (signatures["flags"] | signatures["flags"][leaders]) & PRINT == 0
-    confirmed |= representatives == rows
-    # An exact copy follows the best row with its image. If that row is unconfirmed, and so is kept, it repeats that.
-    originals = original_places(proposed)
-    is_exact = rows[originals] != rows
-    columns = {
-        REPRESENTATIVE: representatives[originals],
-        REPEATED: np.where(is_exact & ~confirmed[originals], rows[originals], representatives[originals]),
-        CONFIRMED: confirmed | is_exact,
-    }
-    return with_columns(proposed, columns).drop_columns(list({PIXEL_SIGNATURE} & {*proposed.column_names}))
+            representatives[places] = rows[places[_leaders(np.concatenate(list(records.values())))]]
+    confirmed = with_columns(proposed, {REPRESENTATIVE: representatives[original_places(proposed)]})
+    return confirmed.drop_columns(list({PIXEL_SIGNATURE} & {*proposed.column_names}))
 
 
 def confirmed_places(executor: Executor, proposed: pa.Table) -> np.ndarray:

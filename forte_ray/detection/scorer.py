@@ -293,7 +293,7 @@ class Scorer:
             note(
                 doubt["code"],
                 f"{doubt['message']} So they are judged by the distance of their content alone, and damage and subtle "
-                "drift will mostly go unseen. Give the images, or embed them as the reference was.",
+                "drift will mostly go unseen. Give the images, or use `embed --model`.",
             )
             return replace(self.content_only(), learns_ranking=False)
         if (

@@ -41,6 +41,7 @@ _NARROW_TASK_ROWS = 1_000_000  # of a stored stage, for which a task holds about
 _TASK_BYTES = 512 << 20  # of a stored stage's files
 _WIDE_TASK_ROWS = 50_000  # of embeddings
 _READER_ROWS = 8192
+_MOST_SMALL_TASKS = 128  # since a shuffle has a piece for each pair of tasks
 _TASKS_PER_CPU = 4  # whose sums may wait to be added up
 
 
@@ -69,6 +70,13 @@ class RayExecutor(Executor):
 
     def blocks(self) -> Blocks:
         return RayBlocks([[partition] for partition in self.rows.partitions(_WIDE_TASK_ROWS)])
+
+    @property
+    def workers(self) -> int:
+        return min(self.run.session.hardware.cpus, _MOST_SMALL_TASKS)
+
+    def made_by(self, jobs: Sequence[Callable[[], pa.Table]]) -> Blocks:
+        return RayBlocks([[job] for job in jobs])
 
     def store(self, step: Step, label: str) -> Blocks:
         folder = Stage(self.run, label, self.rows, step).store()
@@ -136,7 +144,7 @@ class RayBlocks:
     lacks.
     """
 
-    inputs: Sequence[Sequence[Any]]  # of each task: files, partitions, or references to tables
+    inputs: Sequence[Sequence[Any]]  # of each task: files, partitions, jobs, or references to tables
 
     def shuffle(self, step: Step, key: str) -> "RayBlocks":
         count = len(self.inputs)
@@ -168,6 +176,8 @@ def _tables(inputs: Sequence[Any]) -> Iterator[pa.Table]:
         return map(read_part, inputs)
     if isinstance(inputs[0], Partition):
         return _read_in_turn(inputs)
+    if callable(inputs[0]):
+        return (job() for job in inputs)
     return iter([pa.concat_tables(inputs)])
 
 

@@ -157,14 +157,14 @@ class Run:
         self.manifest().write(self.folder.location)
         self.folder.finish(counts, self.rows.file_counts)
 
-    def manifest(self) -> SourceManifest:
-        """Return the files that the rows came from, once they have all been read."""
+    def manifest(self, embeddings: Location | None = None) -> SourceManifest:
+        """Return the files that the rows came from, once they have all been read. ``embeddings`` is where to."""
         if self.source.same_rows_as:
             return SourceManifest.read(self.source.same_rows_as)
         folder = self.folder
         ends = dict[int, int]()
         if not self.rows.counted:  # the first stage's footers have what reading has counted
-            parts = parts_in(folder.embeddings) or parts_in(folder.location)
+            parts = parts_in(embeddings or folder.embeddings) or parts_in(folder.location)
             for of_part in thread_map(lambda file: read_record(file).ends, parts.values()):
                 ends |= of_part
         return SourceManifest.of(self.rows, ends)
@@ -197,7 +197,7 @@ class Run:
             self.specs, self.options.precision, fastest, follows_model=False, of_slices=of_slices
         )
         if self._defects and not of_slices:
-            specs = learning_defects(specs, self.rows.count)
+            specs = learning_defects(specs, self.rows.estimate())
         return [replace(spec, bit_depth=bit_depth) for spec in specs]
 
     def secret(self) -> str:
@@ -236,14 +236,14 @@ class Run:
 
     @functools.cached_property
     def rows(self) -> Rows:
-        rows = plan_reads(self.source, self._run_jobs, self._count)
+        rows = plan_reads(self.source, self.run_jobs, self._count)
         if not self._sample:
             return rows
         if not (rows.counted or rows.of_slices):
-            rows = plan_reads(self.source, self._run_jobs, count=True)
-        return drawn(rows, self._sample, self._run_jobs)
+            rows = plan_reads(self.source, self.run_jobs, count=True)
+        return drawn(rows, self._sample, self.run_jobs)
 
-    def _run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Any]:
+    def run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Any]:
         results: list[Any] = [None] * len(jobs)
         if jobs:
             finishing = run_jobs(jobs, self.folder.work / label.lower(), self.session.hardware.cpus)

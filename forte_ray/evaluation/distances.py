@@ -1,5 +1,6 @@
 """Distances and tests between two sets of vectors. docs/evaluation.md says how each is taken."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ _CMMD_BANDWIDTH, _CMMD_SCALE = 10, 1000
 _DIRECTIONS = 256
 _DRAWS = 5000
 _SIZES = 8
+_LEVEL = 0.05
 
 
 def frechet(a: np.ndarray, b: np.ndarray) -> float:
@@ -147,3 +149,13 @@ def all_measures(a: np.ndarray, b: np.ndarray, k: int, seed: int) -> dict[str, f
         **two_sample_tests(a, b, random),
     }
     return {name: float(value) for name, value in measures.items()}
+
+
+def dealt_again(a: np.ndarray, b: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Return two sets of the same sizes, dealt at random from the rows of both."""
+    return np.split(np.random.default_rng([seed, 1]).permutation(np.vstack([a, b])), [len(a)])
+
+
+def are_different(measures: Sequence[Mapping[str, float]]) -> bool:
+    """Return whether any encoder's test finds a shift. Two samples of one source pass it 19 times in 20."""
+    return min(of_encoder["kolmogorov_smirnov_p"] for of_encoder in measures) <= _LEVEL / len(measures)

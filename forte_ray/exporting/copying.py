@@ -1,5 +1,6 @@
 """The tasks of an export. Each copies some files, every one in its own form, and counts what it has written."""
 
+import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from forte_ray.sources.access import look_up, read_file
 from forte_ray.sources.files import Files, addresses_of, texts_of
 from forte_ray.sources.formats.archives import ArchiveReader
 from forte_ray.sources.formats.base import IN_MEMORY, Exported, FileSelection, Reader
+from forte_ray.sources.formats.member_plans import sample_key
 from forte_ray.sources.formats.parquet import export_parquet
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.tables import TableReader
@@ -121,6 +123,7 @@ class Copied(TypedDict):
 
     counts: dict[str, int]
     missing: list[str]  # the addresses of files that it should have written, and could not read
+    samples: dict[str, int]  # by their addresses, how many are left in the archives that have lost some
     warnings: list[WarningRecord]
 
 
@@ -137,7 +140,7 @@ def copy_files(files: Files, destination: Destination) -> Copied:
     missing = [
         file.location.address for file, is_copied in zip(current, copied, strict=True) if not is_copied
     ]
-    return Copied(counts={}, missing=missing, warnings=[])
+    return Copied(counts={}, missing=missing, samples={}, warnings=[])
 
 
 class _Plain(NamedTuple):
@@ -169,6 +172,7 @@ class Copying:
         counts = Counter[str]()
         plain = []
         missing = []
+        samples = {}
         stops = np.cumsum(self.manifest.counts)
         with collecting(silent=True) as warnings:
             for entry, is_taken, stop in zip(self.manifest, self.taken, stops, strict=True):
@@ -179,6 +183,9 @@ class Copying:
                         entry, self.start + rows.start, ids, chosen[rows], is_sound[rows]
                     )
                     missing += [] if written else [entry.file.location.address]
+                    if written and entry.kind == "archive" and not written.rows.all():
+                        names = (name.partition("#")[2] for name in itertools.compress(ids, written.rows))
+                        samples[entry.file.location.address] = len(set(map(sample_key, names)))
                     counts += _counted(
                         chosen[rows], written or Exported(np.zeros(entry.rows, bool), chosen[rows])
                     )
@@ -188,7 +195,7 @@ class Copying:
             missing += lost
             counts["lost" if lost else "scans" if entry.kind == "scan" else "rows"] += 1
             counts["with_sample"] += not lost and not is_chosen
-        return Copied(counts=dict(counts), missing=missing, warnings=warnings)
+        return Copied(counts=dict(counts), missing=missing, samples=samples, warnings=warnings)
 
     def _files(self, plain: _Plain) -> list[str]:
         """Copy an image's or a scan's files, and return the addresses of those that can't be read."""

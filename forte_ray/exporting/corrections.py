@@ -15,6 +15,7 @@ from forte_ray.errors import InputError
 from forte_ray.images.formats import LIST_SUFFIXES, PARQUET_SUFFIXES
 from forte_ray.sources.access import read_file
 from forte_ray.sources.companions.hugging_face import is_metadata
+from forte_ray.sources.companions.layout import Layout
 from forte_ray.sources.files import Files, addresses_of, texts_of
 from forte_ray.sources.formats.relabelling import moved, sidecar_with, table_with
 from forte_ray.sources.id_lists import LABEL, LABEL_COLUMN, IdList, read_list
@@ -68,14 +69,15 @@ def _side_files(images: Collection[str], copies: Sequence[Files]) -> Iterator[Fi
 
 
 def moves_for(
-    labels: Mapping[str, str], copies: Sequence[Files], exported: pa.ChunkedArray
+    labels: Mapping[str, str], copies: Sequence[Files], exported: pa.ChunkedArray, images: pa.ChunkedArray
 ) -> dict[str, str]:
     """Return the address that each image, and each of its side files, would have in its new folder."""
 
     def is_taken(address: str) -> bool:
         return pc.any(pc.equal(exported, addresses_of([address])[0])).as_py()
 
-    return moved(labels, [file.location.address for file in _side_files(labels, copies)], is_taken)
+    side_files = [file.location.address for file in _side_files(labels, copies)]
+    return moved(labels, side_files, is_taken, Layout.of_paths(texts_of(images)))
 
 
 def rewritten_for(

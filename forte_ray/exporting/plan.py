@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,24 +17,30 @@ from forte_ray.columns import FOLDER
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.exporting.copying import Copying, Destination, copy_files
 from forte_ray.exporting.corrections import Corrections, moves_for, rewritten_for
-from forte_ray.exporting.surroundings import Surroundings, warn_of_labels_outside
+from forte_ray.exporting.label_archives import archive_reader, filtered_archive, members_of
+from forte_ray.exporting.shard_counts import COUNT_FILE, recounted
 from forte_ray.notes import note
 from forte_ray.sources.access import read_file
-from forte_ray.sources.companions.hugging_face import METADATA
+from forte_ray.sources.companions.hugging_face import METADATA, card_for_files
+from forte_ray.sources.companions.layout import Census, Layout, Tally
 from forte_ray.sources.companions.outcome import Outcome
 from forte_ray.sources.companions.side_tables import TABLE_SUFFIXES
 from forte_ray.sources.companions.sorting import Sorted, sort_companions
 from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
+from forte_ray.sources.formats.archives import ArchiveReader
 from forte_ray.sources.formats.base import key_of
+from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
 from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.plan_reads import Job
 from forte_ray.sources.scored_runs import Selection
+from forte_ray.sources.surroundings import Surroundings, warn_of_labels_outside
 from forte_ray.storage.paths import File, Location, printable, thread_map
 
 _JOB_FILES = 2048
 _JOB_ROWS = 100_000
 _JOB_BYTES = 256 << 20
 _SUFFIXES = r"\.[^/]*$"
+_SHARD = r"\d+\.(tar|tgz|tar\.gz)$"
 _READ_AT_ONCE = 16  # tables
 
 
@@ -63,6 +69,7 @@ class ExportPlan:
     file_counts: dict[str, int]  # they add up to the source's listing
     corrections: Corrections
     relabelled: int = 0  # of the images that are files of their own
+    emptied: Sequence[str] = ()  # the paths of the classes' folders that have lost all their images
 
     @classmethod
     def of(
@@ -84,10 +91,23 @@ class ExportPlan:
         loose = [files.where(~files.within(with_shards)) for files in around.others]
         loose += [Files.in_order([file]) for file in around.lists]
 
-        entries, outcome = _outcome(manifest, taken, around, destination)
+        label_archives = _label_archives(manifest, loose)
+        has_outside_labels = label_archives or any(map(_holds_tables, loose))
+        members = (
+            members_of(manifest, selection, destination.root)
+            if has_outside_labels
+            else ([], selected[:0] > 0)
+        )
+        entries, outcome = _outcome(manifest, taken, around, destination, *members)
         result = _sorted(outcome, [*loose, *around.nearby], destination)
         taken[entries[result.outcome.exported[: len(entries)]]] = True
         copies, rewritten, counts = _split(result, loose, around.nearby)
+        for reader in label_archives:
+            if content := filtered_archive(reader, result.outcome, destination.root):
+                rewritten[reader.file] = content
+        filtered = addresses_of(file.location.address for file in rewritten)
+        taken &= ~pc.is_in(manifest.table["address"], filtered).to_numpy()
+        copies = [files.where(~files.within(filtered)) for files in copies]
         is_taken = pc.is_in(addresses_of(shard_tables), manifest.table["address"].filter(taken)).to_numpy()
         shard_tables = dict(itertools.compress(shard_tables.items(), is_taken))
 
@@ -112,9 +132,12 @@ class ExportPlan:
             changed_count,
             file_counts,
             corrections,
-        )._with_labels(around.lists)
+            emptied=_emptied_classes(result.outcome) if selection.with_kept and not selection.others else (),
+        )
+        plan = plan._with_labels(around.lists)._with_fitting_cards()._with_count_files()
         plan._refuse_clashes()
-        _warn_of_indexes(manifest, taken & (selected < manifest.counts), copies)
+        _warn_of_indexes(manifest, taken & (selected < manifest.counts), plan.copies)
+        _warn_of_emptied(plan.emptied)
         _warn_of(around, manifest.location_of(destination.root.rstrip("/")))
         return plan
 
@@ -124,14 +147,42 @@ class ExportPlan:
         if not labels:
             return self
         if self.corrections.column == FOLDER:
-            return self._with_moves(moves_for(labels, self.copies, self._originals()), labels.keys())
+            return self._with_moves(
+                moves_for(labels, self.copies, self._originals(), self.manifest.addresses()), labels.keys()
+            )
         image_root = self.manifest.location_of(self.manifest.image_root) if self.manifest.image_root else None
         contents, corrected = rewritten_for(
             self.corrections.column, labels, self.copies, self.rewritten, lists, image_root
         )
+        return replace(self._rewriting(contents), relabelled=len(corrected))
+
+    def _rewriting(self, contents: dict[File, bytes]) -> Self:
         addresses = addresses_of(file.location.address for file in contents)
         copies = [files.where(~files.within(addresses)) for files in self.copies]
-        return replace(self, copies=copies, rewritten=self.rewritten | contents, relabelled=len(corrected))
+        return replace(self, copies=copies, rewritten=self.rewritten | contents)
+
+    def _named(self, pattern: str) -> dict[File, bytes]:
+        """Return the content of the other files whose paths match."""
+        plain = {
+            file: read_file(file) for files in self.copies for file in files.where(files.matching(pattern))
+        }
+        return plain | {
+            file: data for file, data in self.rewritten.items() if re.search(pattern, file.location.address)
+        }
+
+    def _with_fitting_cards(self) -> Self:
+        """Return the plan with Hugging Face's cards naming only the splits that still have files."""
+        contents = {}
+        for file, card in self._named(r"(^|/)README\.md$").items():
+            folder = self.destination.path_of(file.location.address).removesuffix("README.md")
+            paths = (path.removeprefix(folder) for path in texts_of(self.paths()))
+            if (fitting := card_for_files(card, paths)) != card:
+                contents[file] = fitting
+        return self._rewriting(contents)
+
+    def _with_count_files(self) -> Self:
+        """Return the plan with the shards' counts among the files that are written last, once they are known."""
+        return self._rewriting(self._named(COUNT_FILE)) if self.manifest.of_kind("archive").any() else self
 
     def _with_moves(self, moves: dict[str, str], images: Set[str]) -> Self:
         root = self.destination.root
@@ -201,9 +252,19 @@ class ExportPlan:
                 jobs.append(Job(key, functools.partial(copy_files, files[share], destination)))
         return jobs
 
-    def write_tables(self, out: Location) -> None:
+    def write_tables(self, out: Location, samples: Mapping[str, int]) -> None:
+        """Write the files that change. ``samples`` has what the tasks have counted in the shards."""
         destination = replace(self.destination, out=out)
-        thread_map(lambda file: destination.write(file.location, self.rewritten[file]), self.rewritten)
+
+        def write(file: File) -> None:
+            address, data = file.location.address, self.rewritten[file]
+            destination.write(
+                file.location, recounted(address, data, samples) if re.search(COUNT_FILE, address) else data
+            )
+
+        thread_map(write, self.rewritten)
+        for folder in self.emptied:  # a loader numbers the classes by their folders
+            (out / f"{folder}/.gitkeep").write(b"")
 
 
 def _root(manifest: SourceManifest, around: Surroundings) -> str:
@@ -242,13 +303,21 @@ def _taken(
     ``selected`` has the number of each entry's chosen rows.
     """
     is_scan = manifest.of_kind("scan")
-    taken = np.where(is_scan, selection.takes_scans(selected, manifest.counts), selected > 0)
+    unwanted = manifest.count_among(selection.unwanted()) if is_scan.any() else selected
+    taken = np.where(is_scan, selection.takes_scans(selected, unwanted), selected > 0)
     taken &= pc.binary_length(manifest.table["address"]).to_numpy() > 0
     # An archive with no image holds other things, and a saved data set doesn't load without one of its shards.
     archives = np.flatnonzero(manifest.of_kind("archive"))
     folders = pc.replace_substring_regex(manifest.table["address"].take(archives), "/[^/]*$", "")
     is_saved = pc.is_in(folders, addresses_of(folder.address for folder in around.saved_datasets)).to_numpy()
     taken[archives] |= is_saved | (manifest.counts[archives] == 0)
+    if selection.with_kept and not selection.others:
+        # A shard that loses all its samples stays as an empty one, or a range in braces would have a hole.
+        shards = archives[
+            pc.match_substring_regex(manifest.table["address"].take(archives), _SHARD).to_numpy()
+        ]
+        series = pc.replace_substring_regex(manifest.table["address"].take(shards), _SHARD, "")
+        taken[shards] = pc.is_in(series, series.filter(taken[shards])).to_numpy()
     is_changed = np.zeros(len(manifest), bool)
     if changed:
         is_changed[:] = [any(file.location.address in changed for file in entry.files) for entry in manifest]
@@ -268,10 +337,49 @@ def _shard_tables(manifest: SourceManifest, around: Surroundings) -> dict[str, F
     }
 
 
+def _label_archives(manifest: SourceManifest, loose: Sequence[Files]) -> list[ArchiveReader]:
+    """Return the archives that gave no rows. They may hold the labels of the others' images."""
+    without_rows = manifest[np.flatnonzero(manifest.of_kind("archive") & (manifest.counts == 0))]
+    others = (file for files in loose for file in files.where(files.ending_in(CONTAINER_SUFFIXES)))
+    return list(filter(None, map(archive_reader, [*(entry.file for entry in without_rows), *others])))
+
+
+def _holds_tables(files: Files) -> bool:
+    return bool((files.ending_in(TABLE_SUFFIXES) & ~files.matching(COUNT_FILE)).any())
+
+
+def _emptied_classes(outcome: Outcome) -> list[str]:
+    """Return the folders of the classes that have lost all their images in one split, and not in all."""
+    layout = Layout.of(
+        Census({f"/{folder}/": Tally(count) for folder, (count, _) in outcome.folders.items()})
+    )
+    exported = Counter[tuple[str, tuple[str, ...]]]()
+    for folder, (_, count) in outcome.folders.items():
+        if (place := layout[f"/{folder}/"]).classes and place.split:
+            exported[folder.rsplit("/", place.below_class)[0], place.classes] += count
+    left = {classes for (_, classes), count in exported.items() if count}
+    return sorted(folder for (folder, classes), count in exported.items() if not count and classes in left)
+
+
+def _warn_of_emptied(folders: Sequence[str]) -> None:
+    if folders:
+        note(
+            "class_emptied",
+            f"{len(folders):,} class(es) have lost all their images in one split, such as {printable(folders[0])}. "
+            "Their folders stay, so that the classes have the same numbers in every split. torchvision's ImageFolder "
+            "needs allow_empty=True for that.",
+        )
+
+
 def _outcome(
-    manifest: SourceManifest, taken: np.ndarray, around: Surroundings, destination: Destination
+    manifest: SourceManifest,
+    taken: np.ndarray,
+    around: Surroundings,
+    destination: Destination,
+    members: Sequence[str],
+    exported_members: np.ndarray,
 ) -> tuple[np.ndarray, Outcome]:
-    """Return the outcome for the scored and the unscored images, and the entry of each of the former."""
+    """Return the outcome for the scored images, the unscored ones and some members. Also the entries of the first."""
     has_file = (pc.binary_length(manifest.table["address"]).to_numpy() > 0) & ~manifest.of_kind("skipped")
     series = manifest.table["series"].combine_chunks()
     entries = np.concatenate([np.flatnonzero(has_file), pc.list_parent_indices(series).to_numpy()])
@@ -284,7 +392,8 @@ def _outcome(
     exported[: len(entries)] = taken[entries]
     is_scan = pc.match_substring_regex(addresses, r"\.nii(\.gz)?$").to_numpy(zero_copy_only=False)
     is_scan[: len(entries)] |= manifest.of_kind("scan")[entries]
-    return entries, Outcome(destination.paths_of(addresses), exported, np.flatnonzero(is_scan).tolist())
+    paths = pa.concat_arrays([destination.paths_of(addresses), addresses_of(members).chunk(0)])
+    return entries, Outcome(paths, np.append(exported, exported_members), np.flatnonzero(is_scan).tolist())
 
 
 def _sorted(outcome: Outcome, parts: Sequence[Files], destination: Destination) -> Sorted:

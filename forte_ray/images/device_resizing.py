@@ -12,7 +12,6 @@ from torch import Tensor
 from forte_ray.arrays import beside
 from forte_ray.images.filters import resampling_weights
 from forte_ray.images.geometry import Geometry
-from forte_ray.images.print_lines import reduction
 
 Size = tuple[int, int]  # a width and a height
 
@@ -28,7 +27,7 @@ def canvas_groups(sizes: Sequence[Size], least_side: int) -> Iterator[list[int]]
 
     def shape_of(place: int) -> tuple[int, ...]:
         width, height = sizes[place]
-        return reduction(sizes[place]), height > width, width // _SIZE_STEP, height
+        return height > width, width // _SIZE_STEP, height
 
     group: list[int] = []
     extent = least_side, least_side
@@ -36,7 +35,7 @@ def canvas_groups(sizes: Sequence[Size], least_side: int) -> Iterator[list[int]]
         width, height = sizes[place]
         grown = max(extent[0], width), max(extent[1], height)
         is_full = (len(group) + 1) * grown[0] * grown[1] > CANVAS_PIXELS
-        if group and (is_full or reduction(sizes[place]) != reduction(sizes[group[0]])):
+        if group and is_full:
             yield group
             group, grown = [], (max(least_side, width), max(least_side, height))
         group.append(place)

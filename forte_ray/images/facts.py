@@ -15,7 +15,6 @@ class Facts(NamedTuple):
     lossless: bool = False
     partial: bool = False
     unseen: int = 0
-    is_print: bool = False
 
     @classmethod
     def of(cls, picture: Picture) -> Self:

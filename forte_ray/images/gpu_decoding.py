@@ -3,7 +3,6 @@
 nvImageCodec also has a decoder for CPUs, so the same code runs in tests with no GPU.
 """
 
-import math
 import os
 import signal
 import threading
@@ -15,13 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forte_ray.arrays import on_host
 from forte_ray.images import small_copies
 from forte_ray.images.device_resizing import Size, canvas_groups, on_canvas, resized_on
 from forte_ray.images.facts import Facts
 from forte_ray.images.geometry import Geometry
 from forte_ray.images.measuring import Measures, Wanted, measure
-from forte_ray.images.print_lines import lines_among, lines_needed, reduction, strokes_in
 
 HANG_SECONDS = 60  # for one canvas, which takes a few hundredths of a second
 _PARSING_THREADS = 2
@@ -31,14 +28,6 @@ class DeviceBatch(NamedTuple):
     places: np.ndarray  # of the files that were decoded, in the order of the other fields
     pixels: list[Tensor]  # (n, height, width, 3) uint8 on the device, for each geometry
     measures: Measures
-
-
-class _Canvas(NamedTuple):
-    """What is kept of the pictures on one canvas."""
-
-    places: list[int]
-    crops: list[Tensor]  # for each geometry, and then the small copies
-    is_print: list[bool]
 
 
 class GpuDecoder:
@@ -68,21 +57,23 @@ class GpuDecoder:
         geometries = [*geometries, small_copies.GEOMETRY]
         sizes = [about.size for about in facts]
         least_side = max(max(geometry.crop) for geometry in geometries)
-        canvases = []
+        places: list[int] = []
+        on_canvases = []
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             for group in canvas_groups(sizes, least_side):
                 with self._turn, _ending_if_hung():
-                    places, canvas = self._decoded(files, sizes, group)
+                    decoded, canvas = self._decoded(files, sizes, group)
                     if canvas is not None:
-                        canvases.append(_taken_from(canvas, places, sizes, geometries, wanted.signature))
+                        own_sizes = [sizes[place] for place in decoded]
+                        on_canvases.append(
+                            [resized_on(canvas, own_sizes, geometry) for geometry in geometries]
+                        )
+                        places += decoded
                     del canvas  # or two would be held at once
-            if not canvases:
+            if not places:
                 return DeviceBatch(np.empty(0, np.int64), [], {})
-            places = [place for done in canvases for place in done.places]
-            *crops, copies = map(torch.cat, zip(*(done.crops for done in canvases), strict=True))
-            prints = [flag for done in canvases for flag in done.is_print]
-            facts = [facts[place]._replace(is_print=flag) for place, flag in zip(places, prints, strict=True)]
-            measures = measure(copies, None, facts, wanted)
+            *crops, copies = map(torch.cat, zip(*on_canvases, strict=True))
+            measures = measure(copies, None, [facts[place] for place in places], wanted)
             self._wait()  # since the encoders work on another stream
         return DeviceBatch(np.array(places), [crop.permute(0, 2, 3, 1) for crop in crops], measures)
 
@@ -127,32 +118,3 @@ def _ending_if_hung() -> Iterator[None]:
         yield
     finally:
         signal.alarm(0)
-
-
-def _taken_from(
-    canvas: Tensor,
-    places: list[int],
-    sizes: Sequence[Size],
-    geometries: Sequence[Geometry],
-    tells_print: bool,
-) -> _Canvas:
-    sizes = [sizes[place] for place in places]
-    crops = [resized_on(canvas, sizes, geometry) for geometry in geometries]
-    return _Canvas(
-        places, crops, _are_print(canvas, sizes, crops[-1]) if tells_print else [False] * len(sizes)
-    )
-
-
-def _are_print(canvas: Tensor, sizes: Sequence[Size], copies: Tensor) -> list[bool]:
-    """Do as ``print_lines.is_print`` does, for all pictures on a canvas."""
-    needed = list(map(lines_needed, on_host(small_copies.grey(copies).to(torch.uint8))))
-    if min(needed) == math.inf:
-        return [False] * len(sizes)
-    factor = reduction(sizes[0])
-    widths, heights = np.array(sizes).T // factor
-    brightness = torch.nn.functional.avg_pool2d(small_copies.grey(canvas), factor).round().to(torch.int16)
-    across, down = on_host(strokes_in(brightness, widths)), on_host(strokes_in(brightness.mT, heights))
-    return [
-        lines < math.inf and max(lines_among(rows[:height]), lines_among(columns[:width])) >= lines
-        for lines, rows, columns, width, height in zip(needed, across, down, widths, heights, strict=True)
-    ]

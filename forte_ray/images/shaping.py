@@ -20,8 +20,7 @@ from forte_ray.images.geometry import MAX_ASPECT, Geometry
 from forte_ray.images.levels import Levels
 from forte_ray.images.measuring import Measures, Wanted, measure
 from forte_ray.images.plain_jpegs import PlainJpeg, plain_jpeg
-from forte_ray.images.print_lines import is_print
-from forte_ray.images.small_copies import EDGE, grey, small_copy
+from forte_ray.images.small_copies import EDGE, small_copy
 
 _HASHED_AT_ONCE = 1 << 22  # pixels
 _LONGEST_ON_GPU = 4096  # pixels on a side
@@ -164,14 +163,10 @@ def _take(data: Any, request: Request) -> _Taken:
         if request.damage and (random := request.damage.chance_for(exact_hash)):
             kind, spoiled = damaged_copy(image, random)
             damaged = kind, _pixels(spoiled, request.damage.geometry)
-    facts = Facts.of(picture)
     copy = small_copy(image) if wanted.small_copies else None
-    opacity = None
-    if wanted.signature and copy is not None:
-        facts = facts._replace(is_print=is_print(image, grey(copy[None]).astype(np.uint8)))
-        opacity = small_copy(picture.alpha)[0] if picture.alpha else None
+    opacity = small_copy(picture.alpha)[0] if wanted.signature and picture.alpha else None
     pixels = [_pixels(image, geometry) for geometry in request.geometries]
-    return _Taken(pixels, exact_hash, damaged, facts, copy, opacity)
+    return _Taken(pixels, exact_hash, damaged, Facts.of(picture), copy, opacity)
 
 
 def _measures(taken: Sequence[_Taken], wanted: Wanted) -> Measures:

@@ -1,4 +1,4 @@
-"""A picture's signature: what is compared before it is taken for a copy of another.
+"""A picture's signature: what is compared before it is counted as a copy of another.
 
 The picture is shrunk to a few grids of brightness, colour and opacity. Scattered cells of a grid are added in fours,
 modulo 256. A local change still shows in one sum, and the sums can't be viewed as a thumbnail.
@@ -45,7 +45,7 @@ GRIDS = (
 )
 CELLS = [grid.cells(seed) for seed, grid in enumerate(GRIDS)]
 
-PARTIAL, PRINT = 1, 2  # the flags: the file has further frames or bands, and it is a page of print
+PARTIAL = 1  # a flag: the file has further frames or bands. Older signatures may have other flags.
 LAYOUT = np.dtype(
     [
         ("width", ">u4"),  # as stored, though a large JPEG is decoded smaller
@@ -78,10 +78,7 @@ def signatures(copies: Array, opacities: Array | None, facts: Sequence[Facts]) -
     records["sums"] = on_host(as_type(as_type(library.concat(sums, axis=1), "int16") & 255, "uint8"))
     records["contrast"] = on_host(contrast)
     records[["width", "height", "file_bytes", "lossless", "flags", "unseen"]] = [
-        (*about.size, about.file_bytes, about.lossless, _flags(about), about.unseen) for about in facts
+        (*about.size, about.file_bytes, about.lossless, PARTIAL * about.partial, about.unseen)
+        for about in facts
     ]
     return [base64.b64encode(record.tobytes()).decode() for record in records]
-
-
-def _flags(facts: Facts) -> int:
-    return PARTIAL * facts.partial + PRINT * facts.is_print

@@ -179,6 +179,9 @@ class InspectOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions):
         ),
     ] = None
     copies: shared.Copies = "auto"
+    drop_crops: Annotated[
+        bool, Help("Also drop mirror images and crops. Without it, they are named and kept.")
+    ] = False
     ignore_labels: shared.IgnoreLabels = False
     embeddings: shared.KeepEmbeddings = True
     defects: shared.Defects = True

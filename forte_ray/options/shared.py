@@ -69,7 +69,10 @@ ImageColumn = Annotated[
     ),
 ]
 IgnoreLabels = Annotated[
-    bool, Help("Drop a copy even if its folder or its label differs from that of the file that is kept.")
+    bool,
+    Help(
+        "Drop a copy even if its class, its labels or its companions differ from those of the file that is kept."
+    ),
 ]
 KeepColumns = Annotated[
     Names,
@@ -93,7 +96,7 @@ GpuShare = Annotated[
     Annotated[float, Interval(ge=0, le=1), Expected("0, or from 0.01 to 1")] | None,
     Help(
         "The share of a GPU that each actor reserves. 0 keeps to CPUs. "
-        "Without it, a whole GPU, or an even share for pools.",
+        "Without it, up to three actors share a GPU.",
         "SHARE",
         in_identity=False,
     ),
@@ -197,6 +200,10 @@ class VerdictOptions(AlphaOptions):
     max_failed: Annotated[
         ShareOrZero, Help("Over this share of failures and repeats, a batch is `broken`.", "SHARE")
     ] = 0.1
+    drop: Annotated[
+        Literal["likely", "flagged"],
+        Help("Which flagged images are not kept: those that are likely to be novel, or all."),
+    ] = "likely"
     alarm_on: Annotated[
         Literal["novelty", "mix", "any"],
         Help("What counts as drift: novelty alone, also a change of mix, or also a change of any property."),

@@ -181,7 +181,7 @@ def thumbnails(images: Rows, wanted: Wanted) -> dict[Named, Thumbnail]:
                 for pairs in pool.map(functools.partial(_by_id, edges=edges), images.readers)
                 for pair in pairs
             ]
-            counts = Counter(name for name, _ in named)
+            counts = Counter(name for name, _ in set(named))  # a list may name one file in several rows
             unique = {name: thumbnail for name, thumbnail in named if counts[name] == 1}
             made |= {image: unique.get(image.id) for image in missing}
     return {image: thumbnail for image, thumbnail in made.items() if thumbnail}

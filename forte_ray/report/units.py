@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from forte_ray.auditing.counts import cause_of
-from forte_ray.auditing.labels import class_name
+from forte_ray.auditing.labels import named_class
 from forte_ray.auditing.shortlist import FILED_AS, KIND, LABELS, MOST_LISTED, TAGS, Shortlist
 from forte_ray.columns import DEFECT, ERROR, ID, PATIENT, ROW, SUSPECT_GROUP, VOLUME
 from forte_ray.detection.mri.scan_model import NEAREST, TrustedScans
@@ -91,6 +91,8 @@ def image_units(
 
 def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_telling: bool) -> Unit:
     relations = {"leak": (row.get("leak_of"), OTHER), "copy": (row["copy_of"], OWN)}
+    if row.get("leak_of") == row["copy_of"]:  # it lies in another split of the same set
+        del relations["leak"]
     if row[KIND] in ("suspect", "flagged"):  # such a row is dropped even if it is no copy
         relations = {}
     relations["nearest"] = row["nearest_id"], nearest_side
@@ -107,7 +109,7 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
         group=row[SUSPECT_GROUP],
         error=row[ERROR],
         cause=row[ERROR] and cause_of(row[ERROR]),
-        label=class_name(row[FILED_AS], *labels),
+        label=row[FILED_AS] and named_class(row[FILED_AS], labels.class_names),
         suggested=row.get("suggested_label"),
         columns=row[LABELS],
         relation=relation,

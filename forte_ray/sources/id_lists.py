@@ -99,7 +99,8 @@ def read_list(location: Location) -> pa.Table:
     """Return a list's columns as text, with nulls for those that it lacks. CHOICE is there only if the list has it."""
     with accessing(location):
         table = read_csv(location, text_of(location.read()), _header_row)
-    columns = dict(zip(map(str.lower, table.column_names), table.columns, strict=True))
+    spelled = ("_".join(name.lower().split()) for name in table.column_names)
+    columns = dict(zip(spelled, table.columns, strict=True))
     if ID not in columns:
         raise InputError(f"{location} has no column {ID}. Give a list as the report writes it.")
     nothing = pa.chunked_array([pa.nulls(len(table), pa.string())])

@@ -21,6 +21,7 @@ from forte_ray.sources.files import Files
 from forte_ray.storage.model_folder import MANIFEST
 from forte_ray.storage.paths import SYSTEM_FOLDERS, Archived, File, Listed, Location, accessing, thread_map
 from forte_ray.storage.run_folder import (
+    EXPORT_STARTED,
     FINISHED,
     SOURCE_MANIFEST,
     STARTED,
@@ -34,7 +35,10 @@ MOST_NAMES = 1_000_000  # that braces may stand for
 
 _SYSTEM_FILES = ("Thumbs.db", "ehthumbs.db", "desktop.ini", ".DS_Store", ".gitkeep", ".directory")
 _NAMES = "|".join(
-    map(re.escape, (STARTED, FINISHED, SOURCE_MANIFEST, VOLUMES, *SYSTEM_FOLDERS, *_SYSTEM_FILES))
+    map(
+        re.escape,
+        (STARTED, EXPORT_STARTED, FINISHED, SOURCE_MANIFEST, VOLUMES, *SYSTEM_FOLDERS, *_SYSTEM_FILES),
+    )
 )
 # The patterns are a Mac's resource forks, Lightroom's previews, a Linux bin, and the drafts of our own writes.
 _SYSTEM = re.compile(
@@ -74,7 +78,7 @@ def list_files(source: Location) -> Listing:
     if not walk.seen:
         raise _nothing_at(source)
 
-    asked = walk.outputs | {folder for folder in walk.with_parts if (folder / STARTED).file()}
+    asked = walk.outputs | {folder for folder in walk.with_parts if run_record(folder)}
     for folder in asked:
         if not (folder / FINISHED).file() and not (folder / MANIFEST).file():
             raise InputError(
@@ -182,7 +186,7 @@ class _Walk:
         if match.name.startswith("part-"):
             self.with_parts.add(match.parent)
         relative = address[given:]
-        if address.endswith("/" + STARTED) and not _HIDDEN.search(relative):
+        if address.endswith((f"/{STARTED}", f"/{EXPORT_STARTED}")) and not _HIDDEN.search(relative):
             folder = match.at(address).parent
             (self.outputs if folder == match else self.other_outputs).add(folder)
         if not is_hidden(relative):

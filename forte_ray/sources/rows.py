@@ -10,8 +10,8 @@ import pyarrow as pa
 from forte_ray.columns import CONTRAST, ID, KEY, PATIENT, ROW, SLICE_COLUMNS
 from forte_ray.errors import SourceChanged
 from forte_ray.schema.input_schema import InputSchema
-from forte_ray.sources.formats.base import UNCOUNTED, RowReader, key_of
-from forte_ray.sources.mri.pseudonyms import Pseudonyms
+from forte_ray.sources.formats.base import UNCOUNTED, Reader, RowReader, key_of
+from forte_ray.sources.mri.pseudonyms import Pseudonyms, Sealing, sealing_key
 from forte_ray.sources.mri.volumes import Volumes
 from forte_ray.sources.source import Source
 from forte_ray.storage.paths import File
@@ -41,7 +41,7 @@ class Partition:
     only: np.ndarray | None = None  # the ascending numbers of the wanted rows, if not all are
     # If a row's result depends on the whole source, a key of that. Rows are then known by their numbers.
     source_key: int | None = None
-    pseudonyms: Pseudonyms | None = None
+    pseudonyms: Pseudonyms | Sealing | None = None
 
     @property
     def weight(self) -> int:
@@ -126,7 +126,7 @@ class Rows:
     skipped: int  # DICOM objects that hold no image
     without_rows: Sequence[File] = ()  # the files that were looked into, and are not read
     drawn_from: int | None = None  # if they are a sample: how many rows, or scans, the source has
-    pseudonyms: Pseudonyms | None = None
+    pseudonyms: Pseudonyms | Sealing | None = None
 
     @property
     def file_counts(self) -> dict[str, int]:
@@ -150,6 +150,16 @@ class Rows:
         """The number of rows. It is a guess unless they are ``counted``."""
         return sum(reader.weight if reader.count is None else reader.count for reader in self.readers)
 
+    def estimate(self) -> int:
+        """Return about how many rows there are. One archive is gone through, to see how large their rows are."""
+        uncounted = [reader for reader in self.readers if reader.count is None and isinstance(reader, Reader)]
+        if not uncounted:
+            return self.count
+        sizes = [reader.file.size for reader in uncounted]
+        first = uncounted[int(np.argsort(sizes)[len(sizes) // 2])]
+        in_archives = first.count_rows([])["count"] * sum(sizes) // max(first.file.size, 1)
+        return self.count - sum(reader.weight for reader in uncounted) + in_archives
+
     @property
     def passthrough(self) -> list[str]:
         """The columns that travel with each row."""
@@ -168,6 +178,12 @@ class Rows:
             return self
         schema = self.schema.set(self.schema.get_field_index(PATIENT), pa.field(PATIENT, pa.string()))
         return replace(self, schema=schema, pseudonyms=Pseudonyms(secret, not self.source.raw_patients))
+
+    def with_sealed_patients(self) -> Self:
+        """Return rows whose patients' hashes can't be checked against a guess. A user's own secret does that too."""
+        if not self.of_slices or self.source.secret:
+            return self
+        return replace(self, pseudonyms=Sealing(sealing_key(create=True)))
 
     def described(self, group_by: str | None) -> InputSchema:
         """Return what a model must know of these rows. ``group_by`` is the column that the user named, if any."""

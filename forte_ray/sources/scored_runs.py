@@ -1,7 +1,7 @@
 """The scores that a finished run has left, and a selection among their rows."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from forte_ray.columns import ERROR, ID, ROW, SUSPECT_GROUP, VOLUME, rebatch
 from forte_ray.errors import InputError, Unreadable, rounded_up
 from forte_ray.sources.formats.footers import open_parquet
-from forte_ray.sources.id_lists import ROW_NUMBER, IdList, comparable
+from forte_ray.sources.id_lists import ROW_NUMBER, RUN, IdList, comparable
+from forte_ray.storage.addresses import locate
 from forte_ray.storage.migrations import score_column_names, upgrade_scores
 from forte_ray.storage.parts import parts_in, read_part
-from forte_ray.storage.paths import File, Location, accessing, thread_map
+from forte_ray.storage.paths import File, Location, accessing, printable, thread_map
 from forte_ray.storage.run_folder import FINISHED, STARTED, VOLUMES
 from forte_ray.validation import parsing_stored, validate
 
@@ -186,6 +187,12 @@ class Selection:
             )
         if not lists:
             return cls(scores, with_kept, others=others)
+        for id_list in lists:
+            if id_list.groups and id_list.runs and scores.run not in map(locate, id_list.runs):
+                raise InputError(
+                    f"{id_list.location} chooses groups of suspects of {id_list.runs[0]}, and those of {scores.run} "
+                    f"are others. Give that run. If it has only moved, change the list's column {RUN}."
+                )
         joined = lists[0]._replace(
             ids=pa.concat_arrays([id_list.ids for id_list in lists]),
             numbers=pa.concat_arrays([id_list.numbers for id_list in lists]),
@@ -216,6 +223,18 @@ class Selection:
     def less(self, lists: Sequence[IdList]) -> Self:
         """Return the selection without the rows of these lists."""
         return replace(self, minus=self.of(self.scores, False, lists)) if lists else self
+
+    def with_copies_of(self, gone: Collection[str]) -> Self:
+        """Return the selection with the copies whose stand-ins lie in files that have changed or gone."""
+        if not gone or not self.with_kept or self.others or "copy_of" not in self.scores.columns.values():
+            return self
+        names = {printable(address) for address in gone}
+        rows = [] if self.listed is None else self.listed.tolist()
+        for table, start in zip(self.scores.tables(["reason", "copy_of"]), self.scores.starts, strict=False):
+            places = np.flatnonzero(pc.equal(table["reason"], "copy").fill_null(False))
+            stand_ins = zip(places, table["copy_of"].take(places).to_pylist(), strict=True)
+            rows += [start + place for place, name in stand_ins if {name, name.partition("#")[0]} & names]
+        return replace(self, listed=np.unique(np.array(rows, np.int64)))
 
     def between(self, start: int, stop: int) -> Self:
         scores = self.scores.between(start, stop)
@@ -249,12 +268,23 @@ class Selection:
         table = self.scores.scans()
         return table.filter(self._mask(table, None))
 
-    def takes_scans(self, selected: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return whether to take the files of scans, from how many ``rows`` each has and how many are ``selected``.
+    def takes_scans(self, selected: np.ndarray, unwanted: np.ndarray) -> np.ndarray:
+        """Return whether to take the files of scans, from how many of their rows are ``selected`` and ``unwanted``.
 
-        A file may hold several volumes. It is kept only if all of them are.
+        A file may hold several volumes. It is kept only if none of them is unwanted.
         """
-        return (selected > 0) & ((selected == rows) | self.others | (not self.with_kept))
+        return (selected > 0) & ((unwanted == 0) | self.others | (not self.with_kept))
+
+    def unwanted(self) -> np.ndarray:
+        """Return a mask of the rows that are not selected, less the slices of scans that are mere copies."""
+        if not self.scores.volumes or "reason" not in (scans := self.scores.scans()).column_names:
+            return ~self.mask()
+        copies = scans[ID].filter(pc.equal(scans["reason"], "copy")).combine_chunks()
+        masks = (
+            ~mask & ~pc.is_in(table[VOLUME].cast(pa.string()), copies).to_numpy()
+            for table, mask in self.tables()
+        )
+        return np.concatenate(list(masks))
 
     def mask(self) -> np.ndarray:
         """Return a mask of all the selected rows."""

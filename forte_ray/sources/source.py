@@ -26,6 +26,15 @@ SAME_ROWS_AS = "same rows as"  # a key of its identity
 _PATTERN = re.compile(r"[*?[{]")
 
 
+def shared_folder_of(locations: Sequence[Location]) -> Location:
+    """Return the folder that holds a whole source. A file's own name can be a patient's."""
+    first = locations[0]
+    if len(locations) == 1 and not _PATTERN.search(first.address) and not first.file():
+        return first
+    shared = os.path.commonprefix([place.address for place in locations])  # noqa: RUF071
+    return first.at(_PATTERN.split(shared)[0]).parent
+
+
 class MissingColumn(InputError):
     def __init__(self, message: str, column: str = "") -> None:
         super().__init__(message)
@@ -67,14 +76,6 @@ class Source:
     def __str__(self) -> str:
         more = len(self.locations) - 1
         return f"{self.locations[0]}" + (f" and {more:,} more" if more else "")
-
-    def shared_folder(self) -> Location:
-        """Return the folder that holds the whole source. A file's own name can be a patient's."""
-        first = self.locations[0]
-        if len(self.locations) == 1 and not _PATTERN.search(first.address) and not first.file():
-            return first
-        shared = os.path.commonprefix([place.address for place in self.locations])  # noqa: RUF071
-        return first.at(_PATTERN.split(shared)[0]).parent
 
     @property
     def label_column(self) -> str | None:

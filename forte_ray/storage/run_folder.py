@@ -20,6 +20,7 @@ from forte_ray.storage.parts import PART
 from forte_ray.storage.paths import File, LocalPath, Location, Outage, accessing, drafted, thread_map
 
 STARTED = "_run.json"
+EXPORT_STARTED = "_run"  # the same for an export, where a loader would take a JSON file for the data
 FINISHED = "_SUCCESS"
 VOLUMES = "_volumes.parquet"
 SOURCE_MANIFEST = "_source.arrows"
@@ -79,17 +80,21 @@ def is_result(name: str) -> bool:
 
 def run_record(folder: Location) -> dict[str, Any]:
     """Return the record of the run in a folder, or nothing. The user may have no right to look into that folder."""
-    try:
-        return dict(json.loads((folder / STARTED).read()))
-    except Outage:
-        raise
-    except (OSError, ValueError, TypeError):
-        return {}
+    for name in (STARTED, EXPORT_STARTED):
+        try:
+            return dict(json.loads((folder / name).read()))
+        except Outage:
+            raise
+        except (OSError, ValueError, TypeError):
+            continue
+    return {}
 
 
 def _is_our_draft(name: str) -> bool:
     target = drafted(name)
-    return target is not None and (_is_ours(target) or target in (STARTED, FINISHED, "manifest.json"))
+    return target is not None and (
+        _is_ours(target) or target in (STARTED, EXPORT_STARTED, FINISHED, "manifest.json")
+    )
 
 
 @dataclass
@@ -98,6 +103,10 @@ class RunFolder:
 
     location: Location
     run: dict[str, Any]
+
+    @property
+    def record(self) -> Location:
+        return self.location / (EXPORT_STARTED if self.run.get("command") == "export" else STARTED)
 
     @property
     def work(self) -> Location:
@@ -111,7 +120,7 @@ class RunFolder:
     def finished(self, marker: str = FINISHED) -> bool:
         """Return whether this very run has finished here. Raises ``InputError`` if the folder holds other work."""
         with accessing(self.location):
-            if all(name == STARTED for name, _ in visible_files(self.location)):
+            if all(name == self.record.name for name, _ in visible_files(self.location)):
                 if _holds_links(self.location):
                     raise holds_other_work(self.location, "a link to another folder")
                 return False
@@ -125,7 +134,7 @@ class RunFolder:
 
     def _earlier(self) -> dict[str, Any]:
         try:
-            return dict(json.loads((self.location / STARTED).read()))
+            return dict(json.loads(self.record.read()))
         except (FileNotFoundError, ValueError, TypeError):
             return {}
 
@@ -151,7 +160,7 @@ class RunFolder:
                 changed = earlier.get("source") != self.run.get("source")
                 self._remove(lambda name: changed and _is_ours(name) and not _TRACEABLE.fullmatch(name))
             content = self.run | {"work version": WORK_VERSION}
-            (self.location / STARTED).write(json.dumps(content, indent=1).encode())
+            self.record.write(json.dumps(content, indent=1).encode())
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -164,7 +173,7 @@ class RunFolder:
                 names = (name for name, _ in visible_files(self.location))
                 if isinstance(error, DeadEnd) or not any(n.endswith((".parquet", ".chunk")) for n in names):
                     self._remove(_is_ours)
-                    (self.location / STARTED).remove()
+                    self.record.remove()
             raise
 
     def holds_work(self) -> bool:

@@ -21,13 +21,13 @@ def test_a_crop_is_found_where_it_was_cut(seed):
     corner = (1 - sides) * random.random(2)
     part = whole.crop(tuple(np.append(corner, corner + sides) * np.tile(whole.size, 2)))
     for version in (part, ImageOps.mirror(part), scaled(part, 0.6)):
-        np.testing.assert_allclose(placed(whole, version), [*corner, *sides], atol=0.015)
+        np.testing.assert_allclose(placed(whole, version).box, [*corner, *sides], atol=0.015)
     assert placed(part, whole) is None and placed(photograph(seed + 100), part) is None
 
 
 def test_a_mirror_image_is_whole_and_a_plain_copy_is_left_to_the_signature():
     whole = photograph(0)
-    assert placed(whole, ImageOps.mirror(whole).resize((150, 150))).is_whole
+    assert placed(whole, ImageOps.mirror(whole).resize((150, 150))).box.is_whole
     assert placed(whole, scaled(whole, 0.5)) is None
 
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_digits, load_sample_image
 
 from forte_ray import Model, Note
-from forte_ray.auditing import duplicates
+from forte_ray.auditing import pages
 
 pytestmark = pytest.mark.may_warn("unconfirmed_copies")  # the made-up hashes have no signatures
 
@@ -94,7 +94,7 @@ def test_the_error_rates_hold_with_near_copies_and_not_without_the_rule():
 
 
 def test_copy_of_names_the_largest_however_the_batch_is_held(monkeypatch):
-    monkeypatch.setattr(duplicates, "_PAGE_BITS", 6)
+    monkeypatch.setattr(pages, "_PAGE_BITS", 6)
     model, (batch, owners) = fitted(crawl(200, 0)[0], None), crawl(160, 1)
     verdict, scores, *_ = audit(model, batch)
     sizes = [text[-8:] for text in batch["near_hash"].to_pylist()]

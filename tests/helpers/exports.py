@@ -59,4 +59,4 @@ def tree(root):
     """Return a folder's files by their relative paths, less an export's markers."""
     paths = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
     files = {str(path.relative_to(root)): path.read_bytes() for path in paths}
-    return {name: data for name, data in files.items() if name not in ("_run.json", "_SUCCESS")}
+    return {name: data for name, data in files.items() if name not in ("_run", "_SUCCESS")}

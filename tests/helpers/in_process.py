@@ -2,33 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from forte_ray import Model
+from forte_ray.auditing.fates import DropRule
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.inspection import Inspection, InspectSettings, OtherSet, inspect_rows
+from forte_ray.auditing.labels import Classes
 from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.columns import (
     APPEARANCE_PREFIX,
+    CLASS_COLUMNS,
     COPY_COLUMNS,
     EMBEDDING_PREFIX,
     ID,
+    IMAGE,
     NEAR_HASH,
-    PIXEL_SIGNATURE,
+    PIXEL_HASH,
     ROW,
+    SPLIT,
 )
-from forte_ray.dedup.clusters import propose, representative_places
-from forte_ray.dedup.confirmation import CONFIRMED, confirm, confirmed_places
+from forte_ray.dedup.clusters import best_first, propose
+from forte_ray.dedup.confirmation import confirmed_places
+from forte_ray.dedup.dropping import Entry, Picture, fates_among
 from forte_ray.detection.appearance import first_appearance
 from forte_ray.detection.fitting import TrustedSet, fit_rows
 from forte_ray.detection.space import Space
 from forte_ray.detection.splits import row_keys
+from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.compute import Compute
+from forte_ray.encoders.embedding import Embedder
+from forte_ray.encoders.feeding import embed_images
+from forte_ray.encoders.kinds import describe
 from forte_ray.executor import LocalExecutor
 from forte_ray.images.formats import DECODER_VERSION
 from forte_ray.images.measuring import Wanted
@@ -36,7 +47,14 @@ from forte_ray.images.shaping import Request, shape_batch
 from forte_ray.options.python import ModelLoadOptions
 from forte_ray.options.shared import AuditSettings, FitSettings
 from forte_ray.schema.encoder_spec import AppearanceParts
+from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.memory import embedding_rows
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.originals import Originals
+from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.parts import write_part
+from forte_ray.storage.run_folder import RunFolder
 
 ABOUT = {
     "source": "batch",
@@ -157,7 +175,40 @@ def best_copies(files: Sequence[bytes]) -> np.ndarray:
 
 
 def droppable(files: Sequence[bytes]) -> np.ndarray:
-    """A mask of the files that are confirmed as copies of a better one."""
-    table, proposed = _proposed(_copy_columns(files))
-    clusters = confirm(proposed.append_column(PIXEL_SIGNATURE, table[PIXEL_SIGNATURE]))
-    return clusters[CONFIRMED].to_numpy() & (representative_places(clusters) != np.arange(len(files)))
+    """A mask of the files that are dropped as copies, if the same is said of them all."""
+    columns = _copy_columns(files)
+    table, proposed = _proposed(columns)
+    clusters = confirmed_places(LocalExecutor(table), proposed)
+    entries = [Entry(str(place), None, (), True) for place in range(len(files))]
+    pictures: dict[str, Picture] = {}
+    for place in best_first(proposed):
+        picture = Picture(clusters[place], [], files[place])
+        pictures.setdefault(columns[PIXEL_HASH][place], picture).entries.append(entries[place])
+    fates = fates_among(list(pictures.values()), {}, drop_crops=False)
+    return np.array([id(entry) in fates and fates[id(entry)].kind == "copy" for entry in entries])
+
+
+def inspected_files(source: Path, run: Path, encoders: str = "numpy:net", **rule: bool) -> pa.Table:
+    """Do as `inspect` does with a source of images, and leave a folder that `export` takes."""
+    rows = plan_reads(opened := open_source(source, guess=[*CLASS_COLUMNS, SPLIT]), count=True)
+    images = ((table.drop_columns(IMAGE), table[IMAGE].to_pylist()) for table in rows.take())
+    embedder = Embedder(describe(parse_encoders(encoders)))
+    executor = LocalExecutor(embed_images(images, embedder), parts=3)
+    manifest, folder = (
+        SourceManifest.of(rows, {}),
+        RunFolder(locate(run), {"command": "score", "kept columns": []}),
+    )
+    settings = InspectSettings(
+        space=Space({spec.name: spec.width for spec in embedder.specs}, unit_length=True),
+        copy_rule="near",
+        classes=Classes(opened.label_column, SPLIT if SPLIT in opened.guessed_columns else None).in_files(
+            manifest
+        ),
+        drop_rule=DropRule(originals=Originals(manifest, folder.location, gives_files=True), **rule),
+    )
+    inspect_rows(executor, settings)
+    with folder.writing():
+        write_part(pa.concat_tables(executor.written), folder.location)
+        manifest.write(folder.location)
+        folder.finish({"read": executor.count})
+    return executor.output()

@@ -11,8 +11,8 @@ from helpers.meta_device import on_meta_device
 from helpers.samples import encoded, photograph
 from PIL import Image
 
-from forte_ray.images import device_resizing, gpu_decoding
-from forte_ray.images.device_resizing import canvas_groups, on_canvas
+from forte_ray.images import device_resizing, small_copies
+from forte_ray.images.device_resizing import canvas_groups, on_canvas, resized_on
 from forte_ray.images.facts import Facts
 from forte_ray.images.geometry import Geometry
 from forte_ray.images.gpu_decoding import GpuDecoder
@@ -121,9 +121,9 @@ def test_no_tensor_is_left_on_the_cpu():
         pictures = [
             torch.empty((height, width, 3), dtype=torch.uint8, device=meta) for width, height in sizes
         ]
-        *crops, copies = gpu_decoding._taken_from(
-            on_canvas(pictures), [0, 1], sizes, [CROPPED, gpu_decoding.small_copies.GEOMETRY], True
-        ).crops
+        *crops, copies = (
+            resized_on(on_canvas(pictures), sizes, one) for one in (CROPPED, small_copies.GEOMETRY)
+        )
         measures = measure(copies, None, [Facts(size, size, 1, None) for size in sizes], EVERYTHING)
         assert crops[0].device == meta and len(measures["grid"]) == 2
 

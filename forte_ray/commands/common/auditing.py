@@ -12,8 +12,9 @@ from forte_ray.auditing.row_results import AUDIT_COLUMNS
 from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict, now
-from forte_ray.columns import CLASS_COLUMNS, PATIENT, VOLUME, passthrough_columns
+from forte_ray.columns import CLASS_COLUMNS, PATIENT, SPLIT, VOLUME, passthrough_columns
 from forte_ray.commands.common.embedding import embeddings_of
+from forte_ray.commands.common.filing import filing_of
 from forte_ray.commands.common.opening import (
     asking_for_groups,
     open_batch,
@@ -39,7 +40,7 @@ from forte_ray.report.units import Labels, Units, scan_units
 from forte_ray.sources.list_files import Listing
 from forte_ray.sources.sampling import SampleRequest
 from forte_ray.sources.scored_runs import LEAST_ALPHA, record_in
-from forte_ray.sources.source import Source
+from forte_ray.sources.source import Source, shared_folder_of
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import WriteStats
 from forte_ray.storage.paths import Location
@@ -66,7 +67,7 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
         listings or options.source,
         options,
         needed,
-        guess=() if options.ignore_labels else CLASS_COLUMNS,
+        guess=[*CLASS_COLUMNS, SPLIT],
     )
     batch = replace(batch, raw_patients=PATIENT in passthrough)
     thumbnail_sources = None
@@ -95,8 +96,9 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
     except AllFailed:
         _announce(out, batch, options.webhook, webhook_format)
         raise
-    run.folder.counts()  # this checks that the output is whole, and raises its warnings again
-    return replace(_announce(out, batch, options.webhook, webhook_format), limit=run.limit)
+    counts = run.folder.counts()  # this checks that the output is whole, and raises its warnings again
+    summary = _announce(out, batch, options.webhook, webhook_format)
+    return replace(summary, limit=run.limit, kept=counts.get("kept", 0), layout=counts.get("layout"))
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ class _Audit:
                 settings,
                 rows.carried(self.passthrough),
                 rows.of_slices,
-                run.source.label_column,
+                *filing_of(run, run.source.label_column),
             )
             spots = scatter(findings.shortlist, executor, scorer.space, index)
         findings = replace(
@@ -201,21 +203,31 @@ class _Audit:
         stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
         require_some_success(run.folder, stats, out / "scores")
         out_of_reach = {LEAST_ALPHA: findings.least_alpha} if verdict.alpha < findings.least_alpha else {}
-        run.finish({**findings.row_counts.counts, **out_of_reach})
+        run.finish({**findings.row_counts.counts, **out_of_reach, "layout": findings.layout})
 
 
-def _announce(out: Location, source: Source, webhook: str | None, form: str | None) -> AuditSummary:
-    """Post the verdict, and return the summary. Everything is stored by now, so nothing here can lose a result."""
+def _verdict_in(out: Location) -> Verdict:
     with parsing_stored(out / "audit.json"):
-        verdict = Verdict.from_json(json.loads((out / "audit.json").read()))
-        report = str(out / "report.html")
-    volumes = volume_summary(out / "scores")
-    problem = None
-    if webhook and form:
-        problem = webhooks.post(webhook, form, replace(verdict, source=str(source.shared_folder())), report)
-    if problem:
+        return Verdict.from_json(json.loads((out / "audit.json").read()))
+
+
+def post_audit(out: Location, source: str, webhook: str, form: str) -> str | None:
+    """Post a stored verdict. If that fails, warn of it and return why."""
+    if problem := webhooks.post(
+        webhook, form, replace(_verdict_in(out), source=source), str(out / "report.html")
+    ):
         note(
             "webhook_failed",
             f"The webhook failed: {problem}. The audit is saved, and the same command will post it again.",
         )
+    return problem
+
+
+def _announce(out: Location, source: Source, webhook: str | None, form: str | None) -> AuditSummary:
+    """Post the verdict, and return the summary. Everything is stored by now, so nothing here can lose a result."""
+    verdict, report = _verdict_in(out), str(out / "report.html")
+    volumes = volume_summary(out / "scores")
+    problem = (
+        post_audit(out, str(shared_folder_of(source.locations)), webhook, form) if webhook and form else None
+    )
     return AuditSummary(**vars(verdict), out=str(out), report=report, volumes=volumes, webhook_error=problem)

@@ -35,11 +35,14 @@ from forte_ray.options.shared import SourceOptions
 from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.properties import PROPERTY_COLUMNS, property_columns
 from forte_ray.sources.fair_samples import chosen_by_score
+from forte_ray.sources.formats.footers import open_parquet
 from forte_ray.sources.open_source import open_source
-from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.sources.plan_reads import Job, plan_reads
 from forte_ray.sources.rows import Rows
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.paths import Location
+from forte_ray.storage.parts import as_parquet, parts_in, read_part
+from forte_ray.storage.paths import File, Location
+from forte_ray.storage.records import FOOTER_KEY
 from forte_ray.storage.run_folder import RunFolder, refuse_if_leased
 
 
@@ -94,7 +97,7 @@ def run_embed(options: EmbedOptions) -> EmbedSummary:
 
 
 def _embed(run: Run) -> None:
-    stats = _embedding(run, run.rows).write(run.folder.location)
+    stats = _embedding(run, run.rows.with_sealed_patients()).write(run.folder.location)
     require_some_success(run.folder, stats, run.folder.location)
     run.check_ids()
     run.finish(asdict(stats) | {"skipped": run.rows.skipped})
@@ -114,6 +117,22 @@ def embeddings_of(run: Run, secret: str, folder: Location | None = None) -> Rows
         stage.store(folder or run.folder.embeddings).address, passthrough=run.rows.passthrough
     )
     return plan_reads(replace(embeddings, with_grids=run.source.with_grids))
+
+
+def remove_grids(run: Run) -> None:
+    """Take the tiny pictures out of the embeddings that a run keeps."""
+    parts = parts_in(run.folder.embeddings)
+    run.run_jobs(
+        "Removing", [Job(number, functools.partial(_without_grid, file)) for number, file in parts.items()]
+    )
+
+
+def _without_grid(part: File) -> None:
+    table = read_part(part.location)
+    if PIXEL_GRID in table.column_names:
+        with open_parquet(part) as parquet:
+            footer = {FOOTER_KEY: parquet.metadata.metadata[FOOTER_KEY.encode()].decode()}
+        part.location.write(as_parquet(table.drop_columns(PIXEL_GRID), footer))
 
 
 def _embedding(run: Run, rows: Rows, label: str = "Embedding") -> Stage:

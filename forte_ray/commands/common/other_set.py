@@ -21,6 +21,8 @@ from forte_ray.sources.rows import Rows
 from forte_ray.sources.scored_runs import ScoredRun
 from forte_ray.sources.source import Source
 
+AGAINST = "against"  # the folder of its embeddings, in the run's work
+
 
 def open_other(options: InspectOptions, encoder: str | None = None) -> Source:
     """Open the other set. A run stands for its kept embeddings if they have grids, and ``encoder`` if that is given."""
@@ -92,7 +94,7 @@ def embed_other(run: Run, other: Source, like: Source, encoder: str, secret: str
     if other.holds_images:
         specs = [replace(like.record.specs[encoder], appearance=None, damaged_share=0)]
     other_run = run.beside(other, specs)
-    return other_run, embeddings_of(other_run, secret, run.folder.work / "against")
+    return other_run, embeddings_of(other_run, secret, run.folder.work / AGAINST)
 
 
 def require_comparable_patients(run: Run) -> None:

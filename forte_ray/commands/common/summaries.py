@@ -7,7 +7,7 @@ from typing import Any
 
 from forte_ray.auditing.status import percent
 from forte_ray.auditing.verdict import Verdict, about_group
-from forte_ray.errors import AllFailed, rounded_up
+from forte_ray.errors import AllFailed, listed, rounded_up
 from forte_ray.notes import Warned
 from forte_ray.report.notebook import Shown, report_in_frame
 from forte_ray.storage.parts import WriteStats
@@ -40,6 +40,10 @@ def _lines(*lines: Line | None) -> str:
 def _failed(count: int, first: str | None, where: str) -> Line:
     first = first and first.replace("\n", "\\n")
     return "Failed", count, f"(see {where}; the first is {first})" if count else ""
+
+
+def _layout(layout: str | None) -> "Line | None":
+    return ("Took", layout, "") if layout else None
 
 
 def _skipped(count: int) -> Line | None:
@@ -195,6 +199,8 @@ class AuditSummary(Verdict, Timed):
     report: str
     volumes: str | None
     webhook_error: str | None
+    kept: int | None = None
+    layout: str | None = None  # what the source's folders were taken for
 
     def __str__(self) -> str:
         sampled = "(a random sample: the counts below are its own)" if self.drawn_from else ""
@@ -215,6 +221,8 @@ class AuditSummary(Verdict, Timed):
         if self.history:
             lines.append(("History", f"audit {self.history['number']:,} in {self.history['location']}", ""))
         lines += [
+            None if self.kept is None or self.scans else ("Kept", self.kept, ""),
+            _layout(self.layout),
             ("Status", self.status, ""),
             *_volumes(self.volumes, self.scans, self.alpha),
             self._limit(),
@@ -238,13 +246,16 @@ class InspectSummary(Warned, Timed):
     first_failure: str | None
     skipped: int
     copies: int
-    conflicts: int = 0  # copies that are kept, since they are filed under another class
-    leaks: int | None = None  # rows that are also in the set of --against
+    conflicts: int = 0  # copies that are kept, since other things are said about them
+    crops: int = 0  # crops and mirror images that are kept
+    layout: str | None = None  # what the source's folders were taken for
+    leaks: int | None = None  # rows that are also in a higher split, or in the set of --against
     crossings: dict[str, int] | None = (
         None  # if it has splits: the copies, or the patients, in each pair of them
     )
     suspect_labels: int | None = None  # with --label-column: the rows that have a `suggested_label`
     confused: list[dict[str, Any]] = field(default_factory=list)  # pairs of `classes`, each with its `count`
+    alike: list[list[str]] = field(default_factory=list)  # pairs of classes that can't be told apart
     odd_content: int
     odd_appearance: int
     views: list[str]
@@ -258,10 +269,13 @@ class InspectSummary(Warned, Timed):
             _failed(self.failed, self.first_failure, "the report"),
             _skipped(self.skipped),
             ("Copies", self.copies, f"({_COPIES})" if self.copies else ""),
-            ("Conflicts", self.conflicts, "(copies under another class, which are kept)")
+            ("Conflicts", self.conflicts, "(copies with other labels, which are kept)")
             if self.conflicts
             else None,
-            None if self.leaks is None else ("Leaks", self.leaks, "(also in the other set, so not kept)"),
+            ("Crops", self.crops, "(and mirror images: kept, unless you give --drop-crops)")
+            if self.crops
+            else None,
+            None if self.leaks is None else ("Leaks", self.leaks, "(also in a held-out set, so not kept)"),
             self._crossings(),
             self._labels(),
             ("Oddest", odd, views)
@@ -271,6 +285,7 @@ class InspectSummary(Warned, Timed):
             ("Scans", self.scans["scans"], f"({self.scans['kept']:,} kept; the rows above are slices)")
             if self.scans
             else None,
+            _layout(self.layout),
             self._limit(),
             ("Report", self.report, ""),
         )
@@ -287,6 +302,7 @@ class InspectSummary(Warned, Timed):
         if self.suspect_labels is None:
             return None
         most = "".join("; most often {!r} and {!r}".format(*pair["classes"]) for pair in self.confused[:1])
+        most += "".join("; {!r} and {!r} can't be told apart".format(*pair) for pair in self.alike[:3])
         return "Labels", self.suspect_labels, f"(seem wrong, and are kept as they are{most})"
 
     def _repr_html_(self) -> str:
@@ -307,6 +323,7 @@ class ExportSummary(Shown, Warned):
     # Of ``rows``: not chosen, but in one sample or one row of a table with an image that is.
     with_sample: int = 0
     files: dict[str, int] | None = None  # what became of the source's files, unless a list was written
+    emptied: list[str] = field(default_factory=list)  # the folders of classes that have lost all their images
 
     def __str__(self) -> str:
         files = Counter(self.files)
@@ -322,6 +339,7 @@ class ExportSummary(Shown, Warned):
             ("Relabelled", self.relabelled, "") if self.relabelled else None,
             ("  not chosen", self.with_sample, "(a sample is exported whole)") if self.with_sample else None,
             *((label, files[key], remark) for key, (label, remark) in labels.items() if files[key]),
+            ("Emptied", len(self.emptied), f"(classes: {listed(self.emptied)})") if self.emptied else None,
             ("Changed", self.changed, "(left out)") if self.changed else None,
             ("Unreadable", self.lost, "(there is nothing to copy)") if self.lost else None,
             ("Written to", self.out, ""),

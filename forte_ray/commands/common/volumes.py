@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from forte_ray.auditing.inspection import SHOWN
 from forte_ray.columns import ID, PATIENT, VOLUME, with_columns
+from forte_ray.dedup.dropping import DROPPED_KINDS
 from forte_ray.detection.mri.scan_summaries import GROUP_VALUE, VALUE
 from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import File, Location, thread_map
@@ -27,8 +28,9 @@ def _merged(table: pa.Table) -> pa.Table:
     return merged.rename_columns(names)
 
 
-def _of_part(file: File, flag: str) -> pa.Table:
-    """Sum one part's slices by volume. The column ``flag`` is true for a flagged slice, or else is not null."""
+def _of_part(file: File, reason: str | None) -> pa.Table:
+    """Sum one part's slices by volume. A slice counts as flagged if it is an outlier, or else has this ``reason``."""
+    flag = "reason" if reason else "is_outlier"
     slices = read_part(file.location, [ID, VOLUME, PATIENT, "score", flag]).filter(
         pc.field(VOLUME).is_valid()
     )
@@ -39,7 +41,7 @@ def _of_part(file: File, flag: str) -> pa.Table:
         PATIENT: slices[PATIENT],
         "scored": count(scores.is_valid()),
         "failed": count(scores.is_null()),
-        "flagged": count(slices[flag].fill_null(False) if flag == "is_outlier" else slices[flag].is_valid()),
+        "flagged": count((pc.equal(slices[flag], reason) if reason else slices[flag]).fill_null(False)),
         "total": scores,
         "max_score": scores,
         "most_atypical": pc.if_else(scores.is_valid(), slices[ID], pa.scalar(None, pa.string())),
@@ -47,18 +49,17 @@ def _of_part(file: File, flag: str) -> pa.Table:
     return _merged(pa.table(columns))
 
 
-def _summed(scores: Location, flag: str) -> pa.Table:
+def _summed(scores: Location, reason: str | None = None) -> pa.Table:
     table = _merged(
-        pa.concat_tables(thread_map(functools.partial(_of_part, flag=flag), parts_in(scores).values()))
+        pa.concat_tables(thread_map(functools.partial(_of_part, reason=reason), parts_in(scores).values()))
     )
     means = pc.divide(table["total"], table["scored"].cast(pa.float64()))
     table = table.set_column(table.schema.get_field_index("total"), "mean_score", means)
     return table.sort_by([("mean_score", "descending"), (VOLUME, "ascending")])
 
 
-def _is_copy(summed: pa.Table) -> np.ndarray:
-    """Return a mask of the scans whose slices are all copies, from their sums of `copy_of`."""
-    return summed["flagged"].to_numpy() == summed["scored"].to_numpy()
+def _has_any(summed: pa.Table) -> np.ndarray:
+    return summed["flagged"].to_numpy() > 0
 
 
 def _write(table: pa.Table, scores: Location) -> None:
@@ -69,13 +70,12 @@ def _write(table: pa.Table, scores: Location) -> None:
 def write_inspected_volumes(scores: Location, oddest: float) -> pa.Table:
     """Write `inspect`'s row for each scan. Return those rows, with `is_oddest` for the ones that a report shows.
 
-    A scan is not kept if it failed, if any slice is a leak, if all are copies, or if its mean score is among the
+    A scan is not kept if it failed, if it is a leak or a copy, or if its mean score is among the
     ``oddest``.
     """
-    table = _summed(scores, "copy_of")
+    table = _summed(scores, "copy")
     failed = table["failed"].to_numpy() > 0
-    copy = _is_copy(table)
-    leak = _summed(scores, "leak_of")["flagged"].to_numpy() > 0
+    copy, leak = _has_any(table), _has_any(_summed(scores, "leak"))
     sound = ~failed & ~leak & ~copy
     causes = {
         "failed": failed,
@@ -93,16 +93,16 @@ def write_inspected_volumes(scores: Location, oddest: float) -> pa.Table:
 
 def write_volumes(scores: Location, verdicts: pa.Table, with_copies: bool = False) -> pa.Table:
     """Write a row for each scan beside the scores, with the highest mean score first, and return those rows."""
-    table = _summed(scores, "is_outlier")
+    table = _summed(scores)
     in_order = verdicts.take(
         pc.index_in(pc.cast(table[VOLUME], pa.string()), verdicts[VOLUME].combine_chunks())
     )
     for name in in_order.drop_columns([VOLUME, PATIENT, VALUE, GROUP_VALUE]).column_names:
         table = table.append_column(name, in_order[name])
-    if with_copies:  # of the scans that no other reason drops
-        copy = _is_copy(_summed(scores, "copy_of")) & table["reason"].is_null().to_numpy()
-        reasons = pc.if_else(copy, "copy", table["reason"])
-        table = with_columns(table, {"keep": pc.if_else(copy, False, table["keep"]), "reason": reasons})
+    for reason in DROPPED_KINDS if with_copies else ():  # of the scans that no other reason drops
+        goes = _has_any(_summed(scores, reason)) & table["reason"].is_null().to_numpy()
+        reasons = pc.if_else(goes, reason, table["reason"])
+        table = with_columns(table, {"keep": pc.if_else(goes, False, table["keep"]), "reason": reasons})
     _write(table, scores)
     return table
 

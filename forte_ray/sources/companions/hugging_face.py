@@ -1,7 +1,10 @@
 """The files by which Hugging Face's `datasets` loads a folder."""
 
+import fnmatch
+import functools
 import json
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import yaml
@@ -28,17 +31,44 @@ def _without_sizes(info: Any) -> Any:
     )
 
 
-def card_without_sizes(card: bytes) -> bytes:
-    """Return a README without the sizes of its splits. `load_dataset` refuses a set that has fewer rows."""
-    if not (match := _FRONT_MATTER.match(card)) or b"dataset_info" not in match[1]:
+def _edited(card: bytes, key: str, edit: Callable[[Any], Any]) -> bytes:
+    """Return a README with one key of its front matter changed."""
+    if not (match := _FRONT_MATTER.match(card)) or key.encode() not in match[1]:
         return card
     try:
         about = dict(yaml.safe_load(match[1]))
-        about["dataset_info"] = _without_sizes(about["dataset_info"])
-    except (yaml.YAMLError, KeyError, TypeError, ValueError):
+        edited = about | {key: edit(about[key])}
+    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
         return card
-    return (
-        b"---\n" + yaml.safe_dump(about, sort_keys=False, allow_unicode=True).encode() + card[match.end() :]
+    front = yaml.safe_dump(edited, sort_keys=False, allow_unicode=True).encode()
+    return card if edited == about else b"---\n" + front + card[match.end() :]
+
+
+def card_without_sizes(card: bytes) -> bytes:
+    """Return a README without the sizes of its splits. `load_dataset` refuses a set that has fewer rows."""
+    return _edited(card, "dataset_info", _without_sizes)
+
+
+def card_for_files(card: bytes, paths: Iterable[str]) -> bytes:
+    """Return a README without the splits that have none of these files. One such split keeps all from loading."""
+    all_paths = functools.cache(lambda: list(paths))
+
+    def has_files(split: Any) -> bool:
+        patterns = split["path"] if isinstance(split, dict) else split
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        return any(
+            fnmatch.filter(all_paths(), pattern.removeprefix("./").replace("**/", "*"))
+            for pattern in patterns
+        )
+
+    def fitting(config: dict[str, Any]) -> dict[str, Any]:
+        splits = config.get("data_files")
+        return (
+            config | {"data_files": list(filter(has_files, splits))} if isinstance(splits, list) else config
+        )
+
+    return _edited(
+        card, "configs", lambda configs: [c for c in map(fitting, configs) if c.get("data_files") != []]
     )
 
 

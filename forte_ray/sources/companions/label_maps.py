@@ -23,6 +23,7 @@ _LABEL_WORD = r"(?:[a-z]*mask|d?seg|probseg|segm|segmentation|labels?|gt|gt(?:fi
 # The end of a name, before its suffix. The rest is the name of the image that it labels.
 LABEL_ENDING = f"[_.-]{_LABEL_WORD}"
 _LOSSLESS = r"\.(?:png|tiff?|bmp|gif|pgm)$"
+_ARCHIVE = r"\.(?:zip|tar|tgz|tar\.gz)$"
 _SCAN = r"\.(?:nii|mgz|mgh|nrrd|hdr|img|h5|dcm)(?:\.gz)?$"
 _DERIVED_FOLDER = r"(^|/)(derivatives|sourcedata|fmap|labels?|masks?|segmentations?)/"
 _FREESURFER = r"(?:^|[/_.+-])(?:aseg|aparc|wmparc|ribbon)(?:[_.+-][^/]*)?"
@@ -48,6 +49,11 @@ def label_maps(files: Files, given: str = "") -> np.ndarray:
     if (in_folder := is_picture & matching(f"(^|/){LABEL_FOLDER}/")).any():
         with_images = _parents(names.filter(is_picture), IMAGE_FOLDER).drop_null().unique()
         mask[in_folder] |= pc.is_in(_parents(names.filter(in_folder), LABEL_FOLDER), with_images).to_numpy()
+    if (packed := matching(f"(^|[/_-]){LABEL_FOLDER}{_ARCHIVE}")).any():
+        with_images = files.matching(
+            f"(^|[/_-])({IMAGE_FOLDER}|train|val|test)\\d*({_ARCHIVE}|/)", ignore_case=True
+        )
+        mask |= packed & with_images.any()
     if (named := files.matching(LABEL_ENDING + _LOSSLESS, ignore_case=True)).any():
         stems = files.where(is_picture & ~named).addresses(r"\.[^./]*$")
         mask[named] |= files.where(named).within(stems, f"(?i){LABEL_ENDING}{_LOSSLESS}")

@@ -57,29 +57,36 @@ def _any_by_key(pairs: Iterable[tuple[str, bool]]) -> dict[str, bool]:
     return result
 
 
+def _by_key(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    result: dict[str, list[str]] = {}
+    for key, path in pairs:
+        result.setdefault(key, []).append(path)
+    return result
+
+
 class _Family:
-    """The images with one ``family_of``. Each dictionary tells whether any image with a key is exported."""
+    """The images with one ``family_of``."""
 
     def __init__(self, images: Iterable[tuple[str, bool]]) -> None:
-        self._images = _any_by_key(images)
+        self.exported = _any_by_key(images)  # by their paths
 
     @functools.cached_property
-    def beside(self) -> dict[str, bool]:
-        """By their paths less any suffixes. An image's whole stem comes before a part of another's."""
-        images = self._images.items()
-        shortened = _any_by_key((short, flag) for path, flag in images for short in _shortened(path))
-        cases = _any_by_key((_case_of(path), flag) for path, flag in images)
-        return shortened | cases | _any_by_key((_SUFFIX.sub("", path), flag) for path, flag in images)
+    def beside(self) -> dict[str, list[str]]:
+        """Their paths, by the same less any suffixes. An image's whole stem comes before a part of another's."""
+        shortened = _by_key((short, path) for path in self.exported for short in _shortened(path))
+        cases = _by_key((_case_of(path), path) for path in self.exported)
+        return shortened | cases | _by_key((_SUFFIX.sub("", path), path) for path in self.exported)
 
     @functools.cached_property
-    def parallel(self) -> dict[str, bool]:
-        return _any_by_key((key, flag) for path, flag in self.beside.items() for key in _in_parallel(path))
+    def parallel(self) -> dict[str, list[str]]:
+        beside = self.beside.items()
+        return _by_key((key, path) for stem, paths in beside for key in _in_parallel(stem) for path in paths)
 
     @functools.cached_property
     def endings(self) -> _Endings:
         """By each ending of their paths, with or without the suffix, and then by the folder before that ending."""
         endings: _Endings = {}
-        for path, flag in sorted(self._images.items(), key=lambda image: image[1]):  # an exported one wins
+        for path, flag in sorted(self.exported.items(), key=lambda image: image[1]):  # an exported one wins
             composed = unicodedata.normalize("NFC", path)
             for name in (composed, _SUFFIX.sub("", composed)):
                 for start in (0, *(slash.end() for slash in re.finditer("/", name))):
@@ -149,27 +156,31 @@ class Outcome:
 
     def of_owners(self, path: str) -> bool | None:
         """Return whether any image that a file is named after is exported, or None if it is named after none."""
-        flags = self._of_namesakes(path)
+        flags = [self._family(family_of(path)).exported[image] for image in self.owners(path)]
         if not flags and (name := BidsName.of(path)):
             flags = served_by(name, self.subjects.get(name.entities.get("sub", ""), ()))
         return any(flags) if flags else None
 
-    def _of_namesakes(self, path: str) -> list[bool]:
-        """Return the flags of the nearest images with a file's name: beside it, in a parallel folder, or anywhere."""
+    def has_family(self, family: int) -> bool:
+        families, _ = self._index
+        return bool(families.searchsorted(family, "right") > families.searchsorted(family))
+
+    def owners(self, path: str) -> list[str]:
+        """Return the nearest images with a file's name: beside it, in a parallel folder, or anywhere."""
         family = self._family(family_of(path))
         stems = [stem for short in _shortened(path) for stem in (short, _ENDING.sub("", short))]
-        if flags := [family.beside[stem] for stem in stems if stem in family.beside]:
-            return flags[:1]
+        if beside := next((family.beside[stem] for stem in stems if stem in family.beside), None):
+            return beside
         # Every DICOM series has the same names. So may every folder of images.
         is_slice = bool(_SLICE.search(path)) and not in_label_folder(path)
         if is_slice or posixpath.dirname(path) in self.folders:
             return []
         for stem in stems:
-            if flags := [family.parallel[key] for key in _in_parallel(stem) if key in family.parallel]:
-                return flags
+            if images := [image for key in _in_parallel(stem) for image in family.parallel.get(key, ())]:
+                return images
         for stem in stems if in_label_folder(path) else ():
             if namesakes := family.endings.get(posixpath.basename(stem)):
-                return [exported for _, exported in namesakes.values()]
+                return [image for image, _ in namesakes.values()]
         return []
 
     def of_folder(self, path: str) -> bool:

@@ -3,8 +3,9 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from forte_ray.errors import InputError
 from forte_ray.sources.companions.hugging_face import FILE_COLUMN
@@ -35,18 +36,24 @@ class References:
     companions: set[str] = field(default_factory=set)  # images that a row needs together with an exported one
     understood: bool = False  # whether a column of images was found
 
-    def rows_to_keep(self, columns: Mapping[Hashable, Column], rows: int) -> list[bool]:
+    def heard(self, images: Collection[str], record: Mapping[Hashable, Any]) -> None:
+        """Take note of a row that names some images. ``record`` has its other values."""
+
+    def rows_to_keep(
+        self, columns: Mapping[Hashable, Column], records: Sequence[Mapping[Any, Any]]
+    ) -> list[bool]:
         """Return a flag for each row. One stays unless it names an image of the source that is not exported."""
         chosen = [name for name in columns if FILE_COLUMN.fullmatch(str(name))]
         if not chosen:
             scores = {name: self._score(str(name), column) for name, column in columns.items()}
             chosen = [max(scores, key=scores.__getitem__)] if any(scores.values()) else []
         self.understood |= bool(chosen)
-        images: list[dict[str, bool]] = [{} for _ in range(rows)]
+        images: list[dict[str, bool]] = [{} for _ in records]
         for name in chosen:
             for row, resolved in zip(images, self._resolved(columns[name]), strict=True):
                 row |= resolved
-        for row in images:
+        for row, record in zip(images, records, strict=True):
+            self.heard(row, {name: value for name, value in record.items() if name not in chosen})
             if any(row.values()):
                 self.companions.update(path for path, exported in row.items() if not exported)
         return [all(row.values()) for row in images]

@@ -29,6 +29,7 @@ from forte_ray.sources.formats.csv_files import (
 from forte_ray.sources.formats.footers import without_views
 from forte_ray.sources.formats.path_lists import header_row
 from forte_ray.sources.formats.table_writing import parquet_writer
+from forte_ray.sources.mri import dicomdir
 from forte_ray.sources.mri.bids import BidsName, served_by
 
 TABLE_SUFFIXES = (*LIST_SUFFIXES, *PARQUET_SUFFIXES, ".json")
@@ -46,6 +47,9 @@ def filtered(data: bytes, references: References) -> bytes:
     name = posixpath.basename(references.path).lower()
     if name == "readme.md":
         return card_without_sizes(data)
+    if name == "dicomdir":
+        references.understood = True
+        return dicomdir.with_only(data, functools.partial(_is_exported, references))
     if name == "dataset_infos.json":
         return infos_without_sizes(data)
     if name.endswith(PARQUET_SUFFIXES):
@@ -57,6 +61,15 @@ def filtered(data: bytes, references: References) -> bytes:
     if name.endswith(".txt"):
         return _text(data, references)
     return _csv(data, references) if name.endswith(LIST_SUFFIXES) else data
+
+
+def _is_exported(references: References, name: str) -> bool:
+    """Return whether a file that a DICOMDIR names is exported. Media may have their names in another case."""
+    home = posixpath.dirname(references.path)
+    for path in (posixpath.join(home, spelling) for spelling in (name, name.lower())):
+        if images := references.outcome.named(path):
+            return any(exported for _, exported in images.values())
+    return references.outcome.of_folder(posixpath.join(home, name))
 
 
 def _columns(rows: Sequence[Mapping[Any, Any]]) -> dict[Hashable, Column]:
@@ -87,13 +100,14 @@ def _text(data: bytes, references: References) -> bytes:
     # Pascal VOC defines these lists, so even small numbers in them are images.
     kind = "image" if "ImageSets/" in references.path else "word"
     columns: dict[Hashable, Column] = {f"{kind} {place}": column for place, column in _columns(rows).items()}
-    return _without_lines(data, lines, references.rows_to_keep(columns, len(rows)))
+    further = [{"": line.split()[1:]} for line in lines.values()]
+    return _without_lines(data, lines, references.rows_to_keep(columns, further))
 
 
 def _json_lines(data: bytes, references: References) -> bytes:
     lines = _filled_lines(data)
     rows = [dict(json.loads(line)) for line in lines.values()]
-    return _without_lines(data, lines, references.rows_to_keep(_columns(rows), len(rows)))
+    return _without_lines(data, lines, references.rows_to_keep(_columns(rows), rows))
 
 
 def _csv(data: bytes, references: References) -> bytes:
@@ -108,8 +122,8 @@ def _csv(data: bytes, references: References) -> bytes:
         if header_row(first_rows, None) is None:  # what was taken for the header may be a row of ids
             body = rows[start:]
         names = [*header, *range(max((len(row.cells) for row in body), default=0))]
-        columns = _columns([dict(zip(names, row.cells, strict=False)) for row in body])
-        keep = references.rows_to_keep(columns, len(body))
+        cells = [dict(zip(names, row.cells, strict=False)) for row in body]
+        keep = references.rows_to_keep(_columns(cells), cells)
     return _without_lines(data, (row.lines for row in body), keep)
 
 
@@ -153,7 +167,7 @@ def _parquet(data: bytes, references: References) -> bytes:
     columns: dict[Hashable, Column] = {
         name: list(map(texts_in, plain[name].to_pylist())) for name in may_name
     }
-    keep = references.rows_to_keep(columns, len(table))
+    keep = references.rows_to_keep(columns, plain.to_pylist())
     if all(keep):
         return data
     with parquet_writer(draft := io.BytesIO(), table.schema) as writer:
@@ -167,8 +181,10 @@ def _json(data: bytes, references: References) -> bytes:
     kept = functools.partial(_kept_records, references=references)
     if not isinstance(document, dict):
         result = kept(document)
+    elif "IntendedFor" in document:
+        result = _intended_for_exported(document, references)
     elif "images" in document:
-        result = _coco(document, kept(document["images"]))
+        result = _coco(document, kept(document["images"], about=_annotations_in(document)))
     else:
         result = {key: kept(value) for key, value in document.items()}
         if "numTraining" in result:
@@ -177,15 +193,45 @@ def _json(data: bytes, references: References) -> bytes:
     return data if result == document else json.dumps(result).encode()
 
 
-def _kept_records(rows: Any, references: References) -> Any:
+def _intended_for_exported(document: dict[str, Any], references: References) -> dict[str, Any]:
+    """Return the side file of a BIDS field map, without the scans that are not exported."""
+
+    def stays(scan: str) -> bool:
+        return all(exported for _, exported in references.outcome.named(scan.removeprefix("bids::")).values())
+
+    references.understood = True
+    scans = document["IntendedFor"]
+    scans = [scans] if isinstance(scans, str) else scans
+    return document if all(map(stays, scans)) else document | {"IntendedFor": list(filter(stays, scans))}
+
+
+def _annotations_in(document: Mapping[str, Any]) -> dict[Any, list[Any]]:
+    """Return a COCO file's annotations by their `image_id`, each with its category's name in the place of its id."""
+    lists = (rows for rows in document.values() if isinstance(rows, list))
+    rows = [row for row in itertools.chain(*lists) if isinstance(row, dict)]
+    categories = document.get("categories") or ()
+    names = {row.get("id"): row.get("name") for row in categories if isinstance(row, dict)}
+    annotations: dict[Any, list[Any]] = {}
+    for row in (row for row in rows if "image_id" in row):
+        category = row.get("category_id")
+        annotations.setdefault(row["image_id"], []).append(
+            row | {"category_id": names.get(category) or category}
+        )
+    return annotations
+
+
+def _kept_records(rows: Any, references: References, about: Mapping[Any, list[Any]] | None = None) -> Any:
     if not isinstance(rows, list) or not all(isinstance(row, dict | str) for row in rows):
         return rows
     # In JSON, a bare id is too often that of something else.
-    columns = _columns([row if isinstance(row, dict) else {"": row} for row in rows])
+    records = [row if isinstance(row, dict) else {"": row} for row in rows]
+    columns = _columns(records)
     named = {
         name: column for name, column in columns.items() if any(map(names_an_image, itertools.chain(*column)))
     }
-    return list(itertools.compress(rows, references.rows_to_keep(named, len(rows))))
+    if about:
+        records = [record | {"annotations": about.get(record.get("id"))} for record in records]
+    return list(itertools.compress(rows, references.rows_to_keep(named, records)))
 
 
 def _coco(document: dict[str, Any], images: Any) -> dict[str, Any]:

@@ -19,17 +19,19 @@ from forte_ray.notes import note
 from forte_ray.sources.companions.outcome import Outcome, family_of
 from forte_ray.sources.companions.references import References
 from forte_ray.sources.companions.side_tables import TABLE_SUFFIXES, filtered
+from forte_ray.sources.companions.ultralytics import with_own_paths
 from forte_ray.sources.files import addresses_of, texts_of
 from forte_ray.sources.formats.base import text_of
 
 # Takes the ascending places of some files, and yields each place with the content or with the reason for none.
 Contents = Callable[[Sequence[int]], Iterable[tuple[int, bytes | Unreadable]]]
 
-_READ = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", "readme.md")
+_READ = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", "readme.md", "dicomdir")
 _BIDS_TABLES = (
     "_scans.tsv",
     "_sessions.tsv",
 )  # these are named after a subject, and have a row for each of its scans
+_FIELD_MAP = re.compile(r"(/fmap/[^/]*|_m0scan)\.json$")  # whose `IntendedFor` names scans
 _IMAGE_NAME = re.compile(
     rf"(?<![\w./-])[\w./-]+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES + VOLUME_SUFFIXES))})(?![\w.])",
     re.IGNORECASE,
@@ -70,7 +72,9 @@ def _sorted(outcome: Outcome, paths: pa.Array, contents: Contents, origin: str) 
         exported = outcome.of_owners(path)
         result.owned[place] = exported is not None
         result.copied[place] = outcome.of_folder(path) if exported is None else exported
-        is_table = path.lower().endswith(_READ if exported is None else _BIDS_TABLES)
+        is_table = path.lower().endswith(_READ if exported is None else _BIDS_TABLES) or bool(
+            _FIELD_MAP.search(path)
+        )
         if is_table and result.copied[place]:
             tables[int(place)] = path
     companions = set()
@@ -98,12 +102,22 @@ def _exported(
         return None, f"which is not filtered: {data}"
     content = data
     problem = None
-    if not references.outcome.exported.all():
+    if references.path.lower().endswith((".yaml", ".yml")):
+        content = with_own_paths(data, references.path, references.outcome.folders)
+    elif not references.outcome.exported.all():
         try:
             content = filtered(data, references)
         except InputError:
             raise
-        except (ValueError, TypeError, RecursionError, OSError, csv.Error, pa.ArrowException) as error:
+        except (
+            ValueError,
+            TypeError,
+            KeyError,
+            RecursionError,
+            OSError,
+            csv.Error,
+            pa.ArrowException,
+        ) as error:
             problem = f"which is not filtered: {first_line(error)}"
         if not references.understood and (name := next(_dropped_in(content, references.outcome), None)):
             problem = f"which still names {name}"

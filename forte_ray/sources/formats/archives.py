@@ -15,6 +15,7 @@ from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import HEAD_BYTES, IMAGE_SUFFIXES, VOLUME_SUFFIXES, file_kind, require_size
 from forte_ray.notes import note
+from forte_ray.sources.companions.layout import Layout
 from forte_ray.sources.formats.base import Exported, FileSelection, Reader, Row
 from forte_ray.sources.formats.marks import START
 from forte_ray.sources.formats.member_plans import plan_members, sample_key
@@ -128,7 +129,7 @@ class ArchiveReader(Reader):
     def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
         paths = [member.path for member in self.members(False) if isinstance(member, Member)]
         has_samples = self.has_samples or bool(self.image_column)
-        plan = plan_members(self.file, paths, selection, has_samples, self._contents)
+        plan = plan_members(self.file, paths, selection, has_samples, self.contents)
         labels = {
             int(plan.places[row]): label for row, label in selection.labels.items() if plan.places[row] >= 0
         }
@@ -155,7 +156,12 @@ class ArchiveReader(Reader):
         images = {paths[place]: label for place, label in labels.items() if place in paths}
         if selection.label_column == FOLDER:
             taken = set(paths.values())
-            moves = moved(images, taken - images.keys(), taken.__contains__)
+            moves = moved(
+                images,
+                taken - images.keys(),
+                taken.__contains__,
+                Layout.of_paths(f"/{path}" for path in taken),
+            )
             return {place: moves[path] for place, path in paths.items() if path in moves}, {}
         by_key = {sample_key(path): label for path, label in images.items()}
         sidecars = [
@@ -164,7 +170,7 @@ class ArchiveReader(Reader):
             if sample_key(path) in by_key and path.endswith(SIDECAR_SUFFIXES)
         ]
         rewritten = {}
-        for place, data in self._contents(sidecars):
+        for place, data in self.contents(sidecars):
             label = by_key[sample_key(paths[place])]
             if isinstance(data, bytes) and (
                 new := sidecar_with(paths[place], data, selection.label_column, label)
@@ -172,7 +178,7 @@ class ArchiveReader(Reader):
                 rewritten[place] = new
         return {}, rewritten
 
-    def _contents(self, places: Sequence[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
+    def contents(self, places: Sequence[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
         wanted = set(places)
         members = (member for member in self.members(True) if isinstance(member, Member)) if wanted else ()
         for place, member in enumerate(members):

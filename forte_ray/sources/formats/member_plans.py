@@ -41,9 +41,9 @@ def plan_members(
     places, without_image = _places_of(selection.names, paths)
     chosen = dict(zip(places.tolist(), selection.chosen.tolist(), strict=True))
     members = [place for place, path in enumerate(paths) if not is_system(path)]
-    images = _images_among(archive, paths, members, set(places[~without_image].tolist()))
+    images = images_among(archive, paths, members, set(places[~without_image].tolist()))
     exported = {place: chosen.get(place, False) for place in images}
-    for sample in _samples(paths, members, set(images)) if has_samples else ():
+    for sample in samples_in(paths, members, set(images)) if has_samples else ():
         exported |= dict.fromkeys(sample, any(exported[place] for place in sample))
     others = [place for place in members if place not in exported]
 
@@ -93,7 +93,7 @@ def _places_of(names: Sequence[str], paths: Sequence[str]) -> tuple[np.ndarray, 
     return np.array(places, int), ~np.array(is_member, bool) & (np.array(places, int) >= 0)
 
 
-def _images_among(archive: File, paths: Sequence[str], members: Sequence[int], scored: set[int]) -> list[int]:
+def images_among(archive: File, paths: Sequence[str], members: Sequence[int], scored: set[int]) -> list[int]:
     """Return the members that are images, scored or not. Label maps are none, unless there is nothing else."""
     pictures = [
         p for p in members if p in scored or paths[p].lower().endswith(IMAGE_SUFFIXES + VOLUME_SUFFIXES)
@@ -107,7 +107,7 @@ def _images_among(archive: File, paths: Sequence[str], members: Sequence[int], s
     return images if scored.intersection(images) else pictures
 
 
-def _samples(paths: Sequence[str], members: Sequence[int], images: Collection[int]) -> Iterator[list[int]]:
+def samples_in(paths: Sequence[str], members: Sequence[int], images: Collection[int]) -> Iterator[list[int]]:
     """Yield the images of each sample. Files that only have dots in their names, such as `cat.1.jpg`, are none."""
     by_key = defaultdict[str, list[int]](list)
     for place in members:

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.images.formats import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES
+from forte_ray.sources.companions.layout import Layout, folder_of
 from forte_ray.sources.formats.base import spellings, text_of
 from forte_ray.sources.formats.class_names import class_names_in
 from forte_ray.sources.formats.csv_files import FIRST_ROWS, delimiter_of, lines_of, records
@@ -26,11 +27,11 @@ from forte_ray.storage.paths import Location
 
 
 def moved(
-    labels: Mapping[str, str], others: Iterable[str], is_taken: Callable[[str], bool]
+    labels: Mapping[str, str], others: Iterable[str], is_taken: Callable[[str], bool], layout: Layout
 ) -> dict[str, str]:
     """Return a new path for each image that gets a label, and for those of the ``others`` that are named after it.
 
-    The label takes the place of the last folder. Where that folder has such a name already, the old one is put first.
+    The label takes the place of the class's folder. If the name is taken there, the old class is put first.
     """
     by_stem: dict[str, list[str]] = {}
     for path in others:
@@ -38,13 +39,18 @@ def moved(
     moves: dict[str, str] = {}
     used: set[str] = set()
     for image, label in labels.items():
-        above, old = posixpath.split(posixpath.dirname(image))
+        folder = posixpath.dirname(image)
+        own, *below = folder.rsplit(
+            "/", layout[folder_of(posixpath.join("" if "://" in image else "/", image))].below_class
+        )
+        above, old = posixpath.split(own)
         if old == label:
             continue
         paths = [image, *by_stem.get(posixpath.splitext(image)[0], ()), *by_stem.get(image, ())]
         for repeats in itertools.count():
             new = [
-                posixpath.join(above, label, f"{old}-" * repeats + posixpath.basename(path)) for path in paths
+                posixpath.join(above, label, *below, f"{old}-" * repeats + posixpath.basename(path))
+                for path in paths
             ]
             if not any(path in used or is_taken(path) for path in new):
                 break

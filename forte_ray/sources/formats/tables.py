@@ -28,7 +28,7 @@ from forte_ray.sources.formats.footers import holds_images, holds_several_images
 from forte_ray.sources.formats.relabelling import batch_with
 from forte_ray.sources.formats.table_writing import exported_schema, parquet_writer, write_rows
 from forte_ray.sources.lazy_images import LazyImage
-from forte_ray.storage.paths import File
+from forte_ray.storage.paths import File, Location
 
 _FILE_MARK = b"ARROW1"  # at both ends of Arrow's file format, which Feather is
 _PIXEL_COLUMNS = ("image", "img", "pixels")
@@ -129,7 +129,11 @@ class TableReader(Reader):
                         }
                         name = as_text(row.get(ID)) or f"{self.file.location}#{number + place}"
                         for mark, image in cells_in(cell):
-                            yield row | {ID: name + mark} | self._image(image, with_images)
+                            yield (
+                                row
+                                | {ID: name + mark}
+                                | self._image(image, self.file.location.parent if with_images else None)
+                            )
                     number += len(batch)
         except Unreadable as error:
             yield {ID: str(self.file.location), ERROR: str(error)}
@@ -176,8 +180,12 @@ class TableReader(Reader):
         is_file = read_file(self.file, part=range(len(_FILE_MARK))) == _FILE_MARK
         return (pa.ipc.new_file if is_file else pa.ipc.new_stream)(draft, schema)
 
-    def _image(self, cell: Any, wanted: bool) -> Row:
-        image = LazyImage(cell).image(self.file.location.parent) if wanted else None
+    def image_of(self, cell: Any, root: Location) -> bytes | None:
+        """Return the file in a cell, or None if it has none. A path in it starts at ``root``."""
+        return self._image(cell, root).get(IMAGE)
+
+    def _image(self, cell: Any, root: Location | None) -> Row:
+        image = LazyImage(cell).image(root) if root else None
         try:
             if isinstance(image, Unreadable):
                 raise image

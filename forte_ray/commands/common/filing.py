@@ -1,0 +1,29 @@
+"""Tell the steps of `audit` and `inspect` where a run's rows are filed, and where their files can be read again."""
+
+from contextlib import suppress
+
+from forte_ray.auditing.labels import Classes
+from forte_ray.columns import FOLDER, SPLIT
+from forte_ray.engine.runs import Run
+from forte_ray.errors import InputError
+from forte_ray.sources.manifest import SourceManifest
+from forte_ray.sources.originals import Originals
+
+
+def filing_of(run: Run, label_column: str | None) -> tuple[Classes, Originals | None]:
+    """Call this once the rows are embedded, since only then is it known how many each archive holds."""
+    source, manifest = run.source, run.manifest()
+    originals = originals_of(run, manifest, gives_files=source.holds_images)
+    classes = Classes(
+        None if label_column == FOLDER else label_column, SPLIT if SPLIT in source.guessed_columns else None
+    )
+    return classes.in_files(originals.manifest if originals else manifest), originals
+
+
+def originals_of(run: Run, manifest: SourceManifest, gives_files: bool) -> Originals | None:
+    """Return None for embeddings that can't be traced to their images."""
+    with suppress(InputError):
+        of_images = manifest if run.source.holds_images else manifest.of_images()
+        if run.source.holds_images or run.source.same_rows_as or of_images is not manifest:
+            return Originals(of_images, run.folder.location, gives_files)
+    return None
