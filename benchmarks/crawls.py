@@ -52,6 +52,13 @@ class Study:
     def photographs(self, name: str) -> pa.Table:
         return self.rows(name, lambda: (saved(opened(data)) for data in pictures(DATA, f"objects-{name}")))
 
+    def all_photographs(self) -> pa.Table:
+        """The fresh ones and then the reference, for a fit on any of them."""
+        fresh = (saved(opened(data)) for data in pictures(DATA, "objects-fresh"))
+        return pa.concat_tables(
+            [self.rows("fresh-as-reference", lambda: fresh), self.photographs("reference")]
+        )
+
     def damaged(self) -> pa.Table:
         kinds = np.repeat(list(self.damage["PHOTOS"].values()), EACH)
         pairs = zip(kinds, pictures(DATA, "objects-fresh"), strict=False)
@@ -92,7 +99,7 @@ class Study:
     def bounds(self, appearance: bool) -> dict[str, str]:
         """There are 1,300 photographs, so a batch of 1,000 takes a smaller reference, or resampled scores."""
         damaged, found = self.damaged(), dict[str, list[float]]()
-        rows = pa.concat_tables([self.photographs("fresh"), self.photographs("reference"), damaged])
+        rows = joined(self.all_photographs(), damaged)
         for seed in SEEDS:
             random, bounds = np.random.default_rng(seed), {}
             order = np.append(np.arange(500), 500 + random.permutation(800))
@@ -124,7 +131,7 @@ class Study:
             "copies", lambda: (saved(self.damage["near_copy"](opened(originals[i]))) for i in owners)
         )
         rows, owners = (
-            pa.concat_tables([self.photographs("reference"), copies]),
+            joined(self.photographs("reference"), copies),
             np.append(np.arange(800), owners),
         )
         alarms, flagged = [], []
@@ -141,6 +148,10 @@ class Study:
             "Clean audits that alarm": f"{sum(alarms)} of {AUDITS}",
             "Fresh photographs flagged": f"{100 * np.mean(flagged):.1f}%",
         }
+
+
+def joined(*tables: pa.Table) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:

@@ -51,6 +51,7 @@ from forte_ray.sources.id_lists import comparable
 from forte_ray.sources.memory import image_rows
 from forte_ray.sources.model_input import Labels, ModelInput
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, new_secret
+from forte_ray.sources.originals import GivenOriginals
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import accessing
@@ -302,8 +303,11 @@ class Model:
             scorer = self._scorer.bind(given.described(_not_empty(table), group_by), "audit", options.alpha)
             settings = AuditSettings(**options.shared_with(AuditSettings), group_by=group_by)
             executor = LocalExecutor(table, self._compute.gpu)
+            of_slices = VOLUME in table.column_names
+            has_row_each = isinstance(given.images, Sequence) and len(given.images) == len(table)
+            originals = GivenOriginals(given.images) if has_row_each and not of_slices else None
             findings = audit_rows(
-                executor, scorer, self._index, settings, _slice_columns(table), VOLUME in table.column_names
+                executor, scorer, self._index, settings, _slice_columns(table), of_slices, originals=originals
             )
         scores = executor.output()
         pictures = {}

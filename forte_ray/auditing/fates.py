@@ -29,7 +29,7 @@ from forte_ray.dedup.dropping import DROPPED_KINDS, KEPT_KINDS, Entry, Picture, 
 from forte_ray.detection.splits import hash_key
 from forte_ray.executor import Blocks, Executor
 from forte_ray.notes import note
-from forte_ray.sources.originals import Asked, Original, Originals
+from forte_ray.sources.originals import AnyOriginals, Asked, Original, Originals
 
 SPLIT = "__split"
 WHOLES = "__wholes"  # LOOK_ALIKES: the picture in its own set that this one seems to be a crop or a mirror image of
@@ -39,6 +39,7 @@ CROSSING = "__crossing"  # the two splits that a leak lies in
 PROVED_LEAK = "__proved_leak"  # the id in the other set
 
 _GROUP = "__group"  # equal for the rows that are decided together
+_SIGN_BIT = -(2**63)  # keeps the group of a patient apart from those that a row stands for
 _ROWS_PER_TASK = 20_000  # of those that are read again
 _MOST_FILES = 2000  # that are read again for one group. Its other pictures are kept.
 _MEMBERS = pa.schema(
@@ -73,7 +74,7 @@ class DropRule:
 
     ignore_labels: bool = False
     drop_crops: bool = False
-    originals: Originals | None = None
+    originals: AnyOriginals | None = None
     held_out: Originals | None = None  # those of the other set
 
 
@@ -193,9 +194,8 @@ def _members(
         )
         if member[VOLUME] is not None:
             member[VOLUME] = str(member[VOLUME])
-            member[_GROUP] = member[CLUSTER] = hash_key(str(member[PATIENT] or member[VOLUME]).encode()) | -(
-                2**63
-            )
+            patient = hash_key(str(member[PATIENT] or member[VOLUME]).encode())
+            member[_GROUP] = member[CLUSTER] = patient | _SIGN_BIT
     return pa.Table.from_pylist(members, _MEMBERS)
 
 
@@ -224,7 +224,9 @@ def _asking_for_files(table: pa.Table) -> pa.Table:
     return pa.Table.from_pylist(members, _MEMBERS)
 
 
-def _with_originals(members: Pages, ignore_labels: bool, originals: Originals | None, stop: int) -> pa.Table:
+def _with_originals(
+    members: Pages, ignore_labels: bool, originals: AnyOriginals | None, stop: int
+) -> pa.Table:
     """Return some members with their files and all that is said of them. A row comes again for each possible leak."""
     rows = [
         row

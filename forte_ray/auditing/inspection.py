@@ -51,6 +51,7 @@ from forte_ray.columns import (
     ROW,
     SUSPECT_GROUP,
     VIEW,
+    VOLUME,
     spread,
     usable,
     with_columns,
@@ -172,7 +173,7 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
         drops_oddest=settings.oddest > 0,
         label_findings=label_findings if settings.labels else None,
         crossings=dict(sorted(crossings.items())) if has_splits or crossings else None,
-        layout=str(settings.classes.layout),
+        layout="" if VOLUME in settings.passthrough else str(settings.classes.layout),
     )
 
 

@@ -37,6 +37,7 @@ MOST_CLASSES = 50_000
 
 _EXAMPLES = 3  # of each class
 _ALIKE, _FEWEST_ALIKE = 0.25, 4  # a share of a class, and a number of its images
+_UNDECIDED = 0.1  # a share of the rest of that class
 _MOST_PAIRS, _TRACKED_PAIRS = 10, 10_000
 
 
@@ -162,6 +163,7 @@ class LabelFindings:
 
     pairs: Counter[tuple[str, str]]  # of the given and the suggested label
     sizes: Counter[str]  # of the classes, as they are given
+    undecided: Counter[str]  # those of their rows that are not accused, though another class is likelier
     examples: pa.Table  # GIVEN_LABEL, ROW, ID and LABEL_FIT of the most typical images of each class
 
     @classmethod
@@ -169,25 +171,30 @@ class LabelFindings:
         suspects = table.filter(table[SUGGESTED_LABEL].is_valid())
         pairs = zip(suspects[GIVEN_LABEL].to_pylist(), suspects[SUGGESTED_LABEL].to_pylist(), strict=True)
         sound = table.filter(pc.and_(pc.equal(table[LABEL_SCORE], 0), table[DISTINCT]))
+        undecided = table.filter(pc.field(SUGGESTED_LABEL).is_null() & (pc.field(LABEL_SCORE) > 0))
         return cls(
             Counter(pairs),
             Counter(table[GIVEN_LABEL].drop_null().to_pylist()),
+            Counter(undecided[GIVEN_LABEL].to_pylist()),
             _most_typical(sound.select([GIVEN_LABEL, ROW, ID, LABEL_FIT])),
         )
 
     def __add__(self, other: Self) -> Self:
         pairs = Counter(dict((self.pairs + other.pairs).most_common(_TRACKED_PAIRS)))
-        return type(self)(
-            pairs, self.sizes + other.sizes, _most_typical(pa.concat_tables([self.examples, other.examples]))
-        )
+        examples = _most_typical(pa.concat_tables([self.examples, other.examples]))
+        return type(self)(pairs, self.sizes + other.sizes, self.undecided + other.undecided, examples)
 
     def alike(self) -> list[list[str]]:
-        """Return the pairs of classes where so much of one is taken for the other that the check can't be believed."""
-        pairs = (
-            pair
-            for pair, count in self.pairs.most_common()
-            if count >= max(_FEWEST_ALIKE, _ALIKE * self.sizes[pair[0]])
-        )
+        """Return the pairs of classes where so much of one is taken for the other that the check can't be believed.
+
+        A small class may also have many labels that are truly wrong. Then its other rows are beyond doubt.
+        """
+
+        def is_lost(name: str, accused: int) -> bool:
+            is_much_accused = accused >= max(_FEWEST_ALIKE, _ALIKE * self.sizes[name])
+            return is_much_accused and self.undecided[name] >= _UNDECIDED * (self.sizes[name] - accused)
+
+        pairs = (pair for pair, count in self.pairs.most_common() if is_lost(pair[0], count))
         return list(map(list, dict.fromkeys(tuple(sorted(pair)) for pair in pairs)))[:_MOST_PAIRS]
 
     def confused(self) -> list[dict[str, Any]]:

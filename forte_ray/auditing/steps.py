@@ -52,7 +52,7 @@ from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
-from forte_ray.sources.originals import Originals
+from forte_ray.sources.originals import AnyOriginals
 
 _CENTRED_ON = 1000  # trusted rows
 
@@ -65,7 +65,7 @@ def audit_rows(
     passthrough: Sequence[str] = (),
     of_slices: bool = False,
     classes: Classes | None = None,
-    originals: Originals | None = None,
+    originals: AnyOriginals | None = None,
 ) -> Findings:
     """Write each row once with its results, and return what they add up to.
 
@@ -123,7 +123,7 @@ def audit_rows(
         least_alpha=scorer.least_alpha(of_slices=False),
         model_has_groups=bool(scorer.provenance.group_by),
         comparison=comparison,
-        layout=str(classes.layout),
+        layout="" if of_slices else str(classes.layout),
     )
     return _with_scans(findings, executor, scorer, settings) if of_slices else findings
 

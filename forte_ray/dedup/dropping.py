@@ -46,12 +46,10 @@ class Picture:
     entries: list[Entry]  # the best first
     file: bytes | None = None
     slices: Sequence[int] = ()  # the hashes of a scan's
-    kept: dict[Hashable, Entry] = field(
-        default_factory=dict
-    )  # the entries that stand in, by what is said of them
-    found: list[tuple["Picture", Finding]] = field(
-        default_factory=list
-    )  # by comparing better pictures with it
+    # The entries that stand in, by what is said of them.
+    kept: dict[Hashable, Entry] = field(default_factory=dict)
+    # What comparing better pictures with it has shown.
+    found: list[tuple["Picture", Finding]] = field(default_factory=list)
 
 
 class Fate(NamedTuple):
@@ -66,10 +64,11 @@ def fates_among(pictures: Sequence[Picture], placements: Placements, drop_crops:
     """Return the fates, by the identity of each entry that has one. The pictures come best first."""
     related = _Relations(pictures, placements)
     fates = dict(_leaks(pictures, related))
+    leaked = set(fates)
     compared = Counter[int]()
     for picture in pictures:
         for entry in picture.entries:
-            if id(entry) not in fates and (fate := _fate_of(entry, picture, related)):
+            if id(entry) not in fates and (fate := _fate_of(entry, picture, related, leaked)):
                 fates[id(entry)] = fate
             is_dropped = id(entry) in fates and fates[id(entry)].kind in DROPPED_KINDS
             if entry.may_stand_in and not is_dropped:
@@ -95,7 +94,7 @@ def _is_settled(picture: Picture) -> bool:
     return all(_stand_in(entry, picture) for entry in picture.entries)
 
 
-def _fate_of(entry: Entry, picture: Picture, related: "_Relations") -> Fate | None:
+def _fate_of(entry: Entry, picture: Picture, related: "_Relations", leaked: set[int]) -> Fate | None:
     if stand_in := _stand_in(entry, picture):
         return Fate("copy", stand_in)
     alike = [*(better for better, finding in picture.found if finding.one_picture), picture]
@@ -104,9 +103,10 @@ def _fate_of(entry: Entry, picture: Picture, related: "_Relations") -> Fate | No
             return Fate("conflict", other)
     if picture.slices:
         return None
-    if (best := related.best_of(picture.cluster)) is not entry:
+    best, whole = related.best_of(picture.cluster), related.whole_of(picture.cluster)
+    if best is not entry and id(best) not in leaked:
         return Fate("unconfirmed" if entry.may_stand_in and best.may_stand_in else None, best)
-    if whole := related.whole_of(picture.cluster):
+    if whole and id(whole) not in leaked:
         return Fate("crop" if whole.said == entry.said else "conflict", whole)
     return None
 

@@ -24,9 +24,8 @@ _MOST_FOR_COMPRESSION = 14
 _PER_SLOPE = 0.12  # at edges, where two filters of resizing differ most
 _PER_SLOPE_IN_A_PART = 0.3  # whose place is known only to a fraction of a pixel
 _MOST_SOFTENING = 0.3  # in pixels squared: half of how much one filter's variance may exceed the other's
-_FAINT = (
-    48  # In a picture of less contrast, such as a mask of class numbers, a small difference is a large one.
-)
+# In a picture of less contrast, such as a mask of class numbers, a small difference is a large one.
+_FAINT = 48
 _UNKNOWN_QUALITY = 60  # for lossy formats other than JPEG
 _FITTING_EDGES = 64, 160, 400  # at which a part's place is refined, in turn
 _FITTING_STEPS = 3
@@ -36,9 +35,8 @@ _COLOUR_WEIGHT = 0.5  # since files keep colour more coarsely than brightness
 _TILE, _FEW_TILES, _STANDING_OUT, _ROUNDING = 8, 12, 1.8, 2
 _ALL = Box(0, 0, 1, 1)
 
-Resizer = Callable[
-    [Image.Image, tuple[int, int], Any], Image.Image
-]  # takes a plane, a size and a part's corners
+# It takes a plane, a size and a part's corners.
+Resizer = Callable[[Image.Image, tuple[int, int], Any], Image.Image]
 # Most smooth filters pass for the first. The last three alias, as OpenCV's do, so each must be matched by itself.
 _RESIZERS: list[Resizer] = [
     lambda plane, size, corners: plane.resize(size, Image.Resampling.BICUBIC, corners),

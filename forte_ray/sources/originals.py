@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -17,7 +18,7 @@ import xxhash
 from forte_ray.columns import ID
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.images.formats import require_size
-from forte_ray.sources.access import read_file
+from forte_ray.sources.access import look_up, read_file
 from forte_ray.sources.companions.outcome import Outcome, family_of
 from forte_ray.sources.companions.statements import TEXT_SUFFIXES, Said, in_record, said_of
 from forte_ray.sources.files import addresses_of, texts_of
@@ -27,13 +28,14 @@ from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.tables import TableReader, cells_in, column_in, open_table
 from forte_ray.sources.list_files import is_system
 from forte_ray.sources.manifest import ManifestEntry, SourceManifest
+from forte_ray.sources.memory import ImageLike
 from forte_ray.sources.surroundings import Surroundings
+from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import File, Location, printable, thread_map
 
 _ARCHIVE = re.compile(r"\.(tar|tgz|tar\.gz|zip)(#|$)", re.IGNORECASE)
-_ABOUT_A_SHARD = re.compile(
-    r"(\.parquet|_stats\.json|\.idx)$"
-)  # these repeat what the shard's own members say
+# These repeat what the shard's own members say.
+_ABOUT_A_SHARD = re.compile(r"(\.parquet|_stats\.json|\.idx)$")
 
 
 class Asked(NamedTuple):
@@ -54,9 +56,7 @@ class Originals:
 
     manifest: SourceManifest
     out: Location  # the run's folder, which may lie in the source
-    gives_files: (
-        bool  # Stored embeddings are judged as they are, without the images that they were made from.
-    )
+    gives_files: bool  # Stored embeddings are judged without the images that they were made from.
     gives_statements: bool = True
     start: int = 0  # the number of its first row
     outside: Mapping[int, Said] = field(default_factory=dict)  # by row, what files other than its own say
@@ -106,13 +106,11 @@ class Originals:
             place, entry = pair
             own = by_entry[place]
             if self.gives_statements or any(one.with_file for one in own):
-                with suppress(
-                    Unreadable, InputError
-                ):  # then nothing is proved, and `export` will say what is wrong
+                # Of a file that can't be read, nothing is proved. `export` will say what is wrong.
+                with suppress(Unreadable, InputError):
                     return self._in_entry(entry, int(stops[place]) - entry.rows, own)
-            return [Original(address=entry.file.location.address if entry.kind == "image" else None)] * len(
-                own
-            )
+            address = entry.file.location.address if entry.kind == "image" else None
+            return [Original(address=address)] * len(own)
 
         entries = zip(by_entry, self.manifest[np.array(list(by_entry), np.int64)], strict=True)
         found = itertools.chain(*thread_map(of_entry, list(entries)))
@@ -143,6 +141,40 @@ class Originals:
         return _in_table(reader, {offsets[one.row - first_row]: one for one in asked}, root)
 
 
+@dataclass(frozen=True)
+class GivenOriginals:
+    """The files that a caller has given in Python, one for each row. Nothing is said about them."""
+
+    images: Sequence[ImageLike]
+    start = 0
+
+    @property
+    def stop(self) -> int:
+        return len(self.images)
+
+    @property
+    def gives_files(self) -> bool:
+        return all(isinstance(image, bytes | str | os.PathLike) for image in self.images)
+
+    def knowing_labels(self, *_: object) -> Self:
+        return self
+
+    def shares(self, count: int) -> Iterator[Self]:
+        yield self
+
+    def read(self, asked: Sequence[Asked]) -> list[Original]:
+        return [self._original(self.images[one.row], one.with_file) for one in asked]
+
+    def _original(self, image: ImageLike, with_file: bool) -> Original:
+        if not isinstance(image, str | os.PathLike):
+            return Original(image if isinstance(image, bytes) else None)
+        location, content = locate(image), None
+        with suppress(Unreadable):
+            content = read_file(look_up([location])[0]) if with_file else None
+        return Original(content, address=location.address)
+
+
+AnyOriginals = Originals | GivenOriginals
 _Content = Callable[[], bytes | Unreadable]
 
 
@@ -230,9 +262,8 @@ def _in_archive(reader: ArchiveReader, asked: Sequence[Asked]) -> list[Original]
     others = {path: _constant(data) for path, data in members if data is not None and path not in image_paths}
     said = defaultdict(Said, _said_among(wanted, list(image_paths), others))
     for sample in samples_in(paths, everywhere, set(images)) if reader.has_samples else ():
-        for place in (
-            sample if len(sample) > 1 else ()
-        ):  # its images belong together, so each is said of the others
+        # The images of one sample belong together, so no other image stands in for any of them.
+        for place in sample if len(sample) > 1 else ():
             said[paths[place]] += Said.that(f"{reader.file.location}#{paths[place]}")
     repeated = {path for path, count in Counter(paths).items() if count > 1}
     return [

@@ -170,7 +170,8 @@ def readers_of(source: Source, run: JobRunner = run_here, count: bool = False) -
     readers = _joined([items[place] for place in sorted(items)], _sidecar_types(probes.values()))
     selected = [_selected(reader, source) for reader in readers]
     skipped = sum(result["kind"] == "no image" for result in probes.values())
-    return Readers([reader for reader in selected if reader.count != 0], skipped, list(without_rows))
+    empty = [reader.file for reader in selected if isinstance(reader, Reader) and reader.count == 0]
+    return Readers([reader for reader in selected if reader.count != 0], skipped, [*without_rows, *empty])
 
 
 def _probes_of(entries: Sequence[InputFile], source: Source, run: JobRunner) -> Iterator[Probe]:

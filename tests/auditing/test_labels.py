@@ -39,6 +39,15 @@ def test_flipped_labels_get_their_true_ones_and_nothing_is_dropped(counts):
     assert scores.keep.all() and scores.reason.isna().all()
 
 
+@pytest.mark.parametrize(("size", "gap"), [(40, 0.5), (40, 2), (10, 1)])
+def test_a_small_class_that_is_much_like_a_large_one_is_told(size, gap):
+    vectors, truth = classes([2000 + size, 200])
+    vectors[:size, 0] += gap
+    truth[:size] = 2
+    with pytest.warns(Note, match="'0' and '2' can't be told apart"):
+        checked(vectors, truth)
+
+
 def test_the_covariance_is_from_the_rows_whose_labels_are_right():
     vectors, truth = classes([100] * 3)
     flipped = np.arange(300) % 23 == 5

@@ -155,7 +155,9 @@ def test_clean_batches_of_images_seldom_alarm():
         batch = without_appearance(with_appearance(60, 5000 + seed), range(seed % 3 * 15))
         batch = batch.take(np.append(np.arange(60), np.random.default_rng(seed).integers(60, size=6)))
         statuses.append(Model.fit(with_appearance(75, seed), seed=seed).audit(batch).status)
-    assert_rare(np.array(statuses) != "no_alarm")
+    assert_rare(np.isin(statuses, ["drift", "broken"]))
+    assert_rare(np.array(statuses[::3]) != "no_alarm")
+    assert "no_alarm" not in statuses[2::3]
 
 
 @pytest.mark.parametrize(

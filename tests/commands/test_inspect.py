@@ -102,15 +102,15 @@ def test_leaks_are_named_and_not_exported(sets, other, tmp_path, monkeypatch):
     assert {file.stem for file in (tmp_path / "clean").rglob("*.jpg")} == {f"train-{n}" for n in range(20)}
 
 
-def test_copies_within_a_set_count_where_they_cross_its_splits(sets, tmp_path):
+def test_a_picture_in_two_splits_leaves_the_lower_one(sets, tmp_path):
     summary = forte_ray.inspect(sets, tmp_path / "run", **QUICK)
     scores = by_name(tmp_path / "run")
-    copies = {name: Path(best).stem for name, best in scores.copy_of.dropna().items()}
-    assert (copies["cropped"], copies["test-4"], copies["smaller"]) == ("test-3", "whole", "test-1")
-    assert len(copies) == summary.copies == 5 and {"mirrored", "test-2"} in map(set, copies.items())
+    leaks = {name: Path(held_out).stem for name, held_out in scores.leak_of.dropna().items()}
+    assert leaks == {name: f"test-{seed}" for seed, name in enumerate([*VERSIONS, "whole"])}
+    assert (summary.leaks, summary.copies, summary.kept) == (5, 0, 40) and pd.isna(scores.copy_of["test-4"])
     assert summary.crossings == {"test and train": 5} and "5 in test and train" in str(summary)
     assert (
-        forte_ray.inspect(tmp_path / "run", tmp_path / "exact", copies="exact", thumbnails=False).copies == 1
+        forte_ray.inspect(tmp_path / "run", tmp_path / "exact", copies="exact", thumbnails=False).leaks == 1
     )
 
 
@@ -122,13 +122,12 @@ def test_a_mirror_image_under_another_class_is_a_conflict(sets, tmp_path):
     assert (summary.conflicts, summary.copies, summary.crossings) == (1, 0, None)
 
 
-def test_a_cropped_form_is_kept_since_it_may_say_something_else(sets, tmp_path):
+def test_a_cropped_form_that_says_something_else_is_never_dropped(sets, tmp_path):
     shutil.copytree(sets / "test", tmp_path / "set")
     whole, other = (letter(np.random.default_rng(0), f"Total {total}") for total in (106, 108))
     write(tmp_path / "set/cat/whole.jpg", whole)
     write(tmp_path / "set/cat/other.jpg", other.crop((0, 0, 600, 800)))
-    with pytest.warns(Note, match="pages of print"):
-        forte_ray.inspect(tmp_path / "set", tmp_path / "run", **QUICK)
+    forte_ray.inspect(tmp_path / "set", tmp_path / "run", drop_crops=True, **QUICK)
     row = by_name(tmp_path / "run").loc["other"]
     assert row.keep and Path(row.copy_of).stem == "whole"
 

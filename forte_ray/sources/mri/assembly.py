@@ -55,6 +55,7 @@ def assemble(
         if place in headers:
             dicom = DicomSeries.assemble(parts, [headers[file] for file in files], patient)
             scan: Volumes = replace(dicom, broken=[part for file in files for part in broken.get(file, ())])
+            _note_spare_slices(dicom)
         elif kind == "nifti":
             scan = NiftiFile(entries=parts, patient=patient)
         else:
@@ -68,6 +69,14 @@ def assemble(
         )
         names[parts[0].name] += 1
     return volumes
+
+
+def _note_spare_slices(series: DicomSeries) -> None:
+    if series.spare_slices:
+        note(
+            "repeated_slices",
+            "Some series have slices that repeat the place of others. They are read as a further, partial scan.",
+        )
 
 
 def _without_localisers(entries: Mapping[int, InputFile], probes: Mapping[int, Probe]) -> list[int]:

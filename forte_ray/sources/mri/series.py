@@ -41,9 +41,9 @@ class DicomSeries(Volumes):
     scanner: Row
     pixels: Sequence[Pixels | None]  # for each file
     first_decoder: int  # the first version that read it in this way
-    broken: Sequence[
-        tuple[InputFile, str]
-    ] = ()  # files that seem to be of it and have no header, with the reason
+    # The files that seem to be of it and have no header, with the reason.
+    broken: Sequence[tuple[InputFile, str]] = ()
+    spare_slices: bool = False  # some places come more often than others
 
     @classmethod
     def assemble(cls, entries: Sequence[InputFile], headers: Sequence[Header], patient: str) -> Self:
@@ -55,7 +55,8 @@ class DicomSeries(Volumes):
                 if plane is None:
                     planes.append(plane := [])
                 plane.append((_Frame(file, number), layer))
-        stacks = [stack for planes in alike.values() for plane in planes for stack in _repeats(plane)]
+        repeats = [list(_repeats(plane)) for planes in alike.values() for plane in planes]
+        stacks = list(itertools.chain(*repeats))
         stacks.sort(key=lambda stack: min(stack.frames))
         pixels = [header["pixels"] for header in headers]
         was_rejoined = len({header["series"] for header in headers}) > 1
@@ -70,6 +71,7 @@ class DicomSeries(Volumes):
             stacks=stacks,
             scanner=headers[0]["scanner"],
             pixels=pixels,
+            spare_slices=any(len(some[-1].frames) < len(some[0].frames) for some in repeats),
             first_decoder=3 if by_number else 2 if changed else 1,
         )
 
