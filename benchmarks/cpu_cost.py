@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from helpers.own_damage import opened, saved, scaled
 from helpers.scans import phantom, save_series
 from timing import hardware, seconds
 from workloads import Cost, bare_loop, command, cost_of, photographs, save_encoder, write_tars
@@ -115,6 +116,19 @@ def kinds(bench: Bench) -> None:
             shutil.rmtree(source)
 
 
+def proof(bench: Bench) -> None:
+    """`inspect` on tars of distinct images, and on the same with every twentieth a smaller copy of another."""
+    files = list(bench.files)
+    for place in range(0, MANY, 20):
+        files[place] = saved(scaled(opened(files[place - MANY // 2 + 1]), 0.8))
+    without, with_copies = (
+        bench.run("inspect", source).wall
+        for source in (bench.tars[1], write_tars(bench.work / "copies", files))
+    )
+    dropped = json.loads((bench.work / "out/scores/_SUCCESS").read_text())
+    print(f"`inspect` takes {without:.1f} s, and {with_copies:.1f} s with copies: {dropped}", flush=True)
+
+
 def single_files(bench: Bench) -> None:
     folders = [bench.work / f"files-{count}" for count in (FEW, MANY)]
     for folder, count in zip(folders, (FEW, MANY), strict=True):
@@ -184,7 +198,9 @@ def server(bench: Bench) -> None:
 
 if __name__ == "__main__":
     print(hardware())
-    parts = {part.__name__: part for part in (commands, kinds, single_files, dicom, actor, start, server)}
+    parts = {
+        part.__name__: part for part in (commands, proof, kinds, single_files, dicom, actor, start, server)
+    }
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder))
         print(f"A forward pass takes {1e3 * bench.forward_pass:.2f} ms.")

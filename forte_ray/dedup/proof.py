@@ -14,7 +14,7 @@ from PIL import Image
 
 from forte_ray.dedup.alignment import Box, Placement
 from forte_ray.errors import Unreadable
-from forte_ray.images.decoding import decode_picture
+from forte_ray.images.decoding import Picture, decode_picture
 from forte_ray.images.levels import Levels
 
 # In levels of 255, after the blur.
@@ -57,6 +57,7 @@ class Finding(NamedTuple):
 class _File(NamedTuple):
     planes: Sequence[Image.Image]  # brightness, two of colour, and opacity if any of it is transparent
     coarseness: float
+    picture: Picture
 
     @property
     def size(self) -> tuple[int, int]:
@@ -85,7 +86,7 @@ def _opened(data: bytes) -> _File | None:
         None if picture.lossless else (picture.header and picture.header.jpeg_quality) or _UNKNOWN_QUALITY
     )
     planes = [*picture.image.convert("YCbCr").split(), *filter(None, [picture.alpha])]
-    return _File(planes, _coarseness(quality))
+    return _File(planes, _coarseness(quality), picture)
 
 
 def _coarseness(quality: int | None) -> float:
@@ -99,7 +100,7 @@ def _compared(first: _File, second: _File, placement: Placement | None) -> Findi
     if len(first.planes) != len(second.planes):
         return Finding()
     if not placement and first.size == second.size and not (first.coarseness or second.coarseness):
-        are_equal = all(one == other for one, other in zip(first.planes, second.planes, strict=True))
+        are_equal = _pixels(first.picture) == _pixels(second.picture)
         return Finding(are_equal, are_equal)  # nothing has added noise, so any difference is real
     second_is_part = not (placement and placement.of_first)
     whole, part = (first, second) if second_is_part else (second, first)
@@ -133,6 +134,10 @@ def _compared(first: _File, second: _File, placement: Placement | None) -> Findi
         if excess <= limits[0]:
             return Finding(True, is_as_fine and excess <= limits[1])
     return Finding()
+
+
+def _pixels(picture: Picture) -> list[bytes]:
+    return [image.tobytes() for image in (picture.image, picture.alpha) if image]
 
 
 def _limit(brightness: Image.Image, *noises: float) -> float:

@@ -75,6 +75,21 @@ def test_a_placeholder_at_many_sizes_breaks_a_batch():
     assert pd.Series(result.scores["copy_of"].to_pylist()).value_counts().to_dict() == {"99": 89}
 
 
+def test_a_source_that_is_stuck_breaks_a_batch():
+    model = Model.fit(embeddings(300))
+    assert model.audit(rows_of(GOOD, np.arange(1500) % 15)).status == "broken"
+    random = np.random.default_rng(0)
+    frozen = {name: view + random.normal(0, 0.02, view.shape) for name, view in repeats(300).items()}
+    assert model.audit(joined(frozen, embeddings(300, 1))).status == "broken"
+
+
+def test_an_audit_that_cannot_see_appearance_is_inconclusive():
+    model, batch = Model.fit(with_appearance(600)), with_appearance(200, 1, damaged=True)
+    with pytest.warns(Note, match="appearance"):
+        result = model.audit(batch.drop_columns("appearance_a"))
+    assert result.status == "inconclusive" and "embed --model" in result.verdict
+
+
 def test_a_model_refuses_what_it_cannot_audit():
     model = Model.fit(embeddings(150), groups=np.arange(150) // 2)
     assert model.audit(GOOD, groups=np.arange(40) // 4).units == 10

@@ -119,6 +119,19 @@ def receiver(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.may_warn("webhook_failed")
+def test_a_monitor_posts_what_it_could_not_post_before(work, tmp_path, receiver):
+    def check():
+        return forte_ray.monitor(
+            work / "novel.parquet", work / "model", tmp_path, webhook=receiver.url
+        ).audits
+
+    receiver.statuses = [302, 302, 204]
+    assert len(check()) == 1
+    assert [check() for _ in range(3)] == [[]] * 3
+    assert [post["status"] for post in receiver.posts] == ["drift"] * 3
+
+
 def test_a_failed_post_loses_nothing_and_a_rerun_posts_again(work, tmp_path, receiver, capfd):
     command = ["audit", work / "novel.parquet", "--model", work / "model", "--out", tmp_path / "out"]
     command = list(map(str, [*command, "--history", tmp_path / "history", "--webhook"]))

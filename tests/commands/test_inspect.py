@@ -20,6 +20,7 @@ import forte_ray
 from forte_ray import InputError, Note
 from forte_ray.auditing import picture_index
 from forte_ray.engine.ray_executor import RayExecutor
+from forte_ray.sources.mri.pseudonyms import Pseudonyms, pseudonym
 
 pytestmark = pytest.mark.usefixtures("cluster")
 QUICK = {"encoders": "numpy:net", "thumbnails": False}
@@ -132,6 +133,49 @@ def test_a_cropped_form_that_says_something_else_is_never_dropped(sets, tmp_path
     assert row.keep and Path(row.copy_of).stem == "whole"
 
 
+def test_crops_and_mirror_images_go_only_on_request_and_a_copy_has_its_originals_score(sets, tmp_path):
+    shutil.copytree(sets / "train/cat", tmp_path / "set")
+    shutil.copytree(sets / "test/cat", tmp_path / "set", dirs_exist_ok=True)
+    for drop_crops, copies in ((False, 2), (True, 5)):
+        summary = forte_ray.inspect(
+            tmp_path / "set", tmp_path / f"{drop_crops}", drop_crops=drop_crops, **QUICK
+        )
+        scores = by_name(tmp_path / f"{drop_crops}")
+        assert (summary.copies, scores.copy_of.count()) == (copies, 5)
+        assert scores.keep[["whole", "test-1", "test-3"]].all()
+    assert scores.score["smaller"] == scores.score["test-1"]
+    # With no thumbnails, no tiny picture is stored either.
+    assert "pixel_grid" not in pq.read_table(tmp_path / "True/embeddings").column_names
+
+
+@pytest.mark.may_warn("too_few_images")
+def test_a_series_that_came_twice_leaves_a_whole_scan_of_each_patient(tmp_path):
+    for number in range(3):
+        save_series(tmp_path / f"set/{number}", phantom(number), PatientID=f"{number}", series=f"1.{number}")
+    originals = {file.read_bytes() for file in tmp_path.glob("set/*/*")}
+    for file in [*sorted(tmp_path.glob("set/0/*"))[:3], *tmp_path.glob("set/1/*")]:
+        shutil.copy(file, f"{file} - Copy")
+    with pytest.warns(Note, match="repeat"):
+        forte_ray.inspect(tmp_path / "set", tmp_path / "run", **QUICK)
+        forte_ray.export(tmp_path / "run", tmp_path / "clean")
+    assert {file.read_bytes() for file in tmp_path.glob("clean/*/*")} >= originals
+    scans = pd.read_parquet(tmp_path / "run/scores/_volumes.parquet")
+    assert [Path(name).parent.name for name in scans.volume[scans.reason == "copy"]] == ["1"]
+
+
+def test_embed_stores_no_hash_of_a_patient_that_can_be_guessed(tmp_path, monkeypatch):
+    save_series(tmp_path / "set", phantom(), PatientID="12345")
+    names = []
+    for number, home in enumerate("aab"):
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / home))
+        forte_ray.embed(tmp_path / "set", tmp_path / f"{number}", encoders="numpy:net")
+        names += set(pq.read_table(tmp_path / f"{number}")["patient"].to_pylist())
+    guess = pseudonym("12345", "")
+    assert names[0] == names[1] != names[2] and not any(guess[2:] in name for name in names)
+    unsealed = Pseudonyms("")(pq.read_table(tmp_path / "2"))
+    assert set(unsealed["patient"].to_pylist()) == {guess}
+
+
 def test_an_index_that_has_no_room_is_told(sets, tmp_path, monkeypatch):
     monkeypatch.setattr(RayExecutor, "has_room", lambda self, size: False)
     with pytest.warns(Note, match="not looked for"), pytest.raises(InputError, match="no room"):
@@ -159,6 +203,8 @@ def test_for_scans_the_leak_is_a_patient(tmp_path):
                 tmp_path / f"set/{split}/{patient}", phantom(seed), PatientID=patient, series=f"1.{seed}"
             )
     assert forte_ray.inspect(tmp_path / "set", tmp_path / "both", **QUICK).crossings == {"test and train": 1}
+    scans = pd.read_parquet(tmp_path / "both/scores/_volumes.parquet")
+    assert [Path(name).parts[-3:-1] for name in scans.volume[~scans.keep]] == [("train", "d")]
     forte_ray.inspect(tmp_path / "set/test", tmp_path / "test-run", **QUICK)
     forte_ray.inspect(tmp_path / "set/train", tmp_path / "run", against=tmp_path / "test-run", **QUICK)
     scans = pd.read_parquet(tmp_path / "run/scores/_volumes.parquet")

@@ -279,3 +279,13 @@ def test_a_jpeg_that_was_saved_as_png_is_a_copy_and_its_twin_stands_in_if_the_ke
     with pytest.warns(match="have changed or gone"):
         export_here(tmp_path / "run", tmp_path / "out", skip_changed=True)
     assert sorted(tree(tmp_path / "out")) == ["a.jpg", "c.jpg"]
+
+
+def test_an_image_whose_mask_is_in_a_second_archive_goes_only_with_the_same_mask(tmp_path):
+    images = {f"{n}.jpg": saved(photograph(n % 2)) for n in range(4)}
+    masks = {f"{n}.png": encoded(Image.new("L", SIZE, int(n == 3))) for n in range(4)}
+    source = write_tree(tmp_path / "set", {"images.zip": zip_of(images), "masks.zip": zip_of(masks)})
+    inspected_files(source, tmp_path / "run")
+    export_here(tmp_path / "run", tmp_path / "out")
+    kept = [[name[0] for name in zipfile.ZipFile(file).namelist()] for file in tmp_path.glob("out/*.zip")]
+    assert kept[0] == kept[1] and {"0", "1", "3"} <= set(kept[0])

@@ -102,3 +102,21 @@ def test_the_command_samples_and_needs_no_cluster(tmp_path, capsys, monkeypatch)
     ]:
         with pytest.raises(InputError, match=message):
             forte_ray.compare(*sets, tmp_path / out)
+
+
+def test_two_halves_of_one_set_are_told_to_be_alike(tmp_path):
+    halves = [write_embeddings(tmp_path / f"{seed}.parquet", embeddings(200, seed)) for seed in (1, 2)]
+    alike = forte_ray.compare(*halves, tmp_path / "alike")
+    assert not alike.differ and str(alike).startswith("No shift")
+    for name in ("jensen_shannon", "kl"):
+        assert alike.measures["a"][name] == pytest.approx(alike.by_chance["a"][name], rel=0.5)
+    novel = write_embeddings(tmp_path / "novel.parquet", embeddings(200, 3, novel=True))
+    assert forte_ray.compare(halves[0], novel, tmp_path / "other").differ
+
+
+def test_the_verdict_keeps_its_level_over_several_encoders(random):
+    def differ():
+        views = [random.normal(size=(2, 60, width)) for width in (4, 9, 20)]
+        return measures.are_different([measures.two_sample_tests(a, b, random) for a, b in views])
+
+    assert_rare([differ() for _ in range(1000)])

@@ -24,11 +24,10 @@ from forte_ray.columns import (
     ID,
     IMAGE,
     NEAR_HASH,
-    PIXEL_HASH,
     ROW,
     SPLIT,
 )
-from forte_ray.dedup.clusters import best_first, propose
+from forte_ray.dedup.clusters import COPY, best_first, propose
 from forte_ray.dedup.confirmation import confirmed_places
 from forte_ray.dedup.dropping import Entry, Picture, fates_among
 from forte_ray.detection.appearance import first_appearance
@@ -176,14 +175,13 @@ def best_copies(files: Sequence[bytes]) -> np.ndarray:
 
 def droppable(files: Sequence[bytes]) -> np.ndarray:
     """A mask of the files that are dropped as copies, if the same is said of them all."""
-    columns = _copy_columns(files)
-    table, proposed = _proposed(columns)
+    table, proposed = _proposed(_copy_columns(files))
     clusters = confirmed_places(LocalExecutor(table), proposed)
     entries = [Entry(str(place), None, (), True) for place in range(len(files))]
-    pictures: dict[str, Picture] = {}
+    pictures: dict[int, Picture] = {}
     for place in best_first(proposed):
         picture = Picture(clusters[place], [], files[place])
-        pictures.setdefault(columns[PIXEL_HASH][place], picture).entries.append(entries[place])
+        pictures.setdefault(proposed[COPY][place].as_py(), picture).entries.append(entries[place])
     fates = fates_among(list(pictures.values()), {}, drop_crops=False)
     return np.array([id(entry) in fates and fates[id(entry)].kind == "copy" for entry in entries])
 

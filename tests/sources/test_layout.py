@@ -1,9 +1,13 @@
 """What a set's folders are taken for, and what counts as said about an image."""
 
 import pytest
+from helpers.samples import encoded, picture
+from helpers.sources import tar_of
 
 from forte_ray.sources.companions.layout import Layout, folder_of
 from forte_ray.sources.companions.statements import in_record, in_side_file
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads
 
 
 def places(paths):
@@ -128,3 +132,11 @@ def test_what_is_a_label_in_a_record(one, other, agree):
 )
 def test_what_is_a_label_in_a_side_file(name, one, other, agree):
     assert (in_side_file(name, one, True) == in_side_file(name, other, True)) == agree
+
+
+def test_the_rows_of_small_archives_are_estimated_from_one_that_is_counted(tmp_path):
+    for shard in range(3):
+        members = {f"{shard}-{n}.png": encoded(picture(n)) for n in range(92)}
+        (tmp_path / f"{shard}.tar").write_bytes(tar_of(members))
+    rows = plan_reads(open_source(tmp_path))
+    assert rows.count < 50 and rows.estimate() == 276
