@@ -16,7 +16,7 @@ COUNTED_AS = {"distance": "discoveries", "learned": "learned_discoveries"}
 
 _MORE_LIKELY_THAN_NOT = 0.5  # as a false discovery rate
 _TAIL_SHARES = 0.3, 0.05  # of the calibration scores, between which their tail is measured
-_FAR_SHARE = 0.002
+_FAR_SHARE = 0.01  # of ordinary images, that would lie further out
 
 
 def last_discovered_rank(histogram: np.ndarray, fdr: float) -> int:
