@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from helpers.own_damage import opened, saved, scaled
 from helpers.scans import phantom, save_series
 from timing import hardware, seconds
@@ -125,8 +126,11 @@ def proof(bench: Bench) -> None:
         bench.run("inspect", source).wall
         for source in (bench.tars[1], write_tars(bench.work / "copies", files))
     )
-    dropped = json.loads((bench.work / "out/scores/_SUCCESS").read_text())
-    print(f"`inspect` takes {without:.1f} s, and {with_copies:.1f} s with copies: {dropped}", flush=True)
+    dropped = sum(pq.read_table(bench.work / "out/scores")["reason"].is_valid().to_pylist())
+    print(
+        f"`inspect` takes {without:.1f} s, and {with_copies:.1f} s with copies. It drops {dropped}.",
+        flush=True,
+    )
 
 
 def single_files(bench: Bench) -> None:

@@ -17,6 +17,7 @@ COUNTED_AS = {"distance": "discoveries", "learned": "learned_discoveries"}
 _MORE_LIKELY_THAN_NOT = 0.5  # as a false discovery rate
 _TAIL_SHARES = 0.3, 0.05  # of the calibration scores, between which their tail is measured
 _FAR_SHARE = 0.01  # of ordinary images, that would lie further out
+_FEWEST_FAR = 2  # calibration images that such a share must amount to, or it can't be measured
 
 
 def last_discovered_rank(histogram: np.ndarray, fdr: float) -> int:
@@ -96,5 +97,6 @@ def _far_beyond(calibration: np.ndarray) -> float:
     measured where it is well filled, so a few odd calibration images don't move the result.
     """
     inner, outer = np.quantile(calibration, [1 - share for share in _TAIL_SHARES])
-    steps = np.log(_TAIL_SHARES[1] / _FAR_SHARE) / np.log(_TAIL_SHARES[0] / _TAIL_SHARES[1])
+    far_share = max(_FAR_SHARE, _FEWEST_FAR / (len(calibration) + 1))
+    steps = np.log(_TAIL_SHARES[1] / far_share) / np.log(_TAIL_SHARES[0] / _TAIL_SHARES[1])
     return float(outer + steps * (outer - inner))

@@ -237,7 +237,7 @@ def test_near_copies_across_tasks_and_columns_that_share_a_results_name(tmp_path
     for name in theirs:
         with pytest.raises(InputError, match=f"Can't keep the column {name}: the output has its own"):
             forte_ray.audit(*arguments, keep_columns=name)
-    with pytest.warns(Note, match="500 row.* look like copies"):
+    with pytest.warns(Note, match="row.* look like copies"):
         summary = forte_ray.audit(*arguments)
     assert (fitted.copies, fitted.copy_rule, summary.copies) == (500, "near", 500)
     scores = pq.read_table(tmp_path / "out/scores")

@@ -32,6 +32,7 @@ def check(root, model, monkeypatch):
     class Audited:
         warnings: list
         names: list
+        webhook_error = None
 
     def audit(options, batch):
         return Audited([], [name.rpartition("/")[2] for name in read(batch)["id"].to_pylist()])
