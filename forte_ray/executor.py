@@ -1,7 +1,7 @@
 """The one interface that ``fit``, ``score``, ``audit`` and ``inspect`` are written against, and its local form.
 
 An executor holds a set of rows, which can be read many times, and runs steps over them. No call brings all the
-rows' vectors to one process. ``RayExecutor`` is the other form.
+rows' vectors to one process. ``StageExecutor`` is the other form.
 """
 
 import functools

@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar
 from forte_ray.errors import without_credentials
 
 Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 Summary = TypeVar("Summary", bound=Any)
 
 # These are stored with a result. Their messages name no file, id or value of the user's.
@@ -153,6 +154,19 @@ def collecting(silent: bool = False) -> Iterator[list[WarningRecord]]:
         yield collector.records
     finally:
         _collectors.reset(token)
+
+
+def unheard(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Return a function whose warnings reach nobody, as those of a task on another machine don't."""
+
+    def silent(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        token = _collectors.set((_Collector(silent=True),))
+        try:
+            return function(*args, **options)
+        finally:
+            _collectors.reset(token)
+
+    return silent
 
 
 def warnings_to_store() -> list[WarningRecord]:

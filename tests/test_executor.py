@@ -11,7 +11,7 @@ from helpers.samples import PARTS, with_appearance
 
 import forte_ray
 from forte_ray import AppearanceParts, Model
-from forte_ray.engine import ray_executor
+from forte_ray.engine import stage_executor
 
 
 def with_ids(table):
@@ -80,6 +80,6 @@ def inspect(work, out):
 
 @pytest.mark.parametrize("operation", [fit, score, score_two_sample, audit, inspect])
 def test_ray_gives_what_one_process_gives(operation, work, tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 700)  # so that shuffles have several tasks
+    monkeypatch.setattr(stage_executor, "_NARROW_TASK_ROWS", 700)  # so that shuffles have several tasks
     on_ray, local = operation(work, tmp_path / "out")
     assert on_ray and on_ray == local

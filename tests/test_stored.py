@@ -127,6 +127,6 @@ def test_a_model_with_the_earlier_hashes_and_properties_sees_no_change():
 
 
 @pytest.mark.slow
-def test_a_model_with_the_earlier_hashes_knows_its_own_images(cluster, tmp_path):
+def test_a_model_with_the_earlier_hashes_knows_its_own_images(tmp_path):
     with pytest.raises(InputError, match="has failed, or is in the model already"):
         forte_ray.fit(JPEGS / "trusted", tmp_path, from_model=JPEGS / "model")

@@ -5,8 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ import pyarrow.compute as pc
 
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.commands.common.summaries import ExportSummary
-from forte_ray.engine.cluster.faults import retry, retry_storage
-from forte_ray.engine.cluster.session import Session
+from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.engine.jobs import run_jobs
 from forte_ray.engine.progress import progress_bar
+from forte_ray.engine.session import Session
 from forte_ray.errors import InputError
 from forte_ray.exporting.copying import changes
 from forte_ray.exporting.corrections import Corrections
@@ -132,14 +131,15 @@ def _export_images(
         )
     if folder.finished():
         return _counts_of_finished(folder)
-    with folder.leased(), ExitStack() as held:
-        session = Session(options, [scores.parts[0]], held, lambda hardware: None)
+    session = Session(options, [scores.parts[0]])
+    run_all = functools.partial(_run_with_retries, session, manifest)
+    with folder.leased(), session.held:
         shares = enumerate(stretches_of(manifest))
         checks = [
             Job(key_of("check", number), functools.partial(changes, manifest[share]))
             for number, share in shares
         ]
-        changed = frozenset(itertools.chain(*_run_with_retries(session, "Checking", checks, None)))
+        changed = frozenset(itertools.chain(*run_all("Checking", checks, None)))
         _refuse_or_warn_of(changed, options.skip_changed)
         selection = selection.with_copies_of(changed)
         with accessing(manifest.locations[0]):
@@ -147,7 +147,7 @@ def _export_images(
         folder.begin()
         session.shared = [*session.shared, folder.record]
         try:
-            counts = _carry_out(plan, folder, session)
+            counts = _carry_out(plan, folder, run_all)
         except OSError as error:
             error.add_note(
                 "The export is not whole. The source is untouched, and the same command goes on from here."
@@ -157,11 +157,11 @@ def _export_images(
     return counts
 
 
-def _carry_out(plan: ExportPlan, folder: RunFolder, session: Session) -> dict[str, Any]:
+def _carry_out(plan: ExportPlan, folder: RunFolder, run_all: Callable[..., list[Any]]) -> dict[str, Any]:
     """Write the export, and check it against the plan. If files of an earlier try have gone, it is all done again."""
     out = folder.location
     for _ in range(2):
-        results = _run_with_retries(session, "Copying", plan.jobs(out), folder.work / "copying")
+        results = run_all("Copying", plan.jobs(out), folder.work / "copying")
         plan.write_tables(
             out, {name: count for result in results for name, count in result["samples"].items()}
         )
@@ -248,22 +248,24 @@ def _identity(selection: Selection, corrections: Corrections) -> dict[str, Any]:
     }
 
 
-def _run_with_retries(session: Session, label: str, jobs: Sequence[Job], saved: Location | None) -> list[Any]:
+def _run_with_retries(
+    session: Session, manifest: SourceManifest, label: str, jobs: Sequence[Job], saved: Location | None
+) -> list[Any]:
     """Return the jobs' results in any order. After a transient fault they are run again, less those that are saved."""
     done: set[int] = set()
 
     def attempt() -> list[Any]:
-        session.start_over()
+        session.expect(int(manifest.counts.sum()), pc.sum(manifest.table["size"]).as_py())
+        workers = session.start()
         results = []
-        cpus = session.hardware.cpus
         with progress_bar(label, len(jobs), "jobs", session.options) as bar:
-            for number, result in run_jobs(jobs, saved, cpus):
+            for number, result in run_jobs(jobs, saved, workers):
                 results.append(result)
                 done.add(number)
                 bar.update()
         return results
 
-    return retry(attempt, done.__len__)
+    return session.carry_out(attempt, done.__len__)
 
 
 def _refuse_or_warn_of(changed: frozenset[str], skip: bool) -> None:

@@ -22,8 +22,8 @@ from forte_ray.detection.fitting import TrustedSet, fit_rows
 from forte_ray.detection.model_files import StoredModel, save_model
 from forte_ray.detection.splits import require_enough
 from forte_ray.engine.cluster.faults import retry_storage
-from forte_ray.engine.ray_executor import RayExecutor
 from forte_ray.engine.runs import Run, run_identity
+from forte_ray.engine.stage_executor import StageExecutor
 from forte_ray.notes import note, note_again, with_warnings
 from forte_ray.options.commands import FitOptions
 from forte_ray.options.shared import FitSettings, VerdictOptions
@@ -142,7 +142,7 @@ def _fit(
         slices=embedded.record.most_slices if rows.of_slices else settings.slices,
         group_by=rows.grouping(settings.group_by),
     )
-    with RayExecutor(run, embeddings, out) as executor:
+    with StageExecutor(run, embeddings, out) as executor:
         fitted = fit_rows(executor, trusted, settings, earlier)
         provenance = replace(fitted.scorer.provenance, files=rows.file_counts)
         scorer = replace(

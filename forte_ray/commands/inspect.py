@@ -31,8 +31,8 @@ from forte_ray.commands.common.volumes import slices_of, write_inspected_volumes
 from forte_ray.detection.appearance import first_appearance
 from forte_ray.detection.space import Space
 from forte_ray.engine.cluster.faults import retry_storage
-from forte_ray.engine.ray_executor import RayExecutor
 from forte_ray.engine.runs import Run, run_identity
+from forte_ray.engine.stage_executor import StageExecutor
 from forte_ray.notes import with_warnings
 from forte_ray.options.commands import InspectOptions
 from forte_ray.options.signatures import takes
@@ -143,7 +143,7 @@ def _inspect(
         labels=labels,
     )
     with ExitStack() as stack:
-        executor = stack.enter_context(RayExecutor(run, embeddings, out / "scores"))
+        executor = stack.enter_context(StageExecutor(run, embeddings, out / "scores"))
         other_set, held_out = _other_set(run, other, embeddings.source, stack) if other else (None, None)
         drop_rule = DropRule(options.ignore_labels, options.drop_crops, originals, held_out)
         inspection = inspect_rows(executor, replace(settings, drop_rule=drop_rule), other_set)
@@ -180,7 +180,7 @@ def _other_set(
     other_run, rows = embed_other(run, other, embedded, encoder, run.secret())
     for side in (run, other_run):
         require_comparable_patients(side)
-    executor = stack.enter_context(RayExecutor(other_run, rows, run.folder.work))
+    executor = stack.enter_context(StageExecutor(other_run, rows, run.folder.work))
     originals = originals_of(other_run, other_run.manifest(run.folder.work / AGAINST), gives_files=True)
     return OtherSet(executor, Space({encoder: embedded.widths[encoder]}, unit_length=True)), originals
 

@@ -1,11 +1,7 @@
 """``forte-ray score``."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-
-import pyarrow as pa
 
 from forte_ray.auditing.scan_evidence import scan_counts
 from forte_ray.columns import contrasts_of, passthrough_columns
@@ -20,20 +16,13 @@ from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.scoring import judge_scans, score_rows
 from forte_ray.detection.two_sample import require_exact
 from forte_ray.engine.cluster.faults import retry_storage
-from forte_ray.engine.ray_executor import RayExecutor
 from forte_ray.engine.runs import Run, run_identity
-from forte_ray.executor import Executor, LocalExecutor
+from forte_ray.engine.stage_executor import StageExecutor
 from forte_ray.notes import with_warnings
 from forte_ray.options.commands import ScoreOptions
 from forte_ray.options.signatures import takes
-from forte_ray.sources.rows import Rows
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.parts import parts_in, write_part
 from forte_ray.storage.run_folder import RunFolder, refuse_if_leased
-
-# Embeddings within these are scored before a cluster would have started.
-_FEW_ROWS = 5000
-_SMALL_MODEL_BYTES = 256 << 20
 
 
 @takes(ScoreOptions)
@@ -84,7 +73,7 @@ def _score(run: Run, model: StoredModel, scorer: Scorer, options: ScoreOptions) 
     scorer = scorer.bind(rows.described(None), "score", alpha)
     if options.two_sample or rows.of_slices:  # they are read twice, so they are embedded first
         rows = embeddings_of(run, scorer.secret_or(run.secret))
-    with _executor_for(run, rows, model) as executor:
+    with StageExecutor(run, rows, out) as executor:
         stats = score_rows(executor, scorer, model.shards(), alpha, run.rows.passthrough, options.two_sample)
         judged = judge_scans(executor, scorer, alpha) if rows.of_slices else None
     require_some_success(run.folder, stats, out)
@@ -96,18 +85,3 @@ def _score(run: Run, model: StoredModel, scorer: Scorer, options: ScoreOptions) 
         counts["scans"] = scan_counts(judged, scorer)
     run.check_ids()
     run.finish(counts)
-
-
-@contextmanager
-def _executor_for(run: Run, rows: Rows, model: StoredModel) -> Iterator[Executor]:
-    """Yield the local executor for a few embeddings, if no cluster is at hand and none has begun the work."""
-    out = run.folder.location
-    model_bytes = sum(file["bytes"] for file in model.reader.manifest["files"].values())
-    is_small = not run.specs and rows.count <= _FEW_ROWS and model_bytes <= _SMALL_MODEL_BYTES
-    if is_small and run.session.would_start_cluster() and not parts_in(out):
-        local = LocalExecutor(pa.concat_tables(rows.take()))
-        yield local
-        write_part(pa.concat_tables(local.written), out)
-    else:
-        with RayExecutor(run, rows, out) as executor:
-            yield executor

@@ -3,12 +3,9 @@
 A GPU's decoder is not used here, since a file that crashed it would end the user's own process.
 """
 
-import contextvars
 import math
 import os
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +15,7 @@ from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.kinds import decoding_share
 from forte_ray.encoders.pixels import to_pixels
 from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.threads import mapped_ahead
 
 Images = Iterable[tuple[pa.Table, Sequence[Any]]]  # small tables, each with its rows' images
 
@@ -33,22 +31,11 @@ def decoded(
 
     With no ``decoders``, each table is decoded only when it is asked for.
     """
-    if not decoders:
-        yield from (to_pixels(table, contents, specs, columns) for table, contents in images)
-        return
-    coming = deque[Future[pa.Table]]()
-    pool = ThreadPoolExecutor(decoders)
-    try:
-        for table, contents in images:
-            coming.append(
-                pool.submit(contextvars.copy_context().run, to_pixels, table, contents, specs, columns)
-            )
-            if len(coming) > _AHEAD * decoders:
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+
+    def decode(some: tuple[pa.Table, Sequence[Any]]) -> pa.Table:
+        return to_pixels(*some, specs, columns)
+
+    return mapped_ahead(decode, images, decoders, _AHEAD) if decoders else map(decode, images)
 
 
 def embed_images(images: Images, embedder: Embedder, columns: Collection[str] = MEASURED_COLUMNS) -> pa.Table:

@@ -18,6 +18,7 @@ from forte_ray.engine.cluster import internals
 from forte_ray.engine.cluster.plan import Pool
 from forte_ray.engine.limits import GPU_DECODING, BusyClock, encoding_stage
 from forte_ray.hardware import loading
+from forte_ray.notes import unheard
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 Finish = Callable[[Chunk], pa.Table]  # gives the next Dataset's block
@@ -54,14 +55,16 @@ class Encode:
         self._turn = threading.Lock()
         self._decoding, self._encoding = BusyClock(), BusyClock()
         self._finish = loader.submit(then, gpu)
-        self._loaded = functools.cache(lambda: loader.submit(load))
+        self._loaded = functools.cache(lambda: loader.submit(unheard(load)))
         if eager:
             self._loaded()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        for chunk in chunks_in(block):
-            has_pixels = any(name.startswith(PIXELS_PREFIX) for name in chunk.table.column_names)
-            yield self._finish.result()(self._embedded(chunk) if has_pixels else chunk)
+        yield from map(self.finished, chunks_in(block))
+
+    def finished(self, chunk: Chunk) -> pa.Table:
+        has_pixels = any(name.startswith(PIXELS_PREFIX) for name in chunk.table.column_names)
+        return self._finish.result()(self._embedded(chunk) if has_pixels else chunk)
 
     def _embedded(self, chunk: Chunk) -> Chunk:
         with self._turn:

@@ -42,7 +42,7 @@ class Progress:
         options: RunOptions,
     ) -> None:
         """Start the bar. ``done`` has the starts of the finished partitions, and ``rows`` is how many need no work."""
-        self._counted, self._rows = counted, rows
+        self._counted, self.rows = counted, rows
         total = sum(partition.weight if counted else len(partition.readers) for partition in partitions)
         if rows:
             share = f"{min(rows, total):,} of {total:,}" if counted else f"{rows:,}"
@@ -58,9 +58,9 @@ class Progress:
         self._bar.close()
 
     def advance(self, rows: int) -> None:
-        self._rows += rows
+        self.rows += rows
         if not self._counted:
-            self._bar.set_postfix_str(f"{self._rows:,} rows", refresh=False)
+            self._bar.set_postfix_str(f"{self.rows:,} rows", refresh=False)
         self._bar.update(rows if self._counted else 0)
 
     def finished(self, partition: Partition) -> None:

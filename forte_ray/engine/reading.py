@@ -18,6 +18,7 @@ from forte_ray.engine.chunks import Chunk, chunks_in
 from forte_ray.engine.cluster.faults import limit_attempts
 from forte_ray.engine.cluster.plan import Plan
 from forte_ray.engine.limits import DECODING, READING
+from forte_ray.notes import unheard
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 Read = Callable[[], Iterator[Chunk]]
@@ -69,19 +70,19 @@ def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[i
     return chunk, math.ceil(partition / chunk) * chunk
 
 
-def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     with ThreadPoolExecutor(1) as fetcher:
-        coming = fetcher.submit(next, chunks, None)
+        coming = fetcher.submit(unheard(next), chunks, None)
         started = time.monotonic()
         while (chunk := coming.result()) is not None:
-            coming = fetcher.submit(next, chunks, None)
+            coming = fetcher.submit(unheard(next), chunks, None)
             yield chunk.after(READING, started)  # the wait, and not what was fetched meanwhile
             started = time.monotonic()
 
 
 def _blocks(read: Read, then: ChunkStep | None) -> Iterator[pa.Table]:
     limit_attempts()
-    chunks = _one_ahead(read())
+    chunks = one_ahead(read())
     return map(Chunk.as_block, map(then, chunks) if then else chunks)
 
 

@@ -16,11 +16,10 @@ from forte_ray.columns import ID
 from forte_ray.encoders.embedding import learning_defects
 from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.encoders.precisions import resolve_precision
-from forte_ray.engine.cluster.faults import retry
 from forte_ray.engine.cluster.plan import Hardware, Plan
-from forte_ray.engine.cluster.session import Session
 from forte_ray.engine.jobs import run_jobs
 from forte_ray.engine.progress import progress_bar
+from forte_ray.engine.session import MOST_ROWS, Session
 from forte_ray.engine.writing import read_record
 from forte_ray.errors import Unreadable
 from forte_ray.notes import note
@@ -104,7 +103,7 @@ class Run:
         self._follows = model is not None
         if model:
             resolve_precision(specs, options.precision, None, follows_model=True)
-        self.session = Session(options, shared, ExitStack(), self._compare_devices)
+        self.session = Session(options, shared)
 
     def beside(self, source: Source, specs: Sequence[EncoderSpec]) -> "Run":
         """Return a run over a second source, with this one's folder and cluster. ``specs`` must be resolved."""
@@ -119,11 +118,6 @@ class Run:
         """Call ``work``, unless the file ``marker`` shows that it is done. After a transient fault, it is called
         again.
         """
-
-        def attempt() -> None:
-            self.session.start_over()
-            work()
-
         folder = self.folder
         with ExitStack() as held:
             if not folder.finished(marker) or folder.holds_work():
@@ -140,14 +134,14 @@ class Run:
             held.enter_context(self.session.held)
             try:
                 with suppress(WiderColumns):
-                    return retry(attempt, self.finished.__len__)
+                    return self.session.carry_out(work, self.finished.__len__)
                 note(
                     "column_retyped",
                     "A kept column has values of another type further on, so all rows are typed first.",
                 )
                 self._count = True
                 del self.rows
-                retry(attempt, self.finished.__len__)
+                self.session.carry_out(work, self.finished.__len__)
             except OSError as error:
                 error.add_note("The finished work is kept, and the same command goes on from there.")
                 raise
@@ -182,17 +176,19 @@ class Run:
 
     def plan(self, index_bytes: int = 0, shards: int = 1) -> Plan:
         """Resolve the encoders' precision and bit depth, and return the plan for their actors."""
-        hardware, asked = self.session.hardware, self.options.precision
+        self.session.expect(index_bytes=index_bytes)
+        hardware, asked = self.session.workers.hardware, self.options.precision
+        self._compare_devices(hardware)
         if not self._follows:
             self.specs = self._as_before() or self._resolved_specs()
             self._chosen.write(json.dumps([spec.to_json() for spec in self.specs]).encode())
         elif hardware.gpus:  # asking a CPU what is fast would load torch into the driver
             resolve_precision(self.specs, asked, hardware.precisions, follows_model=True)
-        return self.session.plan(self.specs, index_bytes, shards)
+        return self.session.workers.plan(self.specs, index_bytes, shards)
 
     def _resolved_specs(self) -> list[EncoderSpec]:
         bit_depth = self._bit_depth or common_bit_depth(sampled_images(self.rows.readers))
-        fastest, of_slices = self.session.hardware.precisions, self.rows.of_slices
+        fastest, of_slices = self.session.workers.hardware.precisions, self.rows.of_slices
         specs = resolve_precision(
             self.specs, self.options.precision, fastest, follows_model=False, of_slices=of_slices
         )
@@ -236,8 +232,11 @@ class Run:
 
     @functools.cached_property
     def rows(self) -> Rows:
+        sizes = [size for _, size, _ in itertools.islice(self.source.listing(), MOST_ROWS + 1)]
+        self.session.expect(len(sizes), sum(sizes))
         rows = plan_reads(self.source, self.run_jobs, self._count)
         if not self._sample:
+            self.session.expect(rows.count)
             return rows
         if not (rows.counted or rows.of_slices):
             rows = plan_reads(self.source, self.run_jobs, count=True)
@@ -246,7 +245,7 @@ class Run:
     def run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Any]:
         results: list[Any] = [None] * len(jobs)
         if jobs:
-            finishing = run_jobs(jobs, self.folder.work / label.lower(), self.session.hardware.cpus)
+            finishing = run_jobs(jobs, self.folder.work / label.lower(), self.session.workers)
             with progress_bar(label, len(jobs), "jobs", self.options) as bar:
                 for number, results[number] in finishing:
                     self.finished.add(jobs[number].key)

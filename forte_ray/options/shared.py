@@ -132,7 +132,8 @@ class RunOptions(ActorOptions):
     address: Annotated[
         str | None,
         Help(
-            "`HOST:PORT` of a Ray head, or `auto`. Without it, `RAY_ADDRESS`, or a cluster of its own.",
+            "`HOST:PORT` of a Ray head, or `auto`. `local` starts a cluster here. "
+            "Without it, `RAY_ADDRESS`, or else a cluster of its own unless the job is small.",
             in_identity=False,
         ),
     ] = None

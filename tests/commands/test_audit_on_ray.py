@@ -2,11 +2,9 @@
 
 import gc
 import json
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 from helpers.in_process import ABOUT
 from helpers.in_process import audit as audit_in_process
-from helpers.samples import contents, embeddings, encoded, picture, write_embeddings, write_pictures
+from helpers.samples import embeddings, encoded, picture, write_embeddings, write_pictures
 from helpers.simulated import near_hashes
 from helpers.tasks import joined, rows_of
 
 import forte_ray
 from forte_ray import InputError, Model
-from forte_ray.cli import main
-from forte_ray.engine import ray_executor
-from forte_ray.monitoring import webhook
+from forte_ray.engine import stage_executor
 from forte_ray.notes import Note
 from forte_ray.storage.addresses import locate
 
@@ -39,7 +35,7 @@ def work(tmp_path_factory):
 
 
 def test_ray_gives_the_in_process_audit(work, tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 1500)  # three partitions
+    monkeypatch.setattr(stage_executor, "_NARROW_TASK_ROWS", 1500)  # three partitions
     rows = np.arange(4400) % 4000
     batch = rows_of(joined(embeddings(3700, 1), embeddings(300, 2, novel=True)), rows)
     batch["b"][[5, 3000]] = np.nan
@@ -78,7 +74,7 @@ def steady_peaks(monkeypatch):
 @pytest.mark.usefixtures("steady_peaks")
 def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
     """The peak of all that Python, NumPy and Arrow allocate in this process, over 20 files and over 40."""
-    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 8192)
+    monkeypatch.setattr(stage_executor, "_NARROW_TASK_ROWS", 8192)
     for module in ("units", "learning"):
         monkeypatch.setattr(f"forte_ray.auditing.{module}.SAMPLE_ROWS", 2048)
     monkeypatch.setattr("forte_ray.auditing.shortlist.MOST_LISTED", 200)
@@ -98,76 +94,6 @@ def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeyp
     assert peaks[1] - peaks[0] < 16 * 20 * 2048, peaks  # bytes for each further row, of its 76 of embeddings
 
 
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        self.send_response(self.server.statuses.pop(0))
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *args):
-        pass
-
-
-@pytest.fixture
-def receiver(monkeypatch):
-    monkeypatch.setattr(webhook, "_RETRY", webhook._RETRY.new(backoff_factor=0))
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}/SECRET"
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.mark.may_warn("webhook_failed")
-def test_a_monitor_posts_what_it_could_not_post_before(work, tmp_path, receiver):
-    def check():
-        return forte_ray.monitor(
-            work / "novel.parquet", work / "model", tmp_path, webhook=receiver.url
-        ).audits
-
-    receiver.statuses = [302, 302, 204]
-    assert len(check()) == 1
-    assert [check() for _ in range(3)] == [[]] * 3
-    assert [post["status"] for post in receiver.posts] == ["drift"] * 3
-
-
-def test_a_failed_post_loses_nothing_and_a_rerun_posts_again(work, tmp_path, receiver, capfd):
-    command = ["audit", work / "novel.parquet", "--model", work / "model", "--out", tmp_path / "out"]
-    command = list(map(str, [*command, "--history", tmp_path / "history", "--webhook"]))
-    receiver.statuses = [500, 500, 500, 302, 503, 204]
-    assert main([*command, receiver.url]) == 0
-    before = contents(tmp_path)
-    assert main([*command, receiver.url, "--gate"]) == 3
-    assert main([*command, "http://127.0.0.1:9/SECRET"]) == 0
-    printed = capfd.readouterr()
-    for failure in ("it answered 500", "it answered 302", "no answer"):
-        assert f"The webhook failed: {failure}" in printed.err
-    assert "SECRET" not in printed.out + printed.err + str(before)
-
-    assert main([*command, receiver.url]) == 0
-    assert "webhook" not in capfd.readouterr().err
-    assert contents(tmp_path) == before
-    written, posted = json.loads((tmp_path / "out/audit.json").read_text()), receiver.posts[-1]
-    del written["breakdown"], written["failures"], written["suspect_groups"]
-    written["changes"] = [
-        {key: change[key] for key in ("kind", "name", "text")} for change in written["changes"]
-    ]
-    added = {"text": written["verdict"], "report": str(tmp_path / "out/report.html")}
-    assert posted == written | added | {"source": str(work)}
-    assert (posted["drift"], posted["history"]["number"]) == (True, 1)
-    assert main([*command[:-1], "--tolerance", "0.5"]) == 2
-
-
-def test_a_batch_that_all_failed_is_no_audit_of_the_history(work, tmp_path):
-    source = write_embeddings(tmp_path / "bad.parquet", {k: v * np.nan for k, v in embeddings(3).items()})
-    with pytest.raises(InputError, match=r"All 3 row.*NaN"):
-        forte_ray.audit(source, work / "model", tmp_path / "out", history=tmp_path / "history")
-    assert len(pq.read_table(tmp_path / "out/scores")) == 3
-    assert not (tmp_path / "history/audits").exists()
-
-
-@pytest.mark.may_warn("few_groups")
 def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
     for patient in range(30):
         write_pictures(tmp_path / f"trusted/{patient}", [2 * patient, 2 * patient + 1])
@@ -194,32 +120,8 @@ def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
     assert locate(f"{bucket}/history/audits/000001.json").file()
 
 
-def test_the_gate_passes_only_a_sound_and_quiet_batch(work, tmp_path, receiver, capsys):
-    good, lost = embeddings(40, 1), {name: view * np.nan for name, view in embeddings(360).items()}
-    batches = {
-        "no_alarm": good,
-        "broken": joined(good, lost),
-        "inconclusive": rows_of(good, [0]),
-        "all lost": lost,
-    }
-    receiver.statuses = [204] * 10
-    for name, views in batches.items():
-        source, out = write_embeddings(tmp_path / f"{name}.parquet", views), tmp_path / name
-        command = list(
-            map(str, ["audit", source, "--model", work / "model", "--out", out, "--tolerance", 0.2])
-        )
-        assert main([*command, "--gate", "--webhook", receiver.url]) == (0 if name == "no_alarm" else 4)
-        status = "broken" if name == "all lost" else name
-        assert (
-            receiver.posts[-1]["status"] == json.loads((out / "audit.json").read_text())["status"] == status
-        )
-        assert f'"state">{status.replace("_", " ").capitalize()}<' in (out / "report.html").read_text()
-        assert main(command) == (2 if name == "all lost" else 0)
-    assert "Status      broken" in capsys.readouterr().out
-
-
 def test_near_copies_across_tasks_and_columns_that_share_a_results_name(tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_executor, "_NARROW_TASK_ROWS", 1100)
+    monkeypatch.setattr(stage_executor, "_NARROW_TASK_ROWS", 1100)
     owners, random = np.arange(3000) % 2500, np.random.default_rng(0)
     theirs = dict.fromkeys(("keep", "reason", "copy_of"), ["theirs"] * 3000)
     for name, seed in (("trusted", 0), ("batch", 1)):

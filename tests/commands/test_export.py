@@ -28,7 +28,6 @@ from forte_ray.storage.addresses import locate
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.usefixtures("cluster"),
     pytest.mark.may_warn("files_skipped", "repeated_ids"),
 ]
 
@@ -49,7 +48,7 @@ def rows_in(path):
 
 
 @pytest.fixture(scope="module")
-def work(cluster, tmp_path_factory):
+def work(tmp_path_factory):
     """One source of every form, and its scores."""
     work = tmp_path_factory.mktemp("export")
     Model.fit([picture(seed) for seed in range(300)], encoders="numpy:net").save(work / "model")

@@ -17,8 +17,6 @@ from forte_ray import InputError, Model
 from forte_ray.cli import main
 from forte_ray.monitoring.messages import FORMATS
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def embedded(work):
     """How many images the encoder has been given so far."""
@@ -31,7 +29,7 @@ def listing(file, ids):
 
 
 @pytest.fixture(scope="module")
-def work(cluster, tmp_path_factory):
+def work(tmp_path_factory):
     """A model with three bluish pictures in it, and an audit of a batch that is mostly padded."""
     work = tmp_path_factory.mktemp("feedback")
     write_pictures(write_pictures(work / "trusted", range(150)), range(3), novel=True)
@@ -141,12 +139,6 @@ def test_the_users_own_width_stays_theirs(work, tmp_path):
         frame = pd.read_parquet(tmp_path / "audit" / folder)
         assert set(frame.width) == {"wide"} and set(frame.height) == {40}
     assert summary.changes == []
-
-
-def test_the_summary_names_the_slowest_stage(work, tmp_path):
-    summary = forte_ray.embed(work / "new", tmp_path / "out", encoders="slow=numpy:net@0.1")
-    assert "Limit       encoding with slow" in str(summary)
-    assert forte_ray.score(work / "audit", work / "model", tmp_path / "scores").limit is None
 
 
 @pytest.mark.may_warn("few_groups")

@@ -15,7 +15,7 @@ from helpers.scans import phantom, save_nifti
 
 from forte_ray.cli import main
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 

@@ -1,4 +1,4 @@
-"""On Ray: wrong labels in each form of source, leaks into another set, and mirrored and cropped copies."""
+"""Wrong labels in each form of source, leaks into another set, and mirrored and cropped copies."""
 
 import json
 import shutil
@@ -19,10 +19,9 @@ from PIL import ImageOps
 import forte_ray
 from forte_ray import InputError, Note
 from forte_ray.auditing import picture_index
-from forte_ray.engine.ray_executor import RayExecutor
+from forte_ray.engine.stage_executor import StageExecutor
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, pseudonym
 
-pytestmark = pytest.mark.usefixtures("cluster")
 QUICK = {"encoders": "numpy:net", "thumbnails": False}
 VERSIONS = {
     "same": lambda image: image,
@@ -71,7 +70,7 @@ def test_wrong_labels_in_each_form(form, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def sets(cluster, tmp_path_factory):
+def sets(tmp_path_factory):
     """A training set with a version of each of four test images, and the whole of a fifth."""
     sets = tmp_path_factory.mktemp("sets")
     for seed in range(20):
@@ -177,7 +176,7 @@ def test_embed_stores_no_hash_of_a_patient_that_can_be_guessed(tmp_path, monkeyp
 
 
 def test_an_index_that_has_no_room_is_told(sets, tmp_path, monkeypatch):
-    monkeypatch.setattr(RayExecutor, "has_room", lambda self, size: False)
+    monkeypatch.setattr(StageExecutor, "has_room", lambda self, size: False)
     with pytest.warns(Note, match="not looked for"), pytest.raises(InputError, match="no room"):
         forte_ray.inspect(sets / "train", tmp_path / "run", against=sets / "test", **QUICK)
 

@@ -19,7 +19,7 @@ from forte_ray.errors import without_credentials
 from forte_ray.sources.mri.pseudonyms import pseudonym
 from forte_ray.storage.addresses import locate
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = pytest.mark.slow
 
 
 def everything_in(*folders):
@@ -123,7 +123,7 @@ def test_an_endpoint_with_a_password_works_without_it(bucket, monkeypatch):
     assert file.read() == b"a" and "hunter2" not in repr(file)
 
 
-def test_rays_files_lie_in_a_private_folder():
+def test_rays_files_lie_in_a_private_folder(cluster):
     folders = Path(ray._private.worker._global_node.get_session_dir_path()).parents
     assert stat.S_IMODE(folders[1].stat().st_mode) == 0o700
 

@@ -78,7 +78,7 @@ def test_a_bad_file_blocks_nothing(root, check):
     assert check() == [["a.parquet", "b.png"]]
 
 
-def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_path, monkeypatch, capsys):
+def test_a_monitor_cut_off_after_its_audit_counts_it_once(model, tmp_path, monkeypatch, capsys):
     command = [
         "monitor",
         tmp_path / "new",
@@ -95,7 +95,7 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(cluster, model, tmp_pa
         main(command)
     write_embeddings(tmp_path / "new/0.parquet", embeddings(40, 2, novel=True))
     assert main(command) == 3
-    monkeypatch.setattr("forte_ray.engine.cluster.session.cluster", None)
+    monkeypatch.setattr("forte_ray.engine.session.cluster", None)
     assert main(command) == 0
     assert capsys.readouterr().out.endswith("so nothing was done.\n")
     audits = [

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_from_scans_to_a_report(tmp_path, capfd, monkeypatch):
-    monkeypatch.setattr("forte_ray.engine.ray_executor._WIDE_TASK_ROWS", 8)
+    monkeypatch.setattr("forte_ray.engine.stage_executor._WIDE_TASK_ROWS", 8)
     for patient in range(30):
         save_nifti(tmp_path / f"trusted/sub-{patient}/t1.nii.gz", phantom(patient))
     for patient in range(6):

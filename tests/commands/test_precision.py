@@ -12,23 +12,21 @@ import torch
 from helpers.samples import write_pictures
 
 import forte_ray
-from forte_ray import InputError, Model, Note, diagnostics
-from forte_ray.cli import main
-from forte_ray.commands import doctor
+from forte_ray import InputError, Model, Note
 from forte_ray.encoders import backends
 from forte_ray.encoders.catalogue import CHECKPOINTS
 from forte_ray.encoders.configs import HuggingFaceTraits
 from forte_ray.encoders.kinds import describe
 from forte_ray.encoders.precisions import resolve_precision
-from forte_ray.engine import chunks, stages
+from forte_ray.engine import stages
 from forte_ray.precision import same_precision
 from forte_ray.sources.open_source import open_source
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def work(tmp_path_factory, checkpoints, cluster):
+def work(tmp_path_factory, checkpoints):
     work, encoders = tmp_path_factory.mktemp("work"), f"net={checkpoints('dinov2')}"
     write_pictures(work / "new", range(500, 580))
     trusted = sorted(write_pictures(work / "trusted", range(240)).iterdir())
@@ -130,40 +128,7 @@ def test_what_has_no_record_passes_for_any_floating_point():
 
 
 def test_a_workers_remark_reaches_the_user_once(work, tmp_path, monkeypatch):
-    def remarking(dataset, *arguments):
-        def add(block):
-            (chunk,) = chunks.chunks_in(block)
-            return chunk._replace(remarks=("It fell back.",)).as_block()
-
-        return encode(dataset.map_batches(add, batch_format="pyarrow", batch_size=1), *arguments)
-
-    encode = stages.encode
-    monkeypatch.setattr(stages, "encode", remarking)
+    monkeypatch.setattr("forte_ray.encoders.embedding.Embedder.remarks", ["It fell back."])
     with pytest.warns(Note) as notes:
         forte_ray.embed(work / "trusted", tmp_path / "out", encoders="numpy:a")
     assert [str(note.message) for note in notes].count("It fell back.") == 1
-
-
-def test_the_doctor_tries_each_machine(capfd):
-    assert main(["doctor"]) == 0
-    said = capfd.readouterr().out
-    assert all(f"{name:9}ok" in said for name in ("Product", "Encoder", "Search"))
-    assert "(127.0.0.1)" in said and "All 1 machine(s) passed." in said
-
-
-def test_the_doctor_fails_a_machine_whose_results_are_wrong(monkeypatch, capfd):
-    def with_a_wrong_search(gpu):
-        with mock.patch("forte_ray.index.hits.Points.distances", lambda *given: np.ones(len(given[2]))):
-            return diagnostics.Checkup("", checks=[diagnostics._tried(diagnostics._search, gpu, [])])
-
-    monkeypatch.setattr(doctor, "check_machine", with_a_wrong_search)
-    assert main(["doctor"]) == 1
-    assert "Search   FAILED" in capfd.readouterr().out
-
-
-def test_the_doctors_advice():
-    machines = [
-        diagnostics.Checkup("", versions={"torch": own, "ray": "2"}) for own in ("2.13+cpu", "2.13", "2.14")
-    ]
-    versions, cpus = doctor._advice(machines, {"CPU": 8, "GPU": 2})
-    assert "torch 2.13 and 2.14" in versions and "about 24 CPUs, and there are 8" in cpus

@@ -108,6 +108,18 @@ def test_every_command(work):
     assert audit["status"] == on_cpus.status
 
 
+def test_a_small_job_uses_the_gpu_but_not_its_decoder(work):
+    command = [sys.executable, "-m", "forte_ray", "score", "new", "--model", "model", "--out", "small"]
+    (work / "decoded").write_text("")
+    done = subprocess.run(
+        command, cwd=work, env=os.environ | {VARIABLE: str(work)}, capture_output=True, text=True
+    )
+    assert "net in 1 actor(s) with 1 GPU each" in done.stderr and not (work / "decoded").read_text(), (
+        done.stderr
+    )
+    assert_as_on_cpus(work, "new", pq.read_table(work / "small").to_pylist())
+
+
 def test_work_that_crashes_or_hangs_the_gpus_decoder_is_done_on_cpus(work):
     run(work, *(f"score {name} --model model --out {name}-scores" for name in ("crashing", "hanging")))
     for name in ("crashing", "hanging"):

@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import forte_ray
 from forte_ray.cli import main
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 RECIPES = (ROOT / "docs/guides/recipes.md").read_text()
@@ -28,7 +28,7 @@ QUIET = {"FIFTYONE_DO_NOT_TRACK": "true", "MLFLOW_DISABLE_TELEMETRY": "true", "H
 
 
 @pytest.fixture(scope="module")
-def work(cluster, tmp_path_factory):
+def work(tmp_path_factory):
     work = tmp_path_factory.mktemp("recipes")
     write_pictures(write_pictures(work / "new", range(200, 260)), range(900, 930), novel=True)
     (work / "new/broken.png").write_text("<html>")

@@ -113,7 +113,7 @@ def encoded_rows(model):
 
 
 @pytest.mark.may_warn("unscored_files")
-def test_only_the_sample_is_encoded_and_can_be_exported(cluster, model, tmp_path):
+def test_only_the_sample_is_encoded_and_can_be_exported(model, tmp_path):
     source, _ = mixed_source(tmp_path / "source"), encoded_rows(model)
     summary = forte_ray.audit(source, model, tmp_path / "out", sample=30)
     assert (encoded_rows(model), summary.read, summary.drawn_from) == (30, 30, 100)
@@ -127,14 +127,14 @@ def test_only_the_sample_is_encoded_and_can_be_exported(cluster, model, tmp_path
         forte_ray.audit(source, model, tmp_path / "other", sample=0)
 
 
-def test_a_monitor_samples_what_has_arrived_and_counts_it_all_as_seen(cluster, model, tmp_path):
+def test_a_monitor_samples_what_has_arrived_and_counts_it_all_as_seen(model, tmp_path):
     source = write_pictures(tmp_path / "in", range(90), novel=True)
     (first,) = forte_ray.monitor(source, model, tmp_path / "history", sample=40).audits
     assert (first.read, first.drawn_from, first.status) == (40, 90, "drift")
     assert not forte_ray.monitor(source, model, tmp_path / "history", sample=40).audits
 
 
-def test_scans_are_drawn_whole_and_patients_take_turns(cluster, tmp_path, draws, monkeypatch):
+def test_scans_are_drawn_whole_and_patients_take_turns(tmp_path, draws, monkeypatch):
     for number, patient in enumerate([0, 0, 0, 0, 1, 2]):
         save_nifti(tmp_path / f"scans/sub-{patient}/anat/sub-{patient}_run-{number}_T1w.nii", phantom(number))
     forte_ray.embed(tmp_path / "scans", tmp_path / "embedded", encoders="numpy:a")

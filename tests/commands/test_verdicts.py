@@ -19,11 +19,9 @@ from forte_ray import InputError, Model
 from forte_ray.cli import main
 from forte_ray.notes import CODES
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 @pytest.fixture(scope="module")
-def work(cluster, tmp_path_factory):
+def work(tmp_path_factory):
     """A model, an audit of a batch with novel and broken files, and an export of that."""
     work = tmp_path_factory.mktemp("verdicts")
     Model.fit(sorted(write_pictures(work / "trusted", range(90)).iterdir()), encoders="numpy:net").save(

@@ -11,7 +11,7 @@ import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.storage.run_folder import RunFolder
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = pytest.mark.slow
 
 
 def stopped_before_its_end(command, *arguments, **options):

@@ -165,7 +165,7 @@ def test_a_denied_bucket_stops_the_run_and_it_resumes(cluster, work, s3, bucket,
     assert scores_at(f"{bucket}/out").equals(Model.load(work / "model").score(BATCH))
 
 
-def test_only_missing_and_damaged_parts_are_made_again(cluster, work, tmp_path):
+def test_only_missing_and_damaged_parts_are_made_again(work, tmp_path):
     arguments = work / "batch.parquet", work / "model", tmp_path
     summary, whole = forte_ray.score(*arguments), written(tmp_path)
     kept, missing, cut, _ = sorted(tmp_path.glob("part-*"))
@@ -179,7 +179,7 @@ def test_only_missing_and_damaged_parts_are_made_again(cluster, work, tmp_path):
 
 
 @pytest.mark.parametrize("changed", ["model", "alpha"])
-def test_unfinished_work_is_never_mixed_with_other_work(cluster, work, tmp_path, changed):
+def test_unfinished_work_is_never_mixed_with_other_work(work, tmp_path, changed):
     source, model = write_embeddings(tmp_path / "new.parquet", embeddings(9)), work / "model"
     forte_ray.score(source, model, out := tmp_path / "out")
     (out / "_SUCCESS").unlink()
@@ -203,7 +203,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(work, tmp_path):
     if not shutil.which("ip") or subprocess.run(["unshare", "-rmn", "true"], capture_output=True).returncode:
         pytest.skip("needs ip, and the right to make mount and network namespaces")
     (tmp_path / "disk").mkdir()
-    batch = embeddings(5200, 1)  # a few rows would be written as one file
+    batch = embeddings(4900, 1)
     write_embeddings(tmp_path / "batch.parquet", batch, 256)
     score = f"{sys.executable} -m forte_ray score batch.parquet --model {work}/model --out disk/out"
     script = f"""

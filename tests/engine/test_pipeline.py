@@ -68,6 +68,15 @@ def test_the_two_sample_form_is_the_same_in_any_blocks_and_shards(work, tmp_path
     assert pq.read_table(tmp_path).equals(Model.load(work / "model").score(BATCH, two_sample=True))
 
 
+@pytest.mark.may_warn("alpha_out_of_reach")
+def test_a_job_on_ray_names_its_slowest_stage(tmp_path):
+    summary = forte_ray.embed(
+        write_pictures(tmp_path / "new", range(20)), tmp_path / "out", encoders="slow=numpy:net@0.05"
+    )
+    assert "Limit       encoding with slow" in str(summary)
+    assert forte_ray.fit(tmp_path / "out", tmp_path / "model", k=3).limit is None
+
+
 def test_one_row_alone(work, tmp_path):
     alone = write_embeddings(tmp_path / "one.parquet", rows_of(BATCH, [7]), id=[7])
     forte_ray.score(alone, work / "model", tmp_path / "scores")

@@ -1,16 +1,13 @@
 """Export a source less some rows, with no encoder and no cluster. The verdicts are given, and all else is real."""
 
-import json
 import os
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
 import forte_ray
 from forte_ray.columns import ERROR, ID, ROW, VOLUME, usable
-from forte_ray.commands import export as command
 from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
@@ -34,13 +31,7 @@ def judged(source, run, drops=(), **options):
 
 
 def export_here(run, out, **options):
-    """Call `export`, with its tasks run in this process."""
-
-    def run_here(session, label, jobs, saved):
-        return [json.loads(json.dumps(job.call())) for job in jobs]
-
-    with mock.patch.object(command, "_run_with_retries", run_here):
-        return forte_ray.export(run, out, **options)
+    return forte_ray.export(run, out, progress=False, **options)
 
 
 def exported(source, work, drops=(), **options):

@@ -17,7 +17,7 @@ import forte_ray
 from forte_ray import Model
 from forte_ray.cli import main
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = pytest.mark.slow
 
 NAMES = ["a, b.png", 'say "no" it\'s.png', "猫 ёж.png", "=1+1.png"]
 
@@ -51,7 +51,7 @@ def exported(suffix):
 
 
 @pytest.fixture(scope="module")
-def photos(cluster, tmp_path_factory):
+def photos(tmp_path_factory):
     work = tmp_path_factory.mktemp("the photos'")
     write_pictures(write_pictures(work / "trusted", range(150)), [900], novel=True)
     write_pictures(write_pictures(work / "new", range(200, 260)), range(400, 420), novel=True)
@@ -99,7 +99,7 @@ def test_the_junk_that_a_fits_report_shows_is_left_out(visit, photos):
 
 
 @pytest.fixture(scope="module")
-def labelled(cluster, tmp_path_factory):
+def labelled(tmp_path_factory):
     """Reddish and bluish pictures in their folders. One is in the wrong one, and one has a larger copy."""
     work = tmp_path_factory.mktemp("labelled")
     write_pictures(write_pictures(work / "set/red", range(60)), [70], novel=True)
@@ -151,7 +151,7 @@ def test_labels_are_corrected_and_copies_swapped_in_the_export(visit, labelled):
 
 
 @pytest.fixture(scope="module")
-def scans(cluster, tmp_path_factory):
+def scans(tmp_path_factory):
     work = tmp_path_factory.mktemp("scans")
     for seed in range(60):
         save_nifti(work / f"trusted/{seed}.nii", phantom(seed))

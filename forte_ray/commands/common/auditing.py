@@ -24,8 +24,8 @@ from forte_ray.commands.common.volumes import slices_of, volume_summary, write_v
 from forte_ray.detection.model_files import StoredModel
 from forte_ray.detection.mri.scan_summaries import VALUE
 from forte_ray.detection.scorer import Scorer
-from forte_ray.engine.ray_executor import RayExecutor
 from forte_ray.engine.runs import Run, run_identity
+from forte_ray.engine.stage_executor import StageExecutor
 from forte_ray.errors import AllFailed
 from forte_ray.monitoring import webhook as webhooks
 from forte_ray.monitoring.history import History, grouping_of
@@ -150,7 +150,7 @@ class _Audit:
     def _examine(self, scorer: Scorer, settings: AuditSettings) -> tuple[Findings, list[ScatterPoint]]:
         run, rows = self.run, self.run.rows
         embeddings = embeddings_of(run, scorer.secret_or(run.secret))
-        with RayExecutor(run, embeddings, run.folder.location / "scores") as executor:
+        with StageExecutor(run, embeddings, run.folder.location / "scores") as executor:
             index = executor.hold(self.model.shards())
             findings = audit_rows(
                 executor,

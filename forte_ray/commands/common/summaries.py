@@ -24,7 +24,9 @@ USUAL_BATCH = 1000  # that `fit` speaks of
 class Timed:
     """The summary of a command that may embed images."""
 
-    limit: str | None = field(default=None, compare=False)  # the slowest stage, if this call embedded any
+    limit: str | None = field(
+        default=None, compare=False
+    )  # the slowest stage, if this call embedded any on Ray
 
     def _limit(self) -> Line | None:
         return ("Limit", self.limit, "") if self.limit else None

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
-from ray._private import node, ray_constants, state, worker
+from ray._private import node, ray_constants, state, utils, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.core.generated import autoscaler_pb2
 from ray.experimental import internal_kv
@@ -95,6 +95,11 @@ def demand_for(resource: str) -> Demand:
         refused=any(resource in request.resources_bundle for request in scaling.infeasible_resource_requests),
         launching=any(launches),
     )
+
+
+def cpus_here() -> int:
+    """Return the CPUs that a cluster on this machine would have. In a container, those may be few of its cores."""
+    return max(1, int(utils.get_num_cpus(override_docker_cpu_warning=True)))
 
 
 def earlier_attempts() -> int:

@@ -17,11 +17,10 @@ import pyarrow.parquet as pq
 import pytest
 from helpers.samples import embeddings, write_embeddings, write_pictures
 
-import forte_ray
-from forte_ray import InputError, Model
+from forte_ray import InputError
 from forte_ray.encoders.catalogue import CHECKPOINTS
 from forte_ray.encoders.files import fetch
-from forte_ray.engine.cluster import embedded, session
+from forte_ray.engine.cluster import embedded
 
 pytestmark = pytest.mark.slow
 
@@ -92,6 +91,7 @@ def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path, reque
     home.mkdir()
     photos = write_pictures(tmp_path / "photos", range(30))
     fit = [*COMMAND, "fit", photos, "--encoders", checkpoints("resnet"), "--out", tmp_path / "model"]
+    fit += ["--address", "local"]
     # A routable address to tempt Ray, on a cable that leads nowhere.
     script = f"""
         set -e
@@ -122,10 +122,14 @@ def test_a_run_stays_on_loopback_and_leaves_nothing(checkpoints, tmp_path, reque
     assert [line for line in err.splitlines() if not ours.fullmatch(line)] == []
 
 
-@pytest.mark.parametrize("once_running", ["gcs_server", "ray::MapWorker"])
-def test_ctrl_c_leaves_no_process(tmp_path, once_running):
+@pytest.mark.parametrize(
+    ("address", "once_running"),
+    [("local", "gcs_server"), ("local", "ray::MapWorker"), ("", "images.isolation")],
+)
+def test_ctrl_c_leaves_no_process(tmp_path, address, once_running):
     photos = write_pictures(tmp_path / "photos", range(30))
-    process = start([*COMMAND, "embed", photos, "--encoders", "net=numpy:net@1", "--out", tmp_path / "out"])
+    embed = [*COMMAND, "embed", photos, "--encoders", "net=numpy:net@1", "--out", tmp_path / "out"]
+    process = start(embed, env=users_environment(RAY_ADDRESS=address))
     while process.poll() is None and not any(
         once_running in line for line in running_in_session(process.pid)
     ):
@@ -135,14 +139,6 @@ def test_ctrl_c_leaves_no_process(tmp_path, once_running):
     assert "interrupted" in err
     assert "Traceback" not in err
     assert not (tmp_path / "out/_SUCCESS").exists()
-
-
-def test_a_few_embeddings_are_scored_without_a_cluster(tmp_path, monkeypatch):
-    model, new = Model.fit(embeddings(300), shards=2), embeddings(2500, 1)
-    model.save(tmp_path / "model")
-    monkeypatch.setattr(session, "cluster", None)
-    forte_ray.score(write_embeddings(tmp_path / "new.parquet", new), tmp_path / "model", tmp_path / "out")
-    assert pq.read_table(tmp_path / "out").drop_columns(["id"]).equals(model.score(new).drop_columns(["id"]))
 
 
 def test_two_clusters_in_turn_and_workers_keep_the_users_home(tmp_path):

@@ -1,26 +1,23 @@
-"""The executor on Ray. Each stage is stored in the run's work folder, so a run that is resumed skips it."""
+"""The executor of the commands. Each stage is stored in the run's work folder, so a run that is resumed skips it."""
 
 import functools
 import io
 import itertools
 import math
-import operator
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import ray
 
 from forte_ray.columns import deserialize, serialize
-from forte_ray.engine.cluster.index_actors import actor_index
 from forte_ray.engine.cluster.plan import index_room
 from forte_ray.engine.runs import Run
 from forte_ray.engine.searching import Search
 from forte_ray.engine.stages import Stage
+from forte_ray.engine.workers import tables_in
 from forte_ray.executor import (
     Arrays,
     BlobStore,
@@ -28,13 +25,11 @@ from forte_ray.executor import (
     Declared,
     Executor,
     Step,
-    Sum,
     TableReader,
-    cut_by_key,
 )
 from forte_ray.index.sharded import ShardedIndex, ShardSet
-from forte_ray.sources.rows import Partition, Rows
-from forte_ray.storage.parts import WriteStats, parts_in, read_part, write_part
+from forte_ray.sources.rows import Rows
+from forte_ray.storage.parts import WriteStats, parts_in, write_part
 from forte_ray.storage.paths import Location
 
 _NARROW_TASK_ROWS = 1_000_000  # of a stored stage, for which a task holds about 200 bytes each
@@ -42,11 +37,10 @@ _TASK_BYTES = 512 << 20  # of a stored stage's files
 _WIDE_TASK_ROWS = 50_000  # of embeddings
 _READER_ROWS = 8192
 _MOST_SMALL_TASKS = 128  # since a shuffle has a piece for each pair of tasks
-_TASKS_PER_CPU = 4  # whose sums may wait to be added up
 
 
 @dataclass(frozen=True)
-class RayExecutor(Executor):
+class StageExecutor(Executor):
     """Runs each step as a stage over a source's rows. Use it in a ``with`` block, which ends the actors of its
     indexes.
 
@@ -69,14 +63,16 @@ class RayExecutor(Executor):
         return self.rows.count
 
     def blocks(self) -> Blocks:
-        return RayBlocks([[partition] for partition in self.rows.partitions(_WIDE_TASK_ROWS)])
+        return self.run.session.workers.blocks(
+            [[partition] for partition in self.rows.partitions(_WIDE_TASK_ROWS)]
+        )
 
     @property
     def workers(self) -> int:
-        return min(self.run.session.hardware.cpus, _MOST_SMALL_TASKS)
+        return min(self.run.session.workers.cpus, _MOST_SMALL_TASKS)
 
     def made_by(self, jobs: Sequence[Callable[[], pa.Table]]) -> Blocks:
-        return RayBlocks([[job] for job in jobs])
+        return self.run.session.workers.blocks([[job] for job in jobs])
 
     def store(self, step: Step, label: str) -> Blocks:
         folder = Stage(self.run, label, self.rows, step).store()
@@ -85,19 +81,21 @@ class RayExecutor(Executor):
         load = max(self.count / _NARROW_TASK_ROWS, sum(file.size for file in parts) / _TASK_BYTES)
         tasks = min(math.ceil(load), len(files))
         cuts = (len(files) * task // tasks for task in range(tasks + 1))
-        return RayBlocks([files[start:stop] for start, stop in itertools.pairwise(cuts)])
+        return self.run.session.workers.blocks(
+            [files[start:stop] for start, stop in itertools.pairwise(cuts)]
+        )
 
     def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
         return Stage(self.run, label, self.rows, step, only=rows).gather()
 
     def reader(self, rows: np.ndarray) -> TableReader:
-        return functools.partial(_read_in_turn, self.rows.partitions(_READER_ROWS, rows))
+        return functools.partial(tables_in, self.rows.partitions(_READER_ROWS, rows))
 
     def hold(self, shards: ShardSet, gpu_share: float = 1) -> ShardedIndex:
         return self._actors.enter_context(self.run.session.index(shards, self.count, gpu_share))
 
     def has_room(self, size: int) -> bool:
-        return size <= index_room(self.run.session.hardware)
+        return size <= index_room(self.run.session.workers.hardware)
 
     def blob_store(self, label: str) -> BlobStore:
         return _FolderStore(self.run.folder.work / label.lower())
@@ -123,7 +121,7 @@ class RayExecutor(Executor):
         if not plan:
             search = step.given(index=self.hold(shards))
         elif plan.index:
-            index = self._actors.enter_context(actor_index(shards.makers, plan.index))
+            index = self._actors.enter_context(self.run.session.workers.index(shards.makers, plan.index))
             search = step.given(index=index)
         else:
             search = Search(step, shards.makers)
@@ -131,63 +129,6 @@ class RayExecutor(Executor):
         return Stage(self.run, label, self.rows, search, plan=plan, numbered=False, alone=from_source).write(
             self.out
         )
-
-
-def _read_in_turn(partitions: Iterable[Partition]) -> Iterator[pa.Table]:
-    for partition in partitions:
-        yield from partition.read()
-
-
-@dataclass(frozen=True)
-class RayBlocks:
-    """Blocks in Ray's object store. They use plain tasks, since Ray Data's shuffle needs CPUs that a small cluster
-    lacks.
-    """
-
-    inputs: Sequence[Sequence[Any]]  # of each task: files, partitions, jobs, or references to tables
-
-    def shuffle(self, step: Step, key: str) -> "RayBlocks":
-        count = len(self.inputs)
-        shared_step = ray.put(step)
-        cut = ray.remote(_cut).options(num_returns=count)
-        slices: list[Any] = [cut.remote(shared_step, key, count, *inputs) for inputs in self.inputs]
-        return RayBlocks([slices] if count == 1 else list(zip(*slices, strict=True)))
-
-    def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
-        task = ray.remote(_sum)
-        shared_step = ray.put(step)
-        most_at_once = _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
-
-        def sums() -> Iterator[Sum]:
-            running = deque[ray.ObjectRef]()
-            for inputs in self.inputs:
-                running.append(task.remote(shared_step, *inputs))
-                if len(running) > most_at_once:
-                    yield ray.get(running.popleft())
-            while running:
-                yield ray.get(running.popleft())
-
-        return functools.reduce(operator.add, sums())
-
-
-def _tables(inputs: Sequence[Any]) -> Iterator[pa.Table]:
-    """Files are read one at a time. The slices from a shuffle belong together."""
-    if isinstance(inputs[0], Location):
-        return map(read_part, inputs)
-    if isinstance(inputs[0], Partition):
-        return _read_in_turn(inputs)
-    if callable(inputs[0]):
-        return (job() for job in inputs)
-    return iter([pa.concat_tables(inputs)])
-
-
-def _cut(step: Step, key: str, count: int, *inputs: Any) -> Any:
-    slices = cut_by_key(pa.concat_tables(map(step, _tables(inputs))).combine_chunks(), key, count)
-    return slices[0] if count == 1 else slices  # Ray doesn't unpack a single result
-
-
-def _sum(step: Callable[[pa.Table], Sum], *inputs: Any) -> Sum:
-    return functools.reduce(operator.add, map(step, _tables(inputs)))
 
 
 @dataclass(frozen=True)
