@@ -21,7 +21,7 @@ from helpers.tasks import (
 )
 
 from forte_ray import Model, Note
-from forte_ray.auditing.bounds import ranks, uniform_slack_bound
+from forte_ray.auditing.evidence.bounds import ranks, uniform_slack_bound
 
 FRACTIONS = (0, 0.01, 0.05, 0.2, 1)
 

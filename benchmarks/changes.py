@@ -18,13 +18,13 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from timing import hardware, seconds
 
 from forte_ray import Model, Note
-from forte_ray.detection.review import Review
+from forte_ray.detection.fitting.review import Review
 from forte_ray.detection.views import appearance_matrix
 from forte_ray.images.decoding import decode_picture
 from forte_ray.images.properties import measure
 from forte_ray.schema.properties import property_columns
-from forte_ray.sources.id_lists import comparable
-from forte_ray.sources.memory import embedding_rows
+from forte_ray.sources.in_memory.rows import embedding_rows
+from forte_ray.sources.runs.id_lists import comparable
 
 PLANTED_ROWS, MISSED_ROWS = 140, 60
 # The defect that each kind of the task's damage is. An enlarged thumbnail is blurred.

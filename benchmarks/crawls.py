@@ -23,7 +23,7 @@ from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import Embedder, learning_defects
 from forte_ray.encoders.feeding import embed_images
 from forte_ray.encoders.kinds import describe
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 DATA, SEEDS = Path(os.environ["FORTE_RAY_DATA"]), range(10)
 EACH = 50  # rows with each kind of damage

@@ -25,7 +25,7 @@ from forte_ray.encoders.pixels import to_pixels
 from forte_ray.encoders.precisions import fast_precisions
 from forte_ray.hardware import device_for, fastest_dtype, has_gpu
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 DEVICE = device_for(has_gpu())
 ON_GPU = DEVICE.type == "cuda"

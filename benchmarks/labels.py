@@ -23,7 +23,7 @@ from scale import FILE_ROWS, FILES, WIDTH, command, open_report, write_pictures
 from timing import hardware
 
 import forte_ray
-from forte_ray.auditing.label_check import LabelColumn
+from forte_ray.inspection.label_check import LabelColumn
 
 # The settings were chosen on cifar10-reference and on the first 500 flowers.
 LABELLED = {"cifar": ("cifar10-fresh", 0), "flowers": ("flowers", 500)}

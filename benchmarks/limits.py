@@ -26,9 +26,9 @@ from forte_ray.images.decoding import decode
 from forte_ray.images.formats import LIMITS, Limits
 from forte_ray.monitoring.history import History
 from forte_ray.options.shared import AuditSettings
+from forte_ray.sources.in_memory.uploads import Upload, uploaded_rows
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
-from forte_ray.sources.uploads import Upload, uploaded_rows
 from forte_ray.storage.addresses import locate
 
 Work = Callable[[], object]

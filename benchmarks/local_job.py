@@ -33,7 +33,7 @@ from forte_ray import Model
 from forte_ray.encoders.embedding import default_batch_size
 from forte_ray.encoders.feeding import decoded
 from forte_ray.hardware import fastest_dtype
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 TRUSTED, SCORED = (512, 8192) if ON_GPU else (60, 16)
 CORES = os.cpu_count() or 1

@@ -24,7 +24,7 @@ from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.pixels import to_pixels
 from forte_ray.hardware import device_for, has_gpu
 from forte_ray.images.plain_jpegs import SAMPLINGS
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 AUDITS, TRUSTED = 40, 800
 # What the model is fitted in, what the batch is embedded in, and whether appearance and the classifier are used.

@@ -26,7 +26,7 @@ from forte_ray.encoders.embedding import Embedder, learning_defects
 from forte_ray.encoders.feeding import embed_images
 from forte_ray.encoders.kinds import describe
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 EVERY = 4  # one row in so many is a test row, and is also damaged
 FOLDS = 5

@@ -14,7 +14,7 @@ from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.embedding import Embedder
 from forte_ray.encoders.feeding import embed_images
 from forte_ray.encoders.kinds import describe
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 DATA = Path(os.environ["FORTE_RAY_DATA"])
 FLAIR, T1 = (sorted((DATA / "mri/glioma").rglob(f"*_{contrast}.nii.gz")) for contrast in ("FLAIR", "T1w"))

@@ -12,7 +12,7 @@ from forte_ray.notes import Note
 from forte_ray.version import __version__
 
 if TYPE_CHECKING:
-    from forte_ray.auditing.bounds import novel_fraction_bound
+    from forte_ray.auditing.evidence.bounds import novel_fraction_bound
     from forte_ray.commands.audit import audit
     from forte_ray.commands.common.summaries import (
         AuditSummary,

@@ -157,3 +157,10 @@ def list_array(matrix: np.ndarray) -> pa.Array:
 def to_matrix(lists: pa.ChunkedArray, width: int) -> np.ndarray:
     """Return lists of one length as an (n, width) array. Null numbers become NaN."""
     return pc.list_flatten(lists).to_numpy(zero_copy_only=False).reshape(len(lists), width)
+
+
+def are_parts(table: pa.Table) -> np.ndarray:
+    """Return a mask of the rows that are kept or dropped together with others, as the slices of a scan are."""
+    if VOLUME not in table.column_names:
+        return np.zeros(len(table), bool)
+    return table[VOLUME].is_valid().to_numpy()

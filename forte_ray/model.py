@@ -9,17 +9,18 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.series import alone
+from forte_ray.annotations.originals import GivenOriginals
+from forte_ray.auditing.evidence.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict, now
 from forte_ray.columns import DECODED_COLUMNS, ERROR, ID, NEAR_HASH, PROPERTIES, ROW, SLICE_COLUMNS, VOLUME
-from forte_ray.detection.extending import EarlierModel, rows_of
-from forte_ray.detection.fitting import Fitted, TrustedSet, fit_rows
+from forte_ray.detection.fitting.extending import EarlierModel, rows_of
+from forte_ray.detection.fitting.review import Review
+from forte_ray.detection.fitting.sides import EARLIER_SIDES
+from forte_ray.detection.fitting.steps import Fitted, TrustedSet, fit_rows
 from forte_ray.detection.model_files import StoredModel, save_model
 from forte_ray.detection.mri.scan_model import with_verdicts
-from forte_ray.detection.review import Review
 from forte_ray.detection.scoring import judge_scans, score_rows
-from forte_ray.detection.splits import EARLIER_SPLIT
 from forte_ray.detection.two_sample import require_exact
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.compute import Compute
@@ -45,13 +46,12 @@ from forte_ray.options.signatures import method_takes
 from forte_ray.report.notebook import audit_in_short
 from forte_ray.report.thumbnail import SMALL, thumbnail_of
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.fair_samples import lie_in_chosen_export, require_fair_sample
 from forte_ray.sources.formats.base import conformed
-from forte_ray.sources.id_lists import comparable
-from forte_ray.sources.memory import image_rows
-from forte_ray.sources.model_input import Labels, ModelInput
+from forte_ray.sources.in_memory.model_input import Labels, ModelInput
+from forte_ray.sources.in_memory.rows import image_rows
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, new_secret
-from forte_ray.sources.originals import GivenOriginals
+from forte_ray.sources.runs.fair_samples import lie_in_chosen_export, require_fair_sample
+from forte_ray.sources.runs.id_lists import comparable
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import ModelReader
 from forte_ray.storage.paths import accessing
@@ -239,7 +239,7 @@ class Model:
         types = dict.fromkeys(filter(None, [group_by, NEAR_HASH, PROPERTIES]), pa.string())
         types |= {column.name: column.type for column in new.schema if column.name != ROW}
         types |= dict.fromkeys(self._scorer.vector_columns, pa.list_(pa.float32()))
-        schema = pa.schema([*types.items(), *EARLIER_SPLIT])
+        schema = pa.schema([*types.items(), *EARLIER_SIDES])
         tables = [
             table
             for of_shard in self._index.call(rows_of, schema, self._scorer.appearance_spec)

@@ -20,41 +20,23 @@ Summary = TypeVar("Summary", bound=Any)
 # These are stored with a result. Their messages name no file, id or value of the user's.
 ABOUT_THE_RESULT = (
     "accepted_images",
-    "accepted_left_out",
     "already_in_history",
-    "alpha_out_of_reach",
-    "crawl_tables_skipped",
     "encoder_fallback",
     "exact_copies_only",
-    "few_groups",
+    "fit_on_more",
     "index_on_cpu",
     "labels_not_corrected",
     "missing_column",
     "mixed_contrasts",
-    "mixed_precision",
+    "models_precision",
     "needs_new_fit",
-    "no_appearance",
-    "no_encoder_record",
     "no_gpu",
-    "no_near_hash",
-    "no_patient_secret",
-    "no_pixel_grid",
     "no_room_for_crops",
-    "no_properties",
-    "no_trusted_scans",
     "one_row_per_group",
-    "other_precision",
-    "patients_from_paths",
-    "patients_from_studies",
-    "precision_ignored",
-    "precision_imitated",
+    "patients_guessed",
     "repeated_slices",
-    "resumed_on_cpu",
     "too_few_images",
-    "too_few_labels",
     "unconfirmed_copies",
-    "unconfirmed_leaks",
-    "ungrouped_model",
     "unknown_parameters",
 )
 
@@ -62,36 +44,28 @@ ABOUT_THE_RESULT = (
 NAMING_FILES = {
     "changed_files": "Files that have changed since they were scored are left out.",
     "chosen_rows_not_calibrating": "Images that an export chose by their scores are not used for p-values.",
-    "classes_alike": "Two classes can't be told apart, so the labels that are suggested between them may be wrong.",
     "class_emptied": "A class has lost all its images in one split.",
-    "derived_scans_skipped": "Masks, label maps and other derivatives are not read as images.",
-    "files_skipped": "Files that hold no image are left out.",
+    "classes_alike": "Two classes can't be told apart, so the labels that are suggested between them may be wrong.",
+    "embed_again": "The embeddings lack something that is judged. Give the images, or embed them again.",
     "files_not_exported": "Some of the source's files are not exported.",
+    "files_skipped": "Some files are not read as images, such as masks or hidden files.",
     "label_conflicts": "Some pictures come again with other labels.",
-    "labels_outside_source": "The images' labels lie outside the source, and are not exported.",
-    "localisers_skipped": "Localisers are left out.",
+    "metadata_mismatch": "A table doesn't fit the files that it names.",
     "metadata_not_filtered": "A file that describes the images is exported as it is, and may not fit the export.",
-    "metadata_repeats": "A table has several rows for some images.",
-    "metadata_without_files": "A table names files that are not there.",
-    "no_captions": "The groups of suspects get no guess at what they show.",
     "no_thumbnails": "The report lacks some thumbnails.",
-    "partial_encoder_record": "Only some of the files record how their embeddings were made.",
     "repeated_ids": "Some rows repeat an earlier row's id.",
     "unknown_ids": "Some of the ids to leave out are not among the trusted images.",
-    "unscored_files": "The source has files that the run didn't score.",
 }
 
 # These tell how one call went. They are not stored, so a run that was resumed writes the same bytes as any other.
 ABOUT_THE_CALL = (
     "already_done",
-    "column_retyped",
     "logs_kept",
     "monitor_overlap",
     "no_files_yet",
     "retrying",
     "rollout_failed",
-    "storage_slow",
-    "waiting_for_worker",
+    "waiting",
     "webhook_failed",
 )
 
@@ -139,10 +113,9 @@ def note(code: str, message: str) -> None:
 
 
 def note_again(records: Iterable[WarningRecord]) -> None:
-    """Raise the warnings of a stored result. A code that this release doesn't know is passed over."""
+    """Raise the warnings of a stored result."""
     for record in records:
-        if record["code"] in CODES:
-            note(record["code"], record["message"])
+        note(record["code"], record["message"])
 
 
 @contextmanager

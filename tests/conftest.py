@@ -57,7 +57,7 @@ def pytest_runtest_setup(item):
 
 
 # Whether these come up depends on the machine and on its load.
-_UNPREDICTABLE = {"precision_imitated", "retrying", "storage_slow", "waiting_for_worker"}
+_UNPREDICTABLE = {"models_precision", "retrying", "waiting"}
 
 
 @contextmanager

@@ -86,12 +86,12 @@ REFUSED = {
     "alpha": (changed, 0.01, r"least alpha that works is 0\.033"),
 }
 BY_CONTENT = {
-    "precision": (lambda table: changed(table, precision="float32"), {"other_precision"}),
-    "no record": (lambda table: changed(table).drop_columns("encoder_record"), {"no_encoder_record"}),
-    "no appearance": (lambda table: changed(table).drop_columns("appearance_a"), {"no_appearance"}),
+    "precision": (lambda table: changed(table, precision="float32"), {"embed_again"}),
+    "no record": (lambda table: changed(table).drop_columns("encoder_record"), {"embed_again"}),
+    "no appearance": (lambda table: changed(table).drop_columns("appearance_a"), {"embed_again"}),
     "groups": (
         lambda table: changed(table, True).drop_columns("appearance_a"),
-        {"ungrouped_model", "no_trusted_scans", "no_appearance"},
+        {"needs_new_fit", "embed_again"},
     ),
 }
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cosine
 
 from forte_ray import InputError, Model
 from forte_ray.detection import detectors
-from forte_ray.index.shard import Split
+from forte_ray.index.shard import Side
 from forte_ray.schema.properties import OF_IMAGES
 
 DETECTORS = ["margin", "gmm", "kde", "ocsvm"]
@@ -19,7 +19,7 @@ DETECTORS = ["margin", "gmm", "kde", "ocsvm"]
 
 def sides(model):
     members = model._index.shards[0].members
-    return [members.rows[members.sides == side] for side in Split]
+    return [members.rows[members.sides == side] for side in Side]
 
 
 @pytest.mark.parametrize("detector", ["margin", "gmm"])
@@ -127,7 +127,7 @@ def test_training_rows_are_capped(monkeypatch):
     assert seen == [25]
 
 
-@pytest.mark.may_warn("alpha_out_of_reach")
+@pytest.mark.may_warn("fit_on_more")
 @pytest.mark.parametrize("detector", DETECTORS)
 @pytest.mark.parametrize("distinct", [3, 10, 60])
 def test_a_reference_full_of_duplicates_gives_finite_scores(detector, distinct):
@@ -136,7 +136,7 @@ def test_a_reference_full_of_duplicates_gives_finite_scores(detector, distinct):
     table = model.score(joined(trusted, embeddings(20, 1)), alpha=0.5)
     assert np.isfinite(table["score"].to_numpy()).all()
     if distinct < 15:
-        assert not any(shard.parts[Split.REFERENCE, "a"].points.radii.any() for shard in model._index.shards)
+        assert not any(shard.parts[Side.REFERENCE, "a"].points.radii.any() for shard in model._index.shards)
 
 
 def test_bad_embeddings_fail_only_their_own_rows():
@@ -197,7 +197,7 @@ def test_fit_names_what_is_wrong(data, options, message):
         Model.fit(data, **options)
 
 
-@pytest.mark.may_warn("alpha_out_of_reach")
+@pytest.mark.may_warn("fit_on_more")
 def test_the_smallest_reference_that_the_message_names_works():
     assert Model.fit(embeddings(17)).score(embeddings(1, 1), alpha=0.2)["p_value"][0].as_py() >= 1 / 6
 
@@ -243,7 +243,7 @@ def test_a_saved_model_scores_the_same(detector, root):
     assert Model.load(f"{root}/model").score(views).equals(model.score(views))
 
 
-@pytest.mark.may_warn("alpha_out_of_reach")
+@pytest.mark.may_warn("fit_on_more")
 def test_shards_with_an_empty_side_survive_saving(tmp_path):
     model = Model.fit(embeddings(20), shards=50)
     model.save(tmp_path)

@@ -18,6 +18,7 @@ from forte_ray import InputError, Model, Note
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.monitoring.arrivals import Arrivals, Claim
 from forte_ray.monitoring.history import History
+from forte_ray.notes import without_names
 from forte_ray.options.shared import AuditSettings
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.storage.addresses import locate
@@ -50,7 +51,7 @@ def test_embeddings_keep_their_precision():
         assert Footer.read(locate(part).file()).record.specs["dinov2_small"].precision == precision
 
 
-@pytest.mark.may_warn("no_appearance")
+@pytest.mark.may_warn("embed_again")
 def test_a_history_goes_on(stored):
     first = json.loads((stored / "history/audits/000001.json").read_text())["audit"]
     history = History(locate(stored / "history"), first["model_fingerprint"], AuditSettings())
@@ -130,3 +131,12 @@ def test_a_model_with_the_earlier_hashes_and_properties_sees_no_change():
 def test_a_model_with_the_earlier_hashes_knows_its_own_images(tmp_path):
     with pytest.raises(InputError, match="has failed, or is in the model already"):
         forte_ray.fit(JPEGS / "trusted", tmp_path, from_model=JPEGS / "model")
+
+
+def test_stored_warnings_get_todays_codes_and_so_name_no_file_in_a_webhook():
+    stored = json.loads((Path(__file__).with_name("stored") / "4/history/audits/000001.json").read_text())
+    codes = ["derived_scans_skipped", "no_captions", "no_gpu"]
+    warnings = [{"code": code, "message": "Jane Doe's file"} for code in codes]
+    verdict = Verdict.from_json(stored["audit"] | {"warnings": warnings})
+    assert [warning["code"] for warning in verdict.warnings] == ["files_skipped", "no_gpu"]
+    assert "Jane" not in without_names(verdict.warnings)[0]["message"]

@@ -1,1 +1,1 @@
-"""Bounds, the learned ranking and discoveries."""
+"""The steps of `audit`, from a batch of embeddings to its verdict."""

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.auditing.bounds import Exceedances, orders, ranks
 from forte_ray.auditing.counts import Calibrations, scores_of
-from forte_ray.auditing.discoveries import COUNTED_AS, Discoveries
-from forte_ray.auditing.units import counted
+from forte_ray.auditing.evidence.bounds import Exceedances, orders, ranks
+from forte_ray.auditing.evidence.discoveries import COUNTED_AS, Discoveries
+from forte_ray.cleaning.units import counted
 from forte_ray.columns import usable
-from forte_ray.detection.splits import hash_key
+from forte_ray.detection.row_keys import hash_key
 from forte_ray.executor import Blocks
 
 VALUE = "__value"

@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.bounds import Exceedances
-from forte_ray.auditing.candidates import Candidate
-from forte_ray.auditing.counts import Calibrations, RankHistogram, RowCounts
-from forte_ray.auditing.discoveries import Discoveries
-from forte_ray.auditing.missing import Missing
-from forte_ray.auditing.ranking import Rule
-from forte_ray.auditing.shortlist import Shortlist
-from forte_ray.auditing.units import (
+from forte_ray.auditing.changes.candidates import Candidate
+from forte_ray.auditing.changes.missing import Missing
+from forte_ray.auditing.counts import Calibrations, RankHistogram
+from forte_ray.auditing.evidence.bounds import Exceedances
+from forte_ray.auditing.evidence.discoveries import Discoveries
+from forte_ray.auditing.evidence.ranking import Rule
+from forte_ray.cleaning.row_counts import RowCounts
+from forte_ray.cleaning.shortlist import Shortlist
+from forte_ray.cleaning.units import (
     DuplicateStats,
 )
 
 
-class Comparison(NamedTuple):
+class SampleFindings(NamedTuple):
     """What samples of the batch and of the trusted images show."""
 
     candidates: list[Candidate]  # for changes of properties and of the mix
@@ -46,7 +47,7 @@ class Findings:
     reference_scores: np.ndarray  # of all calibration rows, ascending
     least_alpha: float  # at which every image or scan could have been flagged
     model_has_groups: bool
-    comparison: Comparison
+    comparison: SampleFindings
     layout: str  # what the source's folders were taken for
     judged_scans: pa.Table | None = None  # a row for each
     scans: dict[str, Any] | None = None  # as in `audit.json`

@@ -4,24 +4,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.auditing.counts import LEARNED, lost_files, scores_of
-from forte_ray.auditing.discoveries import COUNTED_AS, Discoveries, OddRows
-from forte_ray.auditing.duplicates import COPY_OF
-from forte_ray.auditing.fates import copy_flags
-from forte_ray.auditing.ranking import Rule
-from forte_ray.auditing.shortlist import FILED_AS, KIND
+from forte_ray.auditing.counts import LEARNED, scores_of
+from forte_ray.auditing.evidence.discoveries import COUNTED_AS, Discoveries, OddRows
+from forte_ray.auditing.evidence.ranking import Rule
 from forte_ray.auditing.suspect_groups import SuspectGroups
+from forte_ray.cleaning.duplicates import COPY_OF
+from forte_ray.cleaning.fates import copy_flags
+from forte_ray.cleaning.row_counts import lost_files
+from forte_ray.cleaning.shortlist import FILED_AS, KIND
 from forte_ray.columns import (
     DEFECT,
     ERROR,
     KNOWN,
     ROW,
     SUSPECT_GROUP,
-    VOLUME,
+    are_parts,
     usable,
     with_columns,
 )
 from forte_ray.dedup.clusters import COPY
+from forte_ray.keeping import keep_and_reason
 
 # What an audit adds to the columns of `score`.
 AUDIT_COLUMNS = (
@@ -45,9 +47,7 @@ def flags_of(table: pa.Table, odd: OddRows, rules: dict[str, Rule]) -> dict[str,
         for name, column in {"flagged": "is_outlier", "trusted": KNOWN}.items()
     }
     suspects = discoveries.suspects(table)
-    slices = (
-        table[VOLUME].is_valid().to_numpy() if VOLUME in table.column_names else np.zeros(len(table), bool)
-    )
+    slices = are_parts(table)
     flags |= copy_flags(table)
     return flags | {
         "odd": (is_odd := odd.dropped(table)),
@@ -79,13 +79,15 @@ def results_of(
         "telling": telling,
     }
     kinds = np.select(list(causes.values()), list(causes), "kept")
+    how_odd = discoveries.reasons(table)
+    fate = keep_and_reason(
+        failed=causes["failed"], leak=kinds == "leak", copy=kinds == "copy", odd=flags["odd"], how_odd=how_odd
+    )
     return {
         KIND: pa.array(kinds, pa.string()),
         **{name: table[name] for name in ("score", "p_value", DEFECT, "nearest_id", FILED_AS)},
-        "keep": pa.array(np.isin(kinds, ["kept", "conflict", "rare", "telling"])),
-        "reason": pc.if_else(
-            np.isin(kinds, ["leak", "copy"]), pa.array(kinds, pa.string()), discoveries.reasons(table)
-        ),
+        "keep": fate["keep"],
+        "reason": pc.coalesce(fate["reason"], how_odd),  # the report also tells it of an odd row that is kept
         "copy_of": table[COPY_OF],
         SUSPECT_GROUP: groups.of(table, flags["suspects"]),
     }

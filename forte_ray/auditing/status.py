@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from forte_ray.auditing.bounds import POWER
+from forte_ray.auditing.evidence.bounds import POWER
 from forte_ray.errors import count_of, rounded_up
 
 # The worst comes first.

@@ -8,34 +8,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from forte_ray.annotations.classes import Classes
+from forte_ray.annotations.originals import AnyOriginals
 from forte_ray.auditing.breakdown import VALUE, break_down
-from forte_ray.auditing.counts import LEARNED, Calibrations, RankHistogram, RowCounts
-from forte_ray.auditing.discoveries import Discoveries, OddRows
-from forte_ray.auditing.duplicates import COPY_OF, Copies, find_clusters
-from forte_ray.auditing.fates import SPLIT, DropRule, Fates, warn_of_copies
-from forte_ray.auditing.findings import Comparison, Findings
+from forte_ray.auditing.changes.missing import Missing
+from forte_ray.auditing.changes.mix import Mix
+from forte_ray.auditing.changes.properties import property_changes, warn_if_unmeasured
+from forte_ray.auditing.counts import LEARNED, Calibrations, RankHistogram
+from forte_ray.auditing.evidence.discoveries import Discoveries, OddRows
+from forte_ray.auditing.evidence.learning import Learned, learn
+from forte_ray.auditing.evidence.ranking import Rule
+from forte_ray.auditing.findings import Findings, SampleFindings
 from forte_ray.auditing.frozen import frozen_share
-from forte_ray.auditing.group_captions import with_guesses
-from forte_ray.auditing.labels import Classes
-from forte_ray.auditing.learning import Learned, learn
-from forte_ray.auditing.missing import Missing
-from forte_ray.auditing.mix import Mix
-from forte_ray.auditing.property_changes import property_changes, warn_if_unmeasured
-from forte_ray.auditing.ranking import Rule
+from forte_ray.auditing.mri.scan_evidence import scan_counts, scan_exceedances, with_scans
 from forte_ray.auditing.row_results import flags_of, output_of, results_of
-from forte_ray.auditing.scan_evidence import scan_counts, scan_exceedances, with_scans
-from forte_ray.auditing.shortlist import FILED_AS, LABELS, Shortlist, label_names
 from forte_ray.auditing.suspect_groups import SKETCH, Sketcher, SuspectGroups
-from forte_ray.auditing.unit_samples import Samples
-from forte_ray.auditing.units import (
-    DISTINCT,
-    REPEATS,
-    UNIT,
-    UNSEEN,
-    DuplicateStats,
-    TrustedUnits,
-    with_keys,
-)
+from forte_ray.auditing.unit_samples import Samples, TrustedUnits
+from forte_ray.cleaning.duplicates import COPY_OF, Copies, find_clusters
+from forte_ray.cleaning.fates import SPLIT, DropRule, Fates, warn_of_copies
+from forte_ray.cleaning.row_counts import RowCounts
+from forte_ray.cleaning.shortlist import FILED_AS, LABELS, Shortlist, label_names
+from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, UNSEEN, DuplicateStats, with_keys
 from forte_ray.columns import (
     ERROR,
     KNOWN,
@@ -52,7 +45,6 @@ from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
-from forte_ray.sources.originals import AnyOriginals
 
 _CENTRED_ON = 1000  # trusted rows
 
@@ -113,7 +105,7 @@ def audit_rows(
         edges=edges,
         row_counts=row_counts,
         breakdown=breakdown,
-        groups=with_guesses(described, groups.members(), executor, scorer, sketcher),
+        groups=described,
         shortlist=shortlist,
         labels=labels,
         views=scorer.views,
@@ -142,7 +134,7 @@ def _find_copies(
 
 def _compare(
     executor: Executor, duplicates: DuplicateStats, scorer: Scorer, index: ShardedIndex, things: str
-) -> tuple[TrustedUnits, Learned | None, Comparison]:
+) -> tuple[TrustedUnits, Learned | None, SampleFindings]:
     """Do all that takes only a sample of each side. Return the calibration units to use, and what was learned."""
     trusted = TrustedUnits.draw(index, scorer.calibration)
     samples = Samples.draw(executor, duplicates, trusted, scorer, index)
@@ -158,7 +150,7 @@ def _compare(
     return (
         trusted,
         learned,
-        Comparison(candidates, Missing.of(samples), kinds is not None, frozen_share(samples)),
+        SampleFindings(candidates, Missing.of(samples), kinds is not None, frozen_share(samples)),
     )
 
 
@@ -166,14 +158,14 @@ def _suited(scorer: Scorer, duplicates: DuplicateStats) -> Scorer:
     """Warn of the rows that lack a hash or an appearance. Only if all lack an appearance is that view dropped."""
     if duplicates.unhashed and scorer.near_copies:
         note(
-            "no_near_hash",
+            "embed_again",
             f"{duplicates.unhashed:,} row(s) have no near_hash, so only their exact copies count once. Resized "
             "copies among them can raise a false alarm. Give the images, or embed them again.",
         )
     if not duplicates.unseen:
         return scorer
     note(
-        "no_appearance",
+        "embed_again",
         f"{duplicates.unseen:,} row(s) have no appearance, so they are judged by the distance of their content "
         "alone. The result holds, and damage such as blur will mostly go unseen in them. Give the images, or embed "
         "them again.",

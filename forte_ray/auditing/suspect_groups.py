@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.cluster import hierarchy
 
-from forte_ray.auditing.shortlist import LABELS, ORDER, Lowest, labels_of
+from forte_ray.cleaning.shortlist import LABELS, ORDER, Lowest, labels_of
 from forte_ray.columns import ID, ROW, VIEW, list_array, spread, to_matrix
 from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.space import unit_length
@@ -152,7 +152,6 @@ class SuspectGroups:
                 "reason": Counter(row[VIEW] for row in rows).most_common(1)[0][0] if rows else "content",
                 "typical": [{"row": row[ROW], ID: row[ID]} for row in rows[:_TYPICAL]],
                 "sources": _sources([row[LABELS] for row in rows], names, usual),
-                "guess": None,
             }
             for number, (size, rows) in enumerate(zip(self.sizes, self.members(), strict=True), 1)
         ]

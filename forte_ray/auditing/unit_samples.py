@@ -10,12 +10,14 @@ from typing import Self, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.auditing.ranking import AcceptedRegion, features
-from forte_ray.auditing.units import SAMPLE_ROWS, DuplicateStats, TrustedUnits
+from forte_ray.auditing.evidence.ranking import AcceptedRegion
+from forte_ray.cleaning.units import SAMPLE_ROWS, DuplicateStats, firsts
 from forte_ray.columns import ID, PROPERTIES, ROW, list_array, to_matrix
+from forte_ray.detection.calibration import Calibration
 from forte_ray.detection.scorer import Scorer
+from forte_ray.detection.space import features
 from forte_ray.executor import Executor
-from forte_ray.index.shard import Shard
+from forte_ray.index.shard import Shard, Side
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.options.shared import USUAL_ALPHA
 from forte_ray.schema.properties import property_texts
@@ -23,6 +25,30 @@ from forte_ray.schema.properties import property_texts
 SHOWN = 4  # examples on each side of a change
 
 _FEATURES = "features"
+
+
+@dataclass(frozen=True)
+class TrustedUnits:
+    """The model's side of an audit. Rows are positions in the source that it was fitted on."""
+
+    rows: np.ndarray  # (n,) ascending: one drawn from each calibration group
+    keys: np.ndarray  # (n,) random, as a batch's units have
+    scores: np.ndarray  # (n,) theirs
+    others: np.ndarray  # (≤ SAMPLE_ROWS,) reference rows and anchors, in a random order
+
+    @classmethod
+    def draw(cls, index: ShardedIndex, calibration: Calibration) -> Self:
+        members = index.members()
+        random = np.random.default_rng(0)
+        held_out = members.select(members.sides == Side.CALIBRATION)
+        keys = random.integers(-(2**63), 2**63, len(held_out.rows))
+        drawn = firsts(np.ones(len(keys), bool), random.random(len(keys)), held_out.groups)
+        others = random.permutation(members.rows[members.sides != Side.CALIBRATION])[:SAMPLE_ROWS]
+        return cls(held_out.rows[drawn], keys[drawn], calibration.by_row[drawn], others)
+
+    def select(self, which: np.ndarray) -> Self:
+        """Return it with only some of the calibration units."""
+        return type(self)(self.rows[which], self.keys[which], self.scores[which], self.others)
 
 
 class Example(TypedDict):

@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from forte_ray.auditing.bounds import enough_for_a_verdict, uniform_slack_bound
-from forte_ray.auditing.candidates import Change
-from forte_ray.auditing.changes import list_changes
-from forte_ray.auditing.counts import example_failure
+from forte_ray.auditing.changes.candidates import Change
+from forte_ray.auditing.changes.sentences import list_changes
+from forte_ray.auditing.evidence.bounds import enough_for_a_verdict, uniform_slack_bound
+from forte_ray.auditing.evidence.series import Bounds
 from forte_ray.auditing.findings import Findings
-from forte_ray.auditing.series import Bounds
 from forte_ray.auditing.status import STATUSES, Grounds, Losses, decide
+from forte_ray.cleaning.row_counts import example_failure
 from forte_ray.columns import PATIENT
 from forte_ray.errors import listed
 from forte_ray.notes import Warned, warnings_to_store
@@ -47,12 +47,11 @@ def now() -> str:
 
 def about_group(group: dict[str, Any]) -> str:
     """Describe a group of suspects in a few words."""
-    guess = [f"a guess: {group['guess']}"] if group["guess"] else []
     sources = [
         f"{source['share']:.0%} have {source['column']} {source['value']!r}"
         for source in group["sources"][:2]
     ]
-    return "; ".join([REASONS[group["reason"]], *guess, *sources])
+    return "; ".join([REASONS[group["reason"]], *sources])
 
 
 def about_change(change: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from forte_ray.cli.examples import USUAL, example_of
+from forte_ray.cli.examples import FOR_RESEARCH, USUAL, example_of
 from forte_ray.options.base import Help, Option, Options, described, is_required, options_of
 from forte_ray.options.commands import COMMANDS
 from forte_ray.options.shared import RunOptions
@@ -84,8 +84,13 @@ def build_parser() -> argparse.ArgumentParser:
         common, further = particular_options(name)
         groups = {
             command: common,
-            command.add_argument_group("further options"): further,
+            command.add_argument_group("further options"): [
+                option for option in further if option.name not in FOR_RESEARCH
+            ],
             command.add_argument_group("how it runs"): RUN_OPTIONS,
+            command.add_argument_group("for research"): [
+                option for option in further if option.name in FOR_RESEARCH
+            ],
         }
         for group, options in groups.items():
             for option in options:

@@ -27,6 +27,9 @@ USUAL = {
     "demo": Usual("--out forte-ray-demo", ("out",)),
 }
 
+# These are for reproducing the papers and for comparing methods. The defaults do better.
+FOR_RESEARCH = ("detector", "k", "seed", "two_sample", "rule", "protocol")
+
 
 def example_of(command: str) -> str:
     return f"forte-ray {command} {USUAL[command].arguments}"

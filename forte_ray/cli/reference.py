@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from forte_ray.cli.arguments import RUN_OPTIONS, flag_of, meaning_of, particular_options
-from forte_ray.cli.examples import example_of
+from forte_ray.cli.examples import FOR_RESEARCH, example_of
 from forte_ray.options.base import Option
 from forte_ray.options.commands import COMMANDS
 
 _OPENING = """# Options
 
-This page is generated from the same declarations as `--help`. Each command's common options come first.
-[Python and exit statuses](commands.md) covers the functions of the same names.
+This page is generated from the same declarations as `--help`. Each command's common options come first, and
+those for research last. [Python and exit statuses](commands.md) covers the functions of the same names.
 """
 
 
@@ -31,7 +31,7 @@ def reference_page() -> str:
 
 def _options_of(command: str) -> list[Option]:
     common, further = particular_options(command)
-    return [*common, *further]
+    return [*common, *sorted(further, key=lambda option: option.name in FOR_RESEARCH)]
 
 
 def _usage(option: Option) -> str:

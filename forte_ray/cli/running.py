@@ -13,7 +13,7 @@ import forte_ray
 from forte_ray.cli.arguments import build_parser
 from forte_ray.errors import AllFailed, InputError, without_credentials
 from forte_ray.notes import Note
-from forte_ray.storage.addresses import UNSIGNED_VARIABLE
+from forte_ray.storage.paths import UNSIGNED_VARIABLE
 
 _GATE = {"drift": 3, "inconclusive": 4, "broken": 4}
 

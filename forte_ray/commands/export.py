@@ -27,14 +27,14 @@ from forte_ray.notes import note, note_again, with_warnings
 from forte_ray.options.base import PathLike
 from forte_ray.options.commands import ExportOptions
 from forte_ray.options.signatures import takes
-from forte_ray.sources.fair_samples import FAIR_SAMPLE, chooses_by_score
 from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
 from forte_ray.sources.formats.base import key_of
-from forte_ray.sources.id_lists import ACCEPT, CHOICE, DROP, KEEP, REJECT, IdList, read_list
 from forte_ray.sources.list_files import is_system
-from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.plan_reads import Job
-from forte_ray.sources.scored_runs import ScoredRun, Selection
+from forte_ray.sources.runs.fair_samples import FAIR_SAMPLE, chooses_by_score
+from forte_ray.sources.runs.id_lists import ACCEPT, CHOICE, DROP, KEEP, REJECT, IdList, read_list
+from forte_ray.sources.runs.manifest import SourceManifest
+from forte_ray.sources.runs.scored_runs import ScoredRun, Selection
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import digest
 from forte_ray.storage.paths import Location, accessing, drafted, printable

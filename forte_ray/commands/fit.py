@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forte_ray.auditing.bounds import Exceedances, orders
+from forte_ray.auditing.evidence.bounds import Exceedances, orders
 from forte_ray.columns import ERROR, ID
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.commands.common.opening import (
@@ -17,10 +17,10 @@ from forte_ray.commands.common.opening import (
 )
 from forte_ray.commands.common.refitting import FitInputs, after_stored, as_source
 from forte_ray.commands.common.summaries import USUAL_BATCH, FitSummary
-from forte_ray.detection.extending import EarlierModel
-from forte_ray.detection.fitting import TrustedSet, fit_rows
+from forte_ray.detection.fitting.extending import EarlierModel
+from forte_ray.detection.fitting.sides import require_enough
+from forte_ray.detection.fitting.steps import TrustedSet, fit_rows
 from forte_ray.detection.model_files import StoredModel, save_model
-from forte_ray.detection.splits import require_enough
 from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.engine.runs import Run, run_identity
 from forte_ray.engine.stage_executor import StageExecutor
@@ -32,7 +32,7 @@ from forte_ray.report.page import fit_page
 from forte_ray.report.rendering import render
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.fair_samples import chosen_by_score, chosen_exports_in, require_fair_sample
+from forte_ray.sources.runs.fair_samples import chosen_by_score, chosen_exports_in, require_fair_sample
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import MANIFEST

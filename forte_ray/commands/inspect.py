@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from forte_ray.auditing.counts import example_failure
-from forte_ray.auditing.fates import DropRule
-from forte_ray.auditing.inspection import INSPECT_COLUMNS, Inspection, InspectSettings, OtherSet, inspect_rows
-from forte_ray.auditing.label_check import LabelColumn
+from forte_ray.annotations.originals import Originals
+from forte_ray.cleaning.fates import DropRule
+from forte_ray.cleaning.mri.volumes import slices_of, write_inspected_volumes
+from forte_ray.cleaning.row_counts import example_failure
 from forte_ray.columns import CLASS_COLUMNS, SPLIT, passthrough_columns
 from forte_ray.commands.common.embedding import embeddings_of, remove_grids
 from forte_ray.commands.common.filing import filing_of, originals_of
@@ -27,12 +27,13 @@ from forte_ray.commands.common.other_set import (
     shared_encoder,
 )
 from forte_ray.commands.common.summaries import InspectSummary, require_some_success
-from forte_ray.commands.common.volumes import slices_of, write_inspected_volumes
 from forte_ray.detection.appearance import first_appearance
 from forte_ray.detection.space import Space
 from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.engine.runs import Run, run_identity
 from forte_ray.engine.stage_executor import StageExecutor
+from forte_ray.inspection.label_check import LabelColumn
+from forte_ray.inspection.steps import INSPECT_COLUMNS, Inspection, InspectSettings, OtherSet, inspect_rows
 from forte_ray.notes import with_warnings
 from forte_ray.options.commands import InspectOptions
 from forte_ray.options.signatures import takes
@@ -42,8 +43,7 @@ from forte_ray.report.scatter import scatter
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import OWN, Labels, image_units, scan_units
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.fair_samples import FROM_CHOSEN_ROWS, chosen_by_score
-from forte_ray.sources.originals import Originals
+from forte_ray.sources.runs.fair_samples import FROM_CHOSEN_ROWS, chosen_by_score
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import WriteStats

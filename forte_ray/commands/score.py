@@ -3,14 +3,14 @@
 import functools
 from dataclasses import asdict
 
-from forte_ray.auditing.scan_evidence import scan_counts
+from forte_ray.auditing.mri.scan_evidence import scan_counts
+from forte_ray.cleaning.mri.volumes import volume_summary, write_volumes
 from forte_ray.columns import contrasts_of, passthrough_columns
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.commands.common.opening import (
     open_batch,
 )
 from forte_ray.commands.common.summaries import ScoreSummary, require_some_success
-from forte_ray.commands.common.volumes import volume_summary, write_volumes
 from forte_ray.detection.model_files import StoredModel
 from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.scoring import judge_scans, score_rows

@@ -98,15 +98,17 @@ def _matches(picture: np.ndarray, others: np.ndarray) -> np.ndarray:
     largest = finest.max(axis=1)
     # In a faint picture, such as a mask of class numbers, a small difference is a large one. A plain colour has none.
     contrast = np.maximum(others["contrast"], picture["contrast"])
-    is_flat = (contrast == 0) & (others["unseen"] | picture["unseen"] == 0)
-    matches &= (largest <= contrast // 2) & (contrast > 0) | is_flat | (contrast >= _FAINT)
+    is_flat = (contrast == 0) & ((others["unseen"] | picture["unseen"]) == 0)
+    is_small_beside_contrast = (contrast > 0) & (largest <= contrast // 2)
+    matches &= (contrast >= _FAINT) | is_small_beside_contrast | is_flat
     # Where nothing has added noise, any difference is real.
     same_size = (others["width"] == picture["width"]) & (others["height"] == picture["height"])
     equal = (finest == 0).mean(axis=1)
     is_edit = (equal >= _UNTOUCHED) | ((equal >= _MOSTLY_UNTOUCHED) & (largest > _ROUNDING))
     is_edit &= differences.any(axis=1)  # such as a JPEG file that was saved as PNG
-    is_edit |= others["lossless"] & picture["lossless"] > 0
-    return matches & ~(same_size & is_edit) & ((others["flags"] | picture["flags"]) & PARTIAL == 0)
+    is_edit |= (others["lossless"] & picture["lossless"]) > 0
+    holds_more = ((others["flags"] | picture["flags"]) & PARTIAL) > 0
+    return matches & ~(same_size & is_edit) & ~holds_more
 
 
 def are_near_copies(one: str | None, other: str | None) -> bool:

@@ -15,11 +15,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from forte_ray.annotations.layout import SPLITS
 from forte_ray.dedup.alignment import Placement
 from forte_ray.dedup.proof import Finding, compare
 from forte_ray.errors import Unreadable
 from forte_ray.images.isolation import isolated
-from forte_ray.sources.companions.layout import SPLITS
 
 DROPPED_KINDS = ("copy", "leak")
 # These are named and kept: a copy of which other things are said, a crop or a mirror image, and a mere look-alike.
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(eq=False)
-class Picture:
+class Identicals:
     """The files that have just the same pixels."""
 
     cluster: int  # equal for the pictures that count as one, and for a patient's scans
@@ -49,7 +49,7 @@ class Picture:
     # The entries that stand in, by what is said of them.
     kept: dict[Hashable, Entry] = field(default_factory=dict)
     # What comparing better pictures with it has shown.
-    found: list[tuple["Picture", Finding]] = field(default_factory=list)
+    found: list[tuple["Identicals", Finding]] = field(default_factory=list)
 
 
 class Fate(NamedTuple):
@@ -60,7 +60,7 @@ class Fate(NamedTuple):
 Placements = Mapping[tuple[int, int], Placement]  # by the clusters of a whole and of its part
 
 
-def fates_among(pictures: Sequence[Picture], placements: Placements, drop_crops: bool) -> dict[int, Fate]:
+def fates_among(pictures: Sequence[Identicals], placements: Placements, drop_crops: bool) -> dict[int, Fate]:
     """Return the fates, by the identity of each entry that has one. The pictures come best first."""
     related = _Relations(pictures, placements)
     fates = dict(_leaks(pictures, related))
@@ -85,16 +85,16 @@ def _terms(entry: Entry) -> Hashable:
     return entry.split, entry.said
 
 
-def _stand_in(entry: Entry, picture: Picture) -> Entry | None:
+def _stand_in(entry: Entry, picture: Identicals) -> Entry | None:
     proved = [*(better for better, finding in picture.found if finding.stands_in), picture]
     return next((better.kept[_terms(entry)] for better in proved if _terms(entry) in better.kept), None)
 
 
-def _is_settled(picture: Picture) -> bool:
+def _is_settled(picture: Identicals) -> bool:
     return all(_stand_in(entry, picture) for entry in picture.entries)
 
 
-def _fate_of(entry: Entry, picture: Picture, related: "_Relations", leaked: set[int]) -> Fate | None:
+def _fate_of(entry: Entry, picture: Identicals, related: "_Relations", leaked: set[int]) -> Fate | None:
     if stand_in := _stand_in(entry, picture):
         return Fate("copy", stand_in)
     alike = [*(better for better, finding in picture.found if finding.one_picture), picture]
@@ -115,7 +115,7 @@ def _rank(entry: Entry) -> int:
     return SPLITS.index(entry.split) if entry.split else -1
 
 
-def _leaks(pictures: Sequence[Picture], related: "_Relations") -> Iterator[tuple[int, Fate]]:
+def _leaks(pictures: Sequence[Identicals], related: "_Relations") -> Iterator[tuple[int, Fate]]:
     """Yield the entries whose picture is in a higher split too."""
     if len({entry.split for picture in pictures for entry in picture.entries} - {None}) < 2:
         return
@@ -123,7 +123,7 @@ def _leaks(pictures: Sequence[Picture], related: "_Relations") -> Iterator[tuple
     compared = Counter[int]()
     leaked = set[int]()
 
-    def outranked(picture: Picture, by: Entry) -> list[Entry]:
+    def outranked(picture: Identicals, by: Entry) -> list[Entry]:
         return [
             entry for entry in picture.entries if 0 <= _rank(entry) < _rank(by) and id(entry) not in leaked
         ]
@@ -158,9 +158,9 @@ def proved(file: bytes | None, others: Sequence[tuple[bytes | None, Placement | 
 class _Relations:
     """Which pictures are worth comparing: those of one cluster, and those of a whole and its part."""
 
-    def __init__(self, pictures: Sequence[Picture], placements: Placements) -> None:
+    def __init__(self, pictures: Sequence[Identicals], placements: Placements) -> None:
         self._places = {picture: place for place, picture in enumerate(pictures)}
-        self._clusters = defaultdict[int, list[Picture]](list)
+        self._clusters = defaultdict[int, list[Identicals]](list)
         for picture in pictures:
             self._clusters[picture.cluster].append(picture)
         self._wholes = {part: whole for whole, part in placements}
@@ -175,16 +175,16 @@ class _Relations:
     def whole_of(self, cluster: int) -> Entry | None:
         return self.best_of(self._wholes[cluster]) if cluster in self._wholes else None
 
-    def around(self, picture: Picture, with_crops: bool = True) -> list[Picture]:
+    def around(self, picture: Identicals, with_crops: bool = True) -> list[Identicals]:
         clusters = [picture.cluster, *(self._linked[picture.cluster] if with_crops else ())]
         return [other for cluster in clusters for other in self._clusters[cluster] if other is not picture]
 
-    def after(self, picture: Picture, with_crops: bool) -> list[Picture]:
+    def after(self, picture: Identicals, with_crops: bool) -> list[Identicals]:
         return [
             other for other in self.around(picture, with_crops) if self._places[other] > self._places[picture]
         ]
 
-    def findings(self, picture: Picture, others: Sequence[Picture]) -> list[Finding]:
+    def findings(self, picture: Identicals, others: Sequence[Identicals]) -> list[Finding]:
         if picture.slices:
             return [Finding(*[_holds_in_order(picture.slices, other.slices)] * 2) for other in others]
         placement_of: Callable[[int], Placement | None] = self._linked[picture.cluster].get

@@ -13,7 +13,7 @@ import numpy as np
 from forte_ray.columns import in_blocks
 from forte_ray.detection.centres import MOST_CLUSTERED, centres_of, to_nearest
 from forte_ray.index.hits import MIN_DISTANCE
-from forte_ray.index.shard import Shard, Split
+from forte_ray.index.shard import Shard, Side
 from forte_ray.index.sharded import ShardedIndex
 
 _MAX_WIDTH = 4096  # the cost is cubic in it
@@ -31,7 +31,7 @@ def _narrowed(vectors: np.ndarray) -> np.ndarray:
 def _moments(shard: Shard, encoder: str, only: np.ndarray | None = None) -> np.ndarray:
     """Return the sum of (x, 1)ᵀ(x, 1) over the reference and anchors, or ``only`` some of them, in whole numbers."""
     total = np.zeros((), np.int64)
-    for side in (Split.REFERENCE, Split.ANCHORS):
+    for side in (Side.REFERENCE, Side.ANCHORS):
         points = shard.parts[side, encoder].points
         vectors = points.vectors if only is None else points.vectors[np.isin(points.rows, only)]
         for block in in_blocks(vectors, _BLOCK_ROWS):

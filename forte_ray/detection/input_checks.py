@@ -51,11 +51,11 @@ def doubt_about_rounding(
         if (encoder in given) != (encoder in specs):
             unknown = "The model's embeddings" if encoder in given else "These embeddings"
             message = f"{unknown} don't record how they were made, so the two may differ in precision or preprocessing."
-            return WarningRecord(code="no_encoder_record", message=message)
+            return WarningRecord(code="embed_again", message=message)
         if encoder in specs and not same_precision(specs[encoder].precision, given[encoder].precision):
             theirs, ours = (side[encoder].precision or "floating point" for side in (given, specs))
             message = f"These embeddings' precision is {theirs}, and the model's {ours}."
-            return WarningRecord(code="other_precision", message=message)
+            return WarningRecord(code="embed_again", message=message)
     return None
 
 

@@ -6,14 +6,14 @@ from typing import Self
 
 import pyarrow as pa
 
-from forte_ray.detection import oddest
 from forte_ray.detection.appearance import Appearance
 from forte_ray.detection.calibration import Calibration
 from forte_ray.detection.covariance import ShrunkCovariance
 from forte_ray.detection.detectors import DETECTORS, Detector
-from forte_ray.detection.examples import Examples
 from forte_ray.detection.features import Features
-from forte_ray.detection.fitting import Fitted
+from forte_ray.detection.fitting import oddest
+from forte_ray.detection.fitting.examples import Examples
+from forte_ray.detection.fitting.steps import Fitted
 from forte_ray.detection.heads import HeadInputs, Heads
 from forte_ray.detection.mri.scan_model import TrustedScans
 from forte_ray.detection.mri.scan_summaries import Summariser

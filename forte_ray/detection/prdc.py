@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from forte_ray.errors import InputError, require_count
 from forte_ray.index.hits import MAX_VALUE, Hits
-from forte_ray.index.shard import Shard, Split, TrustedRows, Vectors
+from forte_ray.index.shard import Shard, Side, TrustedRows, Vectors
 from forte_ray.index.sharded import LocalIndex, ShardedIndex
 
 COUNTS = ("precision", "recall", "density", "coverage")
@@ -33,9 +33,9 @@ def measure(
     """Return the statistics of each query. Unless it is given, its radius is the distance to its k-th nearest
     anchor.
     """
-    anchors = index.search(Split.ANCHORS, queries, k, own_rows=own_rows)
+    anchors = index.search(Side.ANCHORS, queries, k, own_rows=own_rows)
     radii = radii or {encoder: hits.values[:, -1] for encoder, hits in anchors.items()}
-    reference = index.search(Split.REFERENCE, queries, k, radii, own_rows)
+    reference = index.search(Side.REFERENCE, queries, k, radii, own_rows)
 
     counts = []
     distances = {}
@@ -50,7 +50,7 @@ def measure(
 
 def reference_radii(index: ShardedIndex, points: Vectors, k: int, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Return the distance from each of these reference points to its k-th nearest other one."""
-    neighbours = index.search(Split.REFERENCE, points, k, own_rows=rows)
+    neighbours = index.search(Side.REFERENCE, points, k, own_rows=rows)
     return {encoder: hits.values[:, -1] for encoder, hits in neighbours.items()}
 
 
@@ -90,12 +90,12 @@ def prdc(reference: ArrayLike, queries: ArrayLike, k: int = 5, *, shards: int = 
     # The two-sample form is the anchored one with the queries as their own anchors.
     m = len(x)
     rows = np.arange(len(x) + len(q))
-    members = TrustedRows(rows, np.where(rows < m, Split.REFERENCE, Split.ANCHORS), rows)
+    members = TrustedRows(rows, np.where(rows < m, Side.REFERENCE, Side.ANCHORS), rows)
     index = LocalIndex(Shard(i, members.select(rows[i::shards]), rows[i::shards]) for i in range(shards))
     for shard in index.shards:
         shard_rows = shard.members.rows
-        shard.add(Split.REFERENCE, "", x[shard_rows[shard_rows < m]])
-        shard.add(Split.ANCHORS, "", q[shard_rows[shard_rows >= m] - m])
+        shard.add(Side.REFERENCE, "", x[shard_rows[shard_rows < m]])
+        shard.add(Side.ANCHORS, "", q[shard_rows[shard_rows >= m] - m])
     index.call(Shard.set_radii, rows[:m], reference_radii(index, {"": x}, k, rows[:m]))
     return measure(index, {"": q}, k, m, own_rows=rows[m:]).counts
 

@@ -8,7 +8,6 @@ from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from forte_ray.columns import (
     DEFECT,
@@ -40,8 +39,9 @@ from forte_ray.errors import DeadEnd, InputError, listed, require_share
 from forte_ray.executor import Declared
 from forte_ray.images.formats import DECODER_VERSION
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Split, Vectors
+from forte_ray.index.shard import Side, Vectors
 from forte_ray.index.sharded import ShardedIndex
+from forte_ray.keeping import keep_and_reason
 from forte_ray.notes import WarningRecord, note
 from forte_ray.options.shared import USUAL_ALPHA
 from forte_ray.precision import same_precision
@@ -86,7 +86,7 @@ class Scorer:
     @property
     def index_bytes(self) -> int:
         """The bytes of the vectors in all its shards."""
-        return self.space.bytes_of(sum(self.rows[split.name.lower()] for split in Split))
+        return self.space.bytes_of(sum(self.rows[split.name.lower()] for split in Side))
 
     @property
     def near_copies(self) -> bool:
@@ -171,15 +171,15 @@ class Scorer:
 
         # The user trusts all three sides, so the closest image is looked for in all three.
         first = next(iter(vectors))
-        held_out = index.search(Split.CALIBRATION, {first: vectors[first]}, 1)[first]
+        held_out = index.search(Side.CALIBRATION, {first: vectors[first]}, 1)[first]
         nearest = Hits.merge([held_out, *statistics.neighbours])
 
         values = list(map(pa.array, [scores, p_values, p_values <= alpha, *statistics.counts.T]))
         values += [pa.array(nearest.ids, pa.string()), self._cosine_distances(vectors[first], nearest, index)]
         results = dict(zip(self.columns, (spread(column, good) for column in values), strict=False))
         view = spread(pa.array(combined.views, pa.string()), good).fill_null("failed")
-        results["keep"] = pc.invert(results["is_outlier"].fill_null(True))
-        results["reason"] = pc.if_else(results["keep"], pa.scalar(None, pa.string()), view)
+        flagged = results["is_outlier"].fill_null(False).to_numpy(zero_copy_only=False)
+        results |= keep_and_reason(failed=~good, odd=flagged, how_odd=view)
         results[DEFECT] = spread(pa.array(combined.defects, pa.string(), mask=p_values > alpha), good)
         results |= property_columns(table, taken=passthrough)
         if for_audit:
@@ -266,18 +266,18 @@ class Scorer:
             )
         if (schema.grouped or schema.of_slices) and not (self.provenance.group_by or schema.independent):
             note(
-                "ungrouped_model",
+                "needs_new_fit",
                 "These rows come in groups, and the model was fitted without. If its trusted images came in groups "
                 "too, its p-values are too small: fit it again with --group-by.",
             )
         if schema.of_slices and not self.scans:
             note(
-                "no_trusted_scans",
+                "needs_new_fit",
                 "This model holds no trusted scans, so scans get no verdict. Fit it again, on whole scans.",
             )
         if schema.of_slices and self.has_groups and not (self.secret or patient_secret()):
             note(
-                "no_patient_secret",
+                "needs_new_fit",
                 "This model was fitted before models had a secret, so a guess at a patient's id can be checked "
                 "against the pseudonyms. Fit it afresh, and start a new history.",
             )
@@ -302,7 +302,7 @@ class Scorer:
             and purpose not in _FITTING
         ):
             note(
-                "no_appearance",
+                "embed_again",
                 f"These embeddings have no {appearance_column(self.appearance_spec.encoder)}, so they are judged by "
                 "content alone. The p-values hold, and damage such as blur will mostly go unseen. Give the images.",
             )
@@ -328,10 +328,10 @@ class Scorer:
             message = out_of_reach(alpha, least_alpha, of_scans, rarest)
             if refuse:
                 raise DeadEnd(message)
-            note("alpha_out_of_reach", message)
+            note("fit_on_more", message)
         elif not of_scans and self.calibration.groups < needed_groups:
             note(
-                "few_groups",
+                "fit_on_more",
                 f"The calibration rows come from only {self.calibration.groups:,} group(s), so the share of ordinary "
                 f"rows flagged may be far from alpha {alpha:g}. Fit on at least {3 * needed_groups:,} groups.",
             )

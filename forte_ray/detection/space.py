@@ -1,5 +1,6 @@
 """The space that a model measures distances in, and getting rows into it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,9 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import embedding_column, to_matrix, usable, with_errors
 from forte_ray.index.hits import MAX_VALUE
+from forte_ray.index.shard import Vectors
+
+_MAX_FEATURES = 4096  # the cost is cubic in them
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,9 @@ class Space:
 def unit_length(rows: np.ndarray) -> np.ndarray:
     """Return the rows at unit length, in float64. A row of zeros stays as it is."""
     return rows / np.maximum(np.linalg.norm(rows.astype(np.float64), axis=-1, keepdims=True), 1e-30)
+
+
+def features(vectors: Vectors) -> np.ndarray:
+    """Return the (n, d) vectors of all encoders side by side."""
+    joined = np.hstack(list(vectors.values()))
+    return joined[:, :: math.ceil(joined.shape[1] / _MAX_FEATURES)]

@@ -17,13 +17,13 @@ from forte_ray.dedup.clusters import propose
 from forte_ray.dedup.confirmation import confirmed_places
 from forte_ray.detection.calibration import Calibration
 from forte_ray.detection.detectors import DETECTORS, Arrays, Detector
-from forte_ray.detection.index_building import build_shard
+from forte_ray.detection.fitting.index_building import build_shard
+from forte_ray.detection.row_keys import row_keys
 from forte_ray.detection.scorer import Scorer
-from forte_ray.detection.splits import row_keys
 from forte_ray.errors import InputError
 from forte_ray.executor import Executor
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Split, TrustedRows, Vectors
+from forte_ray.index.shard import Side, TrustedRows, Vectors
 from forte_ray.index.sharded import ShardedIndex, ShardSet, default_shards
 
 _BLOCK_ROWS = 4096
@@ -44,9 +44,9 @@ class PooledSample:
     ) -> Vectors:
         answers = [
             self.model.search(side, queries, k, own_rows=in_model)
-            for side in (Split.ANCHORS, Split.CALIBRATION)
+            for side in (Side.ANCHORS, Side.CALIBRATION)
         ]
-        answers += [self.batch.search(Split.ANCHORS, queries, k, own_rows=in_batch)] if self.batch else []
+        answers += [self.batch.search(Side.ANCHORS, queries, k, own_rows=in_batch)] if self.batch else []
         return {encoder: Hits.merge([hits[encoder] for hits in answers]).values[:, -1] for encoder in queries}
 
     def refit(self, scorer: Scorer) -> Arrays:
@@ -63,9 +63,9 @@ class PooledSample:
                 blocks.append(scorer.features.of(self.model, queries, block, anchors, radii)[1])
             return np.vstack(blocks)
 
-        anchors = np.random.default_rng(seed).permutation(members.rows[members.sides == Split.ANCHORS])
+        anchors = np.random.default_rng(seed).permutation(members.rows[members.sides == Side.ANCHORS])
         detector = Detector.fit(name, features(np.sort(anchors[: DETECTORS[name].max_rows]), True), seed)
-        held_out = features(members.rows[members.sides == Split.CALIBRATION], False)
+        held_out = features(members.rows[members.sides == Side.CALIBRATION], False)
         return detector.arrays | {_CALIBRATION: detector.score(held_out)}
 
     def score(self, table: pa.Table, scorer: Scorer, alpha: float, passthrough: Sequence[str]) -> pa.Table:
@@ -100,7 +100,7 @@ def pool_with(executor: Executor, scorer: Scorer, shards: ShardSet) -> PooledSam
     size = scorer.space.bytes_of(len(distinct))
     makers = []
     for number, part in enumerate(np.array_split(distinct, default_shards(size))):
-        members = TrustedRows(part, np.full(len(part), Split.ANCHORS), part)
+        members = TrustedRows(part, np.full(len(part), Side.ANCHORS), part)
         makers.append(functools.partial(build_shard, number, members, executor.reader(part), scorer.space))
     batch = executor.hold(ShardSet(makers, size), gpu_share=0.5)
     return PooledSample(model, batch, rows[is_copy], originals[is_copy])

@@ -10,7 +10,6 @@ from forte_ray.encoders.catalogue import CHECKPOINTS, PRESETS
 from forte_ray.errors import InputError, first_line, listed
 
 _CONFIGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
-_TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "spiece.model", "vocab.json", "merges.txt"]
 _WEIGHTS = [  # in order of preference
     ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"],
     ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"],
@@ -66,9 +65,7 @@ def _download(checkpoint: str, revision: str | None) -> Path:
     for cached in (True, False) if revision else (False,):
         for weights in _WEIGHTS:
             try:
-                path = download(
-                    allow_patterns=_CONFIGS + weights + _TOKENIZER * (not cached), local_files_only=cached
-                )
+                path = download(allow_patterns=_CONFIGS + weights, local_files_only=cached)
             except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
                 if not cached:
                     failure = first_line(error.__cause__ or error)
@@ -79,25 +76,6 @@ def _download(checkpoint: str, revision: str | None) -> Path:
         f"Can't get the checkpoint {checkpoint}: {failure}. Check the id, the network and HF_TOKEN, "
         "or download it elsewhere and give its folder."
     )
-
-
-def text_files(checkpoint: str, revision: str) -> Path:
-    """Return the checkpoint's folder, with its tokenizer too. Weights are never fetched for this."""
-    from huggingface_hub import snapshot_download
-
-    if os.path.isabs(checkpoint):
-        folder = fetch(checkpoint, revision)[0]
-    else:
-        download = functools.partial(snapshot_download, checkpoint, revision=revision)
-        try:
-            folder = Path(download(allow_patterns=_CONFIGS, local_files_only=True))
-            if _weights(folder) and not _matching(folder, _TOKENIZER):
-                download(allow_patterns=_TOKENIZER)
-        except Exception:  # as in `_download`
-            raise InputError(f"The text tower of {checkpoint} is not on this machine.") from None
-    if not (_weights(folder) and _matching(folder, _TOKENIZER)):
-        raise InputError(f"The text tower of {checkpoint} is not on this machine.")
-    return folder
 
 
 def _matching(folder: Path, patterns: list[str]) -> list[Path]:

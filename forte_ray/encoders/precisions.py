@@ -64,7 +64,7 @@ def _check_against_model(specs: Sequence[EncoderSpec], asked: str) -> None:
     others = {precision_to_run(spec.precision, asked) for spec in specs} - {asked}
     if others and asked != "auto":
         note(
-            "precision_ignored",
+            "models_precision",
             f"The model was fitted in {' and '.join(sorted(others))}, and its error rates hold only in that, so "
             f"--precision {asked} is not used. To change it, fit again.",
         )
@@ -77,7 +77,7 @@ def _warn_if_imitated(specs: Sequence[EncoderSpec], fastest: Fastest) -> None:
     }
     if halves and (slow := halves - {*fastest()}):
         note(
-            "precision_imitated",
+            "models_precision",
             f"This hardware is not made for {' or '.join(sorted(slow))}, so it imitates it. The error rates hold. "
             f"A model that is fitted here, in {fastest()[0]}, may be faster.",
         )

@@ -40,7 +40,7 @@ from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.schema.input_schema import InputSchema
 from forte_ray.schema.properties import property_columns
 from forte_ray.sources.formats.footers import as_vectors, is_vector
-from forte_ray.sources.lazy_images import images_in
+from forte_ray.sources.in_memory.lazy_images import images_in
 from forte_ray.storage.addresses import locate
 
 _OWN = "__own_"  # before the names of the user's columns, on their way through

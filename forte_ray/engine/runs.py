@@ -31,10 +31,10 @@ from forte_ray.sources.formats.base import RowReader, WiderColumns
 from forte_ray.sources.formats.footers import Footer, open_parquet
 from forte_ray.sources.formats.image_files import ImageFiles
 from forte_ray.sources.formats.parquet import ParquetRows
-from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.mri.pseudonyms import new_secret
 from forte_ray.sources.plan_reads import Job, plan_reads
 from forte_ray.sources.rows import Rows
+from forte_ray.sources.runs.manifest import SourceManifest
 from forte_ray.sources.sampling import SampleRequest, drawn
 from forte_ray.sources.source import Source
 from forte_ray.storage.parts import parts_in
@@ -136,7 +136,7 @@ class Run:
                 with suppress(WiderColumns):
                     return self.session.carry_out(work, self.finished.__len__)
                 note(
-                    "column_retyped",
+                    "retrying",
                     "A kept column has values of another type further on, so all rows are typed first.",
                 )
                 self._count = True
@@ -226,7 +226,7 @@ class Run:
             mark.write(b"true")
         elif mark.file():
             note(
-                "resumed_on_cpu",
+                "no_gpu",
                 "This run began on GPUs, and goes on on CPUs. Its embeddings may be rounded differently.",
             )
 

@@ -44,7 +44,7 @@ def record_of(file: File) -> PartRecord | None:
     return record if record.stats.failed < record.stats.read else None
 
 
-class Place(NamedTuple):
+class ChunkPlace(NamedTuple):
     """Where a chunk stands in its partition."""
 
     partition: int  # its key
@@ -59,7 +59,7 @@ class Place(NamedTuple):
 class Written(NamedTuple):
     """What the driver learns of a chunk."""
 
-    place: Place  # without keys
+    place: ChunkPlace  # without keys
     stats: WriteStats
     saved: File | None  # None if it is empty, or is in the output already
 
@@ -89,15 +89,19 @@ class Work:
         def chunk(table: pa.Table, last: bool) -> Chunk:
             whole = last and not number and not self.saved
             keys = table[KEY].to_numpy()
-            place = Place(self.key, self.partition.start, number, last, whole, keys, dict(ends))
+            place = ChunkPlace(self.key, self.partition.start, number, last, whole, keys, dict(ends))
             # The images are taken out one by one, so joining their pieces would be a copy for nothing.
             joined = {name: table[name].combine_chunks() for name in table.column_names if name != IMAGE}
             return Chunk(with_columns(table, joined).drop_columns(KEY), place)
 
         for table in self.partition.read_without(done, ends):
             while len(table):
-                full = count % size == 0 and (count + size > most or filled > size * ROW_BYTES / 4)
-                if count and (full or filled > _CHUNK_BYTES):
+                has_whole_steps = count % size == 0
+                has_no_room = count + size > most
+                # Only rows that are under a quarter of the guessed size are worth a larger chunk.
+                has_enough_bytes = filled > size * ROW_BYTES / 4
+                is_full = has_whole_steps and (has_no_room or has_enough_bytes)
+                if count and (is_full or filled > _CHUNK_BYTES):
                     yield chunk(pa.concat_tables(pending), last=False)
                     pending = []
                     count = 0
@@ -123,7 +127,7 @@ class Output:
         schema = pa.schema(zip(table.column_names, kinds, strict=True), self.metadata)
         record.write(table.cast(schema).replace_schema_metadata(self.metadata).combine_chunks(), file)
 
-    def save(self, table: pa.Table, place: Place) -> Written:
+    def save(self, table: pa.Table, place: ChunkPlace) -> Written:
         stats = WriteStats.of(table)
         saved = None
         if len(table):

@@ -14,7 +14,7 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.svm import OneClassSVM
 
 from forte_ray.columns import in_blocks
-from forte_ray.evaluation.samples import unit_length
+from forte_ray.detection.space import unit_length
 from forte_ray.index.shard import Vectors
 
 Score = Callable[[np.ndarray], np.ndarray]

@@ -8,7 +8,7 @@ from scipy import linalg, stats
 from sklearn.covariance import ledoit_wolf
 
 from forte_ray.detection.prdc import prdc
-from forte_ray.evaluation.samples import unit_length
+from forte_ray.detection.space import unit_length
 
 _TILE_ROWS = 2048
 _CMMD_BANDWIDTH, _CMMD_SCALE = 10, 1000

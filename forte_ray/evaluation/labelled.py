@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from forte_ray.columns import in_blocks
+from forte_ray.detection.space import unit_length
 from forte_ray.errors import InputError
-from forte_ray.evaluation.samples import unit_length
 from forte_ray.index.shard import Vectors
 
 LABELLED = ("mls", "vim", "nnguide", "rmds")

@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from forte_ray.columns import appearance_column, list_array
 from forte_ray.detection.detectors import DETECTORS, Detector
-from forte_ray.detection.fitting import TrustedSet, fit_rows
+from forte_ray.detection.fitting.steps import TrustedSet, fit_rows
 from forte_ray.detection.prdc import prdc
 from forte_ray.errors import InputError
 from forte_ray.evaluation.baselines import BASELINES, baseline_scores
 from forte_ray.evaluation.labelled import LABELLED, labelled_scores
 from forte_ray.evaluation.samples import SetSample, rows_of, stacked, unit_length
 from forte_ray.executor import LocalExecutor
-from forte_ray.index.shard import Split, Vectors
+from forte_ray.index.shard import Side, Vectors
 from forte_ray.options.shared import FitSettings
-from forte_ray.sources.memory import embedding_rows
+from forte_ray.sources.in_memory.rows import embedding_rows
 
 ON_COUNTS = [name for name, kind in DETECTORS.items() if not kind.on_margins]
 BOTH_VIEWS = "margin_with_appearance"
@@ -144,7 +144,7 @@ class Experiment:
         for names in (["margin"], ON_COUNTS):
             scorer, index, *_ = fit_rows(LocalExecutor(table), trusted, self._settings(names[0], seed))
             members = index.members()
-            anchors = members.rows[members.sides == Split.ANCHORS]
+            anchors = members.rows[members.sides == Side.ANCHORS]
             queries = (
                 {name: unit_length(matrix) for name, matrix in rows.items()}
                 if scorer.space.unit_length
@@ -158,7 +158,7 @@ class Experiment:
             _, training = scorer.features.of(index, index.vectors(anchors), anchors, fitted=True)
             results += self._detected(names, training, features, seed)
         results += self._baselines(
-            source, chosen[members.rows[members.sides != Split.CALIBRATION]], rows, seed
+            source, chosen[members.rows[members.sides != Side.CALIBRATION]], rows, seed
         )
 
         counts = np.split(statistics.counts, np.cumsum([len(tested), *map(len, self.novel)])[:-1])

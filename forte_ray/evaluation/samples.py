@@ -9,8 +9,8 @@ import pyarrow as pa
 from forte_ray.columns import ERROR, ID, usable
 from forte_ray.dedup.clusters import COPY
 from forte_ray.detection.appearance import AppearanceSpec, appearances, first_appearance
+from forte_ray.detection.row_keys import GROUP, row_keys
 from forte_ray.detection.space import Space
-from forte_ray.detection.splits import GROUP, row_keys
 from forte_ray.errors import InputError
 from forte_ray.index.shard import Vectors
 from forte_ray.notes import note
@@ -24,10 +24,6 @@ def rows_of(vectors: Vectors, which: np.ndarray | slice) -> dict[str, np.ndarray
 
 def stacked(*sets: Vectors) -> dict[str, np.ndarray]:
     return {encoder: np.vstack([vectors[encoder] for vectors in sets]) for encoder in sets[0]}
-
-
-def unit_length(matrix: np.ndarray) -> np.ndarray:
-    return (matrix / np.linalg.norm(matrix.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
 
 
 @dataclass(frozen=True)

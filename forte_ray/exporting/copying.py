@@ -15,18 +15,19 @@ import pyarrow.compute as pc
 from forte_ray.columns import ID, usable
 from forte_ray.errors import InputError, SourceChanged, Unreadable
 from forte_ray.exporting.corrections import Corrections
+from forte_ray.exporting.formats.archives import export_archive
+from forte_ray.exporting.formats.chosen_rows import IN_MEMORY, Exported, FileSelection
+from forte_ray.exporting.formats.tables import export_parquet, export_table
 from forte_ray.notes import WarningRecord, collecting
 from forte_ray.sources.access import look_up, read_file
 from forte_ray.sources.files import Files, addresses_of, texts_of
-from forte_ray.sources.formats.archives import ArchiveReader
-from forte_ray.sources.formats.base import IN_MEMORY, Exported, FileSelection, Reader
-from forte_ray.sources.formats.member_plans import sample_key
-from forte_ray.sources.formats.parquet import export_parquet
+from forte_ray.sources.formats.archives import ArchiveReader, sample_key
+from forte_ray.sources.formats.base import Reader
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.tables import TableReader
-from forte_ray.sources.manifest import ManifestEntry, SourceManifest
-from forte_ray.sources.scored_runs import Selection
-from forte_ray.sources.selection import changed_among
+from forte_ray.sources.runs.manifest import ManifestEntry, SourceManifest
+from forte_ray.sources.runs.scored_runs import Selection
+from forte_ray.sources.runs.selection import changed_among
 from forte_ray.storage.paths import File, LocalPath, Location, thread_map
 
 _BLOCK = 8 << 20
@@ -261,10 +262,13 @@ class Copying:
             if issubclass(reader_class, ArchiveReader) and not isinstance(file.location, LocalPath):
                 # An archive is gone through more than once.
                 (file,) = look_up([LocalPath(stack.enter_context(_downloaded(file)).name)])
+            reader = reader_class(file, self.manifest.image_column)
             if entry.kind == "table":
                 written = export_parquet(file, selection, draft)
+            elif isinstance(reader, ArchiveReader):
+                written = export_archive(reader, selection, draft)
             else:
-                written = reader_class(file, self.manifest.image_column).export(selection, draft)
+                written = export_table(file, reader.image_column, selection, draft)
             self.destination.write(entry.file.location, draft)
         return written
 

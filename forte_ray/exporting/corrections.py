@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from forte_ray.annotations.layout import Layout
 from forte_ray.columns import FOLDER
 from forte_ray.errors import InputError
+from forte_ray.exporting.formats.relabelling import moved, sidecar_with, table_with
 from forte_ray.images.formats import LIST_SUFFIXES, PARQUET_SUFFIXES
 from forte_ray.sources.access import read_file
-from forte_ray.sources.companions.hugging_face import is_metadata
-from forte_ray.sources.companions.layout import Layout
 from forte_ray.sources.files import Files, addresses_of, texts_of
-from forte_ray.sources.formats.relabelling import moved, sidecar_with, table_with
-from forte_ray.sources.id_lists import LABEL, LABEL_COLUMN, IdList, read_list
-from forte_ray.sources.manifest import SourceManifest
-from forte_ray.sources.scored_runs import ScoredRun, Selection
+from forte_ray.sources.formats.hugging_face import is_metadata
+from forte_ray.sources.runs.id_lists import LABEL, LABEL_COLUMN, IdList, read_list
+from forte_ray.sources.runs.manifest import SourceManifest
+from forte_ray.sources.runs.scored_runs import ScoredRun, Selection
 from forte_ray.storage.paths import File, Location
 
 _SUFFIX = r"\.[^./]*$"

@@ -4,15 +4,16 @@ import io
 
 import numpy as np
 
+from forte_ray.annotations.originals import unpacked_path
+from forte_ray.annotations.outcome import Outcome
+from forte_ray.annotations.sorting import sort_companions
 from forte_ray.columns import ID
-from forte_ray.sources.companions.outcome import Outcome
-from forte_ray.sources.companions.sorting import sort_companions
+from forte_ray.exporting.formats.archives import write_members
 from forte_ray.sources.files import addresses_of
 from forte_ray.sources.formats.archives import ArchiveReader, Member
 from forte_ray.sources.formats.registry import reader_for
-from forte_ray.sources.manifest import SourceManifest
-from forte_ray.sources.originals import unpacked_path
-from forte_ray.sources.scored_runs import Selection
+from forte_ray.sources.runs.manifest import SourceManifest
+from forte_ray.sources.runs.scored_runs import Selection
 from forte_ray.storage.paths import File
 
 
@@ -37,5 +38,5 @@ def filtered_archive(reader: ArchiveReader, outcome: Outcome, root: str) -> byte
     if result.copied.all() and not result.rewritten:
         return None
     kept = {place: result.rewritten.get(place) for place in np.flatnonzero(result.copied).tolist()}
-    reader.write_members(kept, {}, draft := io.BytesIO())
+    write_members(reader, kept, {}, draft := io.BytesIO())
     return draft.getvalue()

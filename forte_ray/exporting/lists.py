@@ -10,8 +10,8 @@ import pyarrow as pa
 from forte_ray.columns import VOLUME, with_columns
 from forte_ray.errors import InputError
 from forte_ray.exporting.corrections import Corrections
-from forte_ray.sources.id_lists import LABEL, ROW_NUMBER, write_list
-from forte_ray.sources.scored_runs import Selection
+from forte_ray.sources.runs.id_lists import LABEL, ROW_NUMBER, write_list
+from forte_ray.sources.runs.scored_runs import Selection
 from forte_ray.storage.paths import Location, accessing
 
 

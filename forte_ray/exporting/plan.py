@@ -13,6 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from forte_ray.annotations.layout import Census, Layout, Tally
+from forte_ray.annotations.outcome import Outcome
+from forte_ray.annotations.side_tables import TABLE_SUFFIXES
+from forte_ray.annotations.sorting import Sorted, sort_companions
+from forte_ray.annotations.surroundings import Surroundings, warn_of_labels_outside
 from forte_ray.columns import FOLDER
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.exporting.copying import Copying, Destination, copy_files
@@ -21,19 +26,14 @@ from forte_ray.exporting.label_archives import archive_reader, filtered_archive,
 from forte_ray.exporting.shard_counts import COUNT_FILE, recounted
 from forte_ray.notes import note
 from forte_ray.sources.access import read_file
-from forte_ray.sources.companions.hugging_face import METADATA, card_for_files
-from forte_ray.sources.companions.layout import Census, Layout, Tally
-from forte_ray.sources.companions.outcome import Outcome
-from forte_ray.sources.companions.side_tables import TABLE_SUFFIXES
-from forte_ray.sources.companions.sorting import Sorted, sort_companions
 from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
 from forte_ray.sources.formats.archives import ArchiveReader
 from forte_ray.sources.formats.base import key_of
+from forte_ray.sources.formats.hugging_face import METADATA, card_for_files
 from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
-from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.plan_reads import Job
-from forte_ray.sources.scored_runs import Selection
-from forte_ray.sources.surroundings import Surroundings, warn_of_labels_outside
+from forte_ray.sources.runs.manifest import SourceManifest
+from forte_ray.sources.runs.scored_runs import Selection
 from forte_ray.storage.paths import File, Location, printable, thread_map
 
 _JOB_FILES = 2048
@@ -450,7 +450,7 @@ def _split(
 def _warn_of(around: Surroundings, root: Location) -> None:
     if unscored := [files for files in around.unscored if files]:
         note(
-            "unscored_files",
+            "files_not_exported",
             f"The source has {sum(map(len, unscored)):,} file(s) that the run didn't score, such as "
             f"{next(iter(unscored[0])).location}. They are not exported.",
         )

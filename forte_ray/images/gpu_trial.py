@@ -26,7 +26,7 @@ _EVERY_MEASURE = Wanted(*[True] * len(Wanted._fields))
 _MOST_MEAN_ERROR, _MOST_ERROR = 0.15, 8
 
 
-class Trial(NamedTuple):
+class DecoderTrial(NamedTuple):
     decoder: "GpuDecoder | None"  # None if no kind of file has passed
     samplings: tuple[str, ...]  # the kinds that have
     remark: str | None  # for the user, if some have not
@@ -45,7 +45,7 @@ def trial_file(size: tuple[int, int], sampling: str) -> bytes:
     return file.getvalue()
 
 
-def try_decoder(device: "torch.device") -> Trial:
+def try_decoder(device: "torch.device") -> DecoderTrial:
     """Start the device's decoder, and find the kinds of JPEG file for which it gives the CPU's pixels."""
     from forte_ray.images.gpu_decoding import GpuDecoder
 
@@ -53,9 +53,11 @@ def try_decoder(device: "torch.device") -> Trial:
         decoder = GpuDecoder(device)
         errors = {sampling: _errors(decoder, sampling) for sampling in SAMPLINGS}
     except Exception as error:  # a library or a driver may be missing, and each fails in its own way
-        return Trial(None, (), f"The GPU's JPEG decoder can't be used: {first_line(error)}. The CPUs decode.")
+        return DecoderTrial(
+            None, (), f"The GPU's JPEG decoder can't be used: {first_line(error)}. The CPUs decode."
+        )
     if all(found is None for found in errors.values()):
-        return Trial(None, (), "This GPU has no JPEG decoder, so the CPUs decode.")
+        return DecoderTrial(None, (), "This GPU has no JPEG decoder, so the CPUs decode.")
     passed = tuple(
         sampling
         for sampling, found in errors.items()
@@ -66,7 +68,7 @@ def try_decoder(device: "torch.device") -> Trial:
         remark = (
             f"The CPUs decode JPEG files in {listed(failed)}, since the GPU doesn't give the same pixels."
         )
-    return Trial(decoder if passed else None, passed, remark)
+    return DecoderTrial(decoder if passed else None, passed, remark)
 
 
 def _errors(decoder: "GpuDecoder", sampling: str) -> np.ndarray | None:

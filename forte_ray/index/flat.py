@@ -73,7 +73,7 @@ class _Flat:
             width *= 8
 
 
-class Neighbours(_Flat):
+class NeighbourSearch(_Flat):
     """Finds the nearest points and counts those within a query's radius: all of ``Hits`` but ``holding``."""
 
     def __init__(self, points: Points, card: int | None = None) -> None:

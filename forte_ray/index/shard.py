@@ -18,8 +18,8 @@ from forte_ray.storage.paths import Location
 Vectors = Mapping[str, np.ndarray]  # (n, width) for each encoder
 
 
-class Split(IntEnum):
-    """The three parts that the trusted rows are split in."""
+class Side(IntEnum):
+    """The three sides that the trusted rows are dealt to."""
 
     REFERENCE = 0  # centres of the balls
     ANCHORS = 1  # give each query its radius, and train the detector
@@ -27,7 +27,7 @@ class Split(IntEnum):
 
 
 class TrustedRows(NamedTuple):
-    """Some trusted rows in ascending order, each with its split and its group."""
+    """Some trusted rows in ascending order, each with its side and its group."""
 
     rows: np.ndarray
     sides: np.ndarray
@@ -43,10 +43,10 @@ class Shard:
     members: TrustedRows
     ids: np.ndarray
     gpu: bool = False
-    parts: dict[tuple[Split, str], VectorIndex] = field(default_factory=dict)
+    parts: dict[tuple[Side, str], VectorIndex] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # further values for each member
 
-    def add(self, side: Split, encoder: str, vectors: np.ndarray) -> None:
+    def add(self, side: Side, encoder: str, vectors: np.ndarray) -> None:
         """Index the vectors of this side's members."""
         on_side = self.members.sides == side
         self.parts[side, encoder] = VectorIndex(
@@ -61,11 +61,11 @@ class Shard:
     def set_radii(self, rows: np.ndarray, radii: Mapping[str, np.ndarray]) -> None:
         """Take this shard's radii from those of all reference ``rows``, which ascend."""
         for encoder, values in radii.items():
-            part = self.parts[Split.REFERENCE, encoder]
+            part = self.parts[Side.REFERENCE, encoder]
             part.set_radii(values[np.searchsorted(rows, part.points.rows)])
 
     def search(
-        self, side: Split, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
+        self, side: Side, queries: Vectors, k: int, radii: Vectors, own_rows: np.ndarray | None
     ) -> dict[str, Hits]:
         """Search one split, for each encoder. See ``VectorIndex.search``."""
         return {
@@ -110,7 +110,7 @@ class Shard:
             writer.write_array(f"{folder}/members-{name}.npy", array)
         # Files go by an encoder's position: its name is the user's text.
         for position, encoder in enumerate(encoders):
-            for side in Split:
+            for side in Side:
                 part = self.parts[side, encoder]
                 name = f"{folder}/{side.name.lower()}-{position}"
                 writer.write(f"{name}.faiss", faiss.serialize_index(part.flat.index).tobytes())
@@ -129,12 +129,12 @@ class Shard:
         members = TrustedRows(*reader.read_array(f"{folder}/members.npy"))
         shard = cls(number, members, np.array(reader.read_json(f"{folder}/ids.json"), object), gpu)
         for position, encoder in enumerate(encoders):
-            for side in Split:
+            for side in Side:
                 name = f"{folder}/{side.name.lower()}-{position}"
                 shard.add(side, encoder, _read_index(reader, f"{name}.faiss").reconstruct_n())
                 if f"{name}-cells.faiss" in reader.manifest["files"]:
                     shard.parts[side, encoder].cells = IVFIndex(_read_index(reader, f"{name}-cells.faiss"))
-            shard.parts[Split.REFERENCE, encoder].set_radii(
+            shard.parts[Side.REFERENCE, encoder].set_radii(
                 reader.read_array(f"{folder}/radii-{position}.npy")
             )
         for file in reader.manifest["files"]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forte_ray.index.hits import Hits
-from forte_ray.index.shard import Shard, Split, TrustedRows, Vectors
+from forte_ray.index.shard import Shard, Side, TrustedRows, Vectors
 
 ShardMaker = Callable[..., Shard]  # takes `gpu=`, and runs where the shard will live
 
@@ -40,7 +40,7 @@ class ShardedIndex(ABC):
 
     def search(
         self,
-        side: Split,
+        side: Side,
         queries: Vectors,
         k: int,
         radii: Vectors | None = None,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from forte_ray.index.flat import Balls, Neighbours, faiss_card
+from forte_ray.index.flat import Balls, NeighbourSearch, faiss_card
 from forte_ray.index.hits import Hits, Points, Queries
 from forte_ray.index.ivf import IVFIndex
 
@@ -25,7 +25,7 @@ class VectorIndex:
     def __init__(self, vectors: np.ndarray, rows: np.ndarray, ids: np.ndarray, gpu: bool = False) -> None:
         self._gpu = gpu
         self._card = faiss_card(gpu)
-        self.flat = Neighbours(Points(vectors, rows, ids), self._card)
+        self.flat = NeighbourSearch(Points(vectors, rows, ids), self._card)
         self.points = self.flat.points
         self.cells: IVFIndex | None = None
         self._built: dict[object, Any] = {}

@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, TypedDict
 
-from forte_ray.auditing.bounds import Exceedances, orders
+from forte_ray.auditing.evidence.bounds import Exceedances, orders
+from forte_ray.auditing.evidence.series import SKETCH_KEYS, Evidence, alone, in_series
 from forte_ray.auditing.findings import Findings
-from forte_ray.auditing.series import SKETCH_KEYS, Evidence, alone, in_series
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.columns import PATIENT
 from forte_ray.errors import InputError

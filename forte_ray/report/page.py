@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from forte_ray.auditing.breakdown import MAX_VALUES
-from forte_ray.auditing.counts import cause_of
 from forte_ray.auditing.findings import Findings
-from forte_ray.auditing.inspection import Inspection
-from forte_ray.auditing.label_check import GIVEN_LABEL
-from forte_ray.auditing.shortlist import LONGEST_LABEL
 from forte_ray.auditing.verdict import Verdict
+from forte_ray.cleaning.row_counts import cause_of
+from forte_ray.cleaning.shortlist import LONGEST_LABEL
 from forte_ray.columns import FOLDER, ID, ROW
-from forte_ray.detection.fitting import Fitted
+from forte_ray.detection.fitting.steps import Fitted
+from forte_ray.inspection.label_check import GIVEN_LABEL
+from forte_ray.inspection.steps import Inspection
 from forte_ray.report import charts
 from forte_ray.report.contents import clipped
 from forte_ray.report.rendering import Page
@@ -91,7 +91,7 @@ def audit_page(
 
 def _group(group: dict[str, Any]) -> dict[str, Any]:
     return {
-        **{key: group[key] for key in ("group", "size", "reason", "guess")},
+        **{key: group[key] for key in ("group", "size", "reason")},
         "sources": [source | {"column": clipped(source["column"])} for source in group["sources"]],
         "typical": _images(OWN, group["typical"][:_TYPICAL]),
         "rows": [example["row"] for example in group["typical"][:_TYPICAL]],

@@ -17,7 +17,7 @@ from forte_ray.report.contents import Pictures, as_json, bulk_data, clipped
 from forte_ray.report.scatter import ScatterPoint
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import OWN, Image, Units
-from forte_ray.sources.id_lists import RISKY
+from forte_ray.sources.runs.id_lists import RISKY
 
 _MOST_BYTES = 14_500_000
 _LIBRARIES = ("preact.umd.js", "htm.js", "chart.umd.min.js")

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forte_ray.auditing.ranking import features
-from forte_ray.auditing.shortlist import KIND, TAGS, Shortlist
+from forte_ray.cleaning.shortlist import KIND, TAGS, Shortlist
 from forte_ray.columns import ERROR, ID, ROW
-from forte_ray.detection.space import Space
+from forte_ray.detection.space import Space, features
 from forte_ray.executor import Executor
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.report.thumbnail_source import Named

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from forte_ray.auditing.counts import cause_of
-from forte_ray.auditing.labels import named_class
-from forte_ray.auditing.shortlist import FILED_AS, KIND, LABELS, MOST_LISTED, TAGS, Shortlist
+from forte_ray.annotations.classes import named_class
+from forte_ray.cleaning.row_counts import cause_of
+from forte_ray.cleaning.shortlist import FILED_AS, KIND, LABELS, MOST_LISTED, TAGS, Shortlist
 from forte_ray.columns import DEFECT, ERROR, ID, PATIENT, ROW, SUSPECT_GROUP, VOLUME
 from forte_ray.detection.mri.scan_model import NEAREST, TrustedScans
 from forte_ray.report.thumbnail_source import Named

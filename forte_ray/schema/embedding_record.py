@@ -145,7 +145,7 @@ def _common_spec(records: Mapping[Any, EmbeddingRecord], encoder: str) -> Encode
             )
     if unknown := [table for table in records if table not in known]:
         note(
-            "partial_encoder_record",
+            "embed_again",
             f"There is no record of how {embedding_column(encoder)} in {unknown[0]} was made, though other rows "
             "have one. All of them are treated as having none.",
         )
@@ -154,7 +154,7 @@ def _common_spec(records: Mapping[Any, EmbeddingRecord], encoder: str) -> Encode
     if all(same_precision(recorded.precision, spec.precision) for spec in known.values()):
         return recorded
     note(
-        "mixed_precision",
+        "embed_again",
         f"The embeddings by {encoder} were made in different precisions, so their appearance is not used. "
         "Embed them all with one --precision.",
     )

@@ -18,7 +18,7 @@ from forte_ray.errors import InputError, TooLarge, first_line
 from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.input_schema import InputSchema
 from forte_ray.serving.schemas import Embeddings
-from forte_ray.sources.uploads import Upload
+from forte_ray.sources.in_memory.uploads import Upload
 
 _BODY_SECONDS = 60
 _JSON_BYTES = 48  # allowed for each number. Parsed, a body of zeros is 20 times its size.

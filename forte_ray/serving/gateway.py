@@ -52,9 +52,9 @@ from forte_ray.serving.schemas import Description, WarningBody
 from forte_ray.serving.settings import ServerSettings
 from forte_ray.serving.traffic import TrafficLog
 from forte_ray.sources.file_contents import kind_in
+from forte_ray.sources.in_memory.uploads import Upload, uploaded_rows
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, new_secret
 from forte_ray.sources.rows import Rows
-from forte_ray.sources.uploads import Upload, uploaded_rows
 from forte_ray.storage.paths import Location
 
 MAX_SLICES = 2048  # in one request
@@ -166,7 +166,6 @@ class Gateway:
             "skipped": skipped,
             "model": served.version.fingerprint,
             "warnings": warnings,
-            "notes": [warning["message"] for warning in warnings],
         }
 
     async def _read(

@@ -27,7 +27,7 @@ _REFUSALS = {
 }
 
 
-class Gateway(Protocol):
+class Answerer(Protocol):
     """What the routes need of whoever answers them."""
 
     token: bytes | None
@@ -45,7 +45,7 @@ class Gateway(Protocol):
     async def all_metrics(self) -> bytes: ...
 
 
-def build_routes(gateway: Gateway) -> FastAPI:
+def build_routes(gateway: Answerer) -> FastAPI:
     app = FastAPI(title="forte-ray", version=__version__, redoc_url=None, redirect_slashes=False)
 
     async def authorised(credentials: Credentials) -> None:

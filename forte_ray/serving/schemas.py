@@ -46,7 +46,6 @@ class Results(BaseModel):
     skipped: int = Field(description="DICOM objects that hold no image.")
     model: str = Field(description="The fingerprint of the model that gave them.")
     warnings: list[WarningBody] = Field(description="What to know about the results.")
-    notes: list[str] = Field(description="The messages of the warnings.")
 
 
 class Description(BaseModel):

@@ -14,11 +14,11 @@ from forte_ray.images.formats import (
     VOLUME_SUFFIXES,
 )
 from forte_ray.sources.access import require_restored
-from forte_ray.sources.companions.label_maps import label_maps
 from forte_ray.sources.file_contents import sniff
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.formats.label_maps import label_maps
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.sidecars import SIDECAR_SUFFIXES
 from forte_ray.sources.list_files import Listing

@@ -13,7 +13,7 @@ from forte_ray.images.isolation import isolated
 from forte_ray.sources.access import read_file
 from forte_ray.sources.formats.base import value_types
 from forte_ray.sources.formats.image_files import InputFile
-from forte_ray.sources.mri.frames import Header
+from forte_ray.sources.mri.frames import DicomHeader
 from forte_ray.sources.mri.headers import fetch_header
 from forte_ray.sources.mri.layouts import described
 from forte_ray.sources.mri.nifti import is_cifti
@@ -28,7 +28,7 @@ class Probe(TypedDict):
 
     kind: str | None  # image, one of VOLUME_KINDS, or no image. None if it is left out, or has an error.
     error: NotRequired[str]
-    header: NotRequired[Header]
+    header: NotRequired[DicomHeader]
     patient: NotRequired[str | None]  # of a scan that is not DICOM
     about: NotRequired[dict[str, str | None]]  # a scan's columns
     types: NotRequired[dict[str, str]]  # of the wanted columns that its sidecars have

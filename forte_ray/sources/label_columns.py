@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from forte_ray.errors import InputError, Unreadable
 from forte_ray.sources.classify_files import ClassifiedFiles
-from forte_ray.sources.companions.hugging_face import is_metadata
 from forte_ray.sources.formats.base import spellings
+from forte_ray.sources.formats.hugging_face import is_metadata
 from forte_ray.sources.formats.path_lists import read_table
 from forte_ray.sources.formats.registry import reader_for
 

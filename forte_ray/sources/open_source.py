@@ -20,14 +20,14 @@ from forte_ray.sources.embedding_files import (
 )
 from forte_ray.sources.formats.class_names import class_names_in
 from forte_ray.sources.formats.footers import Footer
-from forte_ray.sources.id_lists import IdList
-from forte_ray.sources.kept_embeddings import Suits
 from forte_ray.sources.label_columns import filing_columns, first_schema
 from forte_ray.sources.list_files import Listing, list_all
 from forte_ray.sources.mri.bids import descriptions_of
 from forte_ray.sources.mri.patients import check_pattern
 from forte_ray.sources.mri.pseudonyms import patient_secret
-from forte_ray.sources.selection import SelectedFiles, selections_among
+from forte_ray.sources.runs.id_lists import IdList
+from forte_ray.sources.runs.kept_embeddings import Suits
+from forte_ray.sources.runs.selection import SelectedFiles, selections_among
 from forte_ray.sources.source import Source
 from forte_ray.sources.source_items import ItemCollector, empty
 from forte_ray.sources.unsupported import note_left_out
@@ -185,13 +185,13 @@ def _collect(collector: ItemCollector, located: _Located) -> None:
     note_left_out(collector.left_out)
     if derived := [contents.derived for contents in located.contents if contents.derived]:
         note(
-            "derived_scans_skipped",
+            "files_skipped",
             f"Left out {sum(map(len, derived)):,} derivative(s), mask(s), label map(s) or field map(s), such as "
             f"{next(iter(derived[0])).location}. To read them, give them as a source of their own.",
         )
     if summaries := sum(contents.crawl_summaries for contents in located.contents):
         note(
-            "crawl_tables_skipped",
+            "files_skipped",
             f"Passed over img2dataset's tables for {summaries:,} shard(s). Failed downloads are listed only there.",
         )
 

@@ -17,11 +17,11 @@ from forte_ray.images.formats import PARQUET_SUFFIXES
 from forte_ray.notes import note
 from forte_ray.sources.access import look_up
 from forte_ray.sources.classify_files import ClassifiedFiles
-from forte_ray.sources.companions.hugging_face import is_metadata
 from forte_ray.sources.files import Files, addresses_of, joined_addresses
 from forte_ray.sources.formats import path_lists
 from forte_ray.sources.formats.base import Failure, Reader, key_of, spellings, version_of
 from forte_ray.sources.formats.footers import Footer
+from forte_ray.sources.formats.hugging_face import is_metadata
 from forte_ray.sources.formats.image_files import ImageFiles, InputFile
 from forte_ray.sources.formats.listed_files import ListedFiles, list_items
 from forte_ray.sources.formats.parquet import ParquetRows
@@ -248,12 +248,12 @@ class ItemCollector:
                 items[file] = [entry._replace(listed=listed_row._replace(name=None))]
         if missing := [row.file for row in rows if not row.file.etag]:
             note(
-                "metadata_without_files",
+                "metadata_mismatch",
                 f"{table.location} names {len(missing):,} file(s) that are not there, such as {missing[0].location}.",
             )
         if len(about) < len(rows):
             note(
-                "metadata_repeats",
+                "metadata_mismatch",
                 f"{table.location} has several rows for some images. Each takes its first.",
             )
         self._depend_on([table])

@@ -6,8 +6,6 @@ from forte_ray.errors import InputError, without_credentials
 from forte_ray.options.base import PathLike
 from forte_ray.storage.paths import LocalPath, Location
 
-UNSIGNED_VARIABLE = "AWS_NO_SIGN_REQUEST"
-
 
 def locate(path: PathLike) -> Location:
     """Return the location that a local path or an ``s3://`` address names. Raises ``InputError`` for any other."""

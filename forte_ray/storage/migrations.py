@@ -9,9 +9,43 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from forte_ray.notes import CODES
+
 Json = dict[str, Any]
 
 _FLAGS = ("is_outlier", "is_discovery", "is_learned_discovery")
+# For each code of a warning, the earlier ones that it has taken in.
+_MERGED_CODES = {
+    "embed_again": (
+        "no_appearance",
+        "no_near_hash",
+        "no_pixel_grid",
+        "no_properties",
+        "no_encoder_record",
+        "partial_encoder_record",
+        "mixed_precision",
+        "other_precision",
+    ),
+    "needs_new_fit": ("no_patient_secret", "no_trusted_scans", "ungrouped_model"),
+    "fit_on_more": ("alpha_out_of_reach", "few_groups"),
+    "files_skipped": ("derived_scans_skipped", "localisers_skipped", "crawl_tables_skipped"),
+    "patients_guessed": ("patients_from_paths", "patients_from_studies"),
+    "files_not_exported": ("unscored_files", "labels_outside_source"),
+    "metadata_mismatch": ("metadata_repeats", "metadata_without_files"),
+    "accepted_images": ("accepted_left_out",),
+    "no_gpu": ("resumed_on_cpu",),
+    "too_few_images": ("too_few_labels",),
+    "models_precision": ("precision_ignored", "precision_imitated"),
+}
+
+
+def _warnings_of(stored: Json) -> list[Json]:
+    """Return stored warnings by today's codes. One whose code is gone, with the feature that it was about, goes too."""
+    now = {old: new for new, olds in _MERGED_CODES.items() for old in olds}
+    records = (
+        record | {"code": now.get(record["code"], record["code"])} for record in stored.get("warnings", [])
+    )
+    return [record for record in records if record["code"] in CODES]
 
 
 def upgrade_manifest(manifest: Json) -> Json:
@@ -19,9 +53,9 @@ def upgrade_manifest(manifest: Json) -> Json:
     provenance = {"measures_images": False, **manifest["provenance"]}
     return {
         "appearance": None,
-        "warnings": [],
         "heads": {},
         **manifest,
+        "warnings": _warnings_of(manifest),
         "encoders": _with_decoder(manifest["encoders"], manifest["format_version"]),
         "provenance": {"copies": "exact", "has_hashes": "copies" in provenance, "slices": None, **provenance},
     }
@@ -51,6 +85,7 @@ def upgrade_verdict(verdict: Json) -> Json:
     unknown = ("drawn_from", "most_repeats", "repeats", "trusted", "scans", "suspects", "suspect_groups")
     verdict = {**dict.fromkeys(unknown), "skipped": 0, "max_failed": 0.5, "views": ["content"], **verdict}
     verdict = {"changes": [], "missing_fraction_lower_bound": None, "mix_matched": False, **verdict}
+    verdict["warnings"] = _warnings_of(verdict)
     if "status" in verdict:
         return verdict
     if verdict["failed"] > verdict["max_failed"] * verdict["read"]:
@@ -67,7 +102,7 @@ def upgrade_history_entry(entry: Json) -> Json:
 
 def upgrade_finish_marker(marker: Json) -> Json:
     """Upgrade `_SUCCESS`."""
-    return {"warnings": [], **marker}
+    return marker | {"warnings": _warnings_of(marker)}
 
 
 def score_column_names(stored: Collection[str], passthrough: Collection[str]) -> dict[str, str]:

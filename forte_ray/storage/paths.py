@@ -20,6 +20,8 @@ from typing import IO, Any, NamedTuple, Self
 
 from forte_ray.errors import FolderInUse, InputError, first_line
 
+UNSIGNED_VARIABLE = "AWS_NO_SIGN_REQUEST"
+
 USUAL_MODE = 0o666  # of a new file, before the umask
 
 _LONGEST_DRAFTED = 200  # bytes of a name, which leave room for what a draft adds

@@ -28,8 +28,8 @@ from botocore.exceptions import ConnectionError as NoConnection
 
 from forte_ray.errors import InputError, SourceChanged, without_credentials
 from forte_ray.notes import note
-from forte_ray.storage.addresses import UNSIGNED_VARIABLE
 from forte_ray.storage.paths import (
+    UNSIGNED_VARIABLE,
     USUAL_MODE,
     Archived,
     Denied,
@@ -64,7 +64,7 @@ class _RetryPolicy:
             silence = f"{endpoint.host} has given no answer for {_READ_SECONDS} seconds"
             if not self.answered:
                 raise Unreachable(without_credentials(silence))
-            note("storage_slow", f"{silence}. Still waiting for it.")
+            note("waiting", f"{silence}. Still waiting for it.")
 
 
 def _add_checksum(params: dict[str, Any], **_: Any) -> None:

@@ -14,10 +14,13 @@ from hypothesis import strategies as st
 from scipy.stats import false_discovery_control
 
 from forte_ray import Model, novel_fraction_bound
-from forte_ray.auditing import breakdown, learning, mix, unit_samples, units
-from forte_ray.auditing.discoveries import last_discovered_rank
+from forte_ray.auditing import breakdown, unit_samples
+from forte_ray.auditing.changes import mix
+from forte_ray.auditing.evidence import learning
+from forte_ray.auditing.evidence.discoveries import last_discovered_rank
 from forte_ray.auditing.row_results import AUDIT_COLUMNS
 from forte_ray.auditing.status import percent
+from forte_ray.cleaning import units
 
 TRUSTED = embeddings(900)
 BATCH = joined(embeddings(450, 1), embeddings(50, 2, novel=True))
@@ -204,7 +207,7 @@ def test_groups_are_the_unit_of_evidence():
     assert all(simulated.grouped_audits(seed, 50, [0], group_by=None)[0].drift for seed in range(3))
 
 
-@pytest.mark.may_warn("alpha_out_of_reach", "few_groups")
+@pytest.mark.may_warn("fit_on_more")
 def test_too_few_groups_are_called_that():
     (few,), (enough,) = (simulated.grouped_audits(1, size, [1]) for size in (3, 4))
     assert (few.drift, few.detectable_fraction, few.discoveries) == (False, None, 0)
@@ -264,7 +267,7 @@ def test_a_fifth_novel_in_real_embeddings(real_data, task, least):
     )
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 @pytest.mark.parametrize("protocol", MRI_PROTOCOLS)
 def test_new_patients_of_the_same_protocol_raise_no_alarm(real_data, protocol):
     (trusted, groups), (views, patients), _ = load_mri(real_data, protocol)

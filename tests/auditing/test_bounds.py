@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from forte_ray import InputError, novel_fraction_bound
-from forte_ray.auditing.bounds import POWER, enough_for_a_verdict, ranks, uniform_slack_bound
+from forte_ray.auditing.evidence.bounds import POWER, enough_for_a_verdict, ranks, uniform_slack_bound
 from forte_ray.auditing.status import percent
 
 SCORES = st.lists(st.integers(0, 12), min_size=2, max_size=60)

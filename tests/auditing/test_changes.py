@@ -30,7 +30,7 @@ def test_clean_batches_seldom_have_any_change_or_a_missing_share():
     assert_rare([result.missing_fraction_lower_bound > 0 for result in results], 0.2)
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 def test_groups_and_repeats_are_no_evidence_of_a_change():
     def grouped(random, count):
         """Each group has one kind, size and format, and its first row comes three times."""

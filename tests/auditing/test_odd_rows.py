@@ -7,7 +7,7 @@ from helpers.tasks import joined
 
 from forte_ray import Model
 
-pytestmark = pytest.mark.may_warn("alpha_out_of_reach")
+pytestmark = pytest.mark.may_warn("fit_on_more")
 
 
 def dropped(model, batch, **options):

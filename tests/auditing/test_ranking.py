@@ -4,8 +4,9 @@ from helpers.samples import assert_rare
 from scipy.stats import norm
 from sklearn.linear_model import Ridge
 
-from forte_ray.auditing import ranking as ranking_module
-from forte_ray.auditing.ranking import Ranking, Rule, features
+from forte_ray.auditing.evidence import ranking as ranking_module
+from forte_ray.auditing.evidence.ranking import Ranking, Rule
+from forte_ray.detection.space import features
 
 
 def test_the_three_point_example():

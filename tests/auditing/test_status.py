@@ -102,7 +102,7 @@ def test_a_model_refuses_what_it_cannot_audit():
             model.audit(data, **options)
 
 
-@pytest.mark.may_warn("no_appearance")
+@pytest.mark.may_warn("embed_again")
 def test_a_history_keeps_the_status_and_pools_only_like_views(tmp_path):
     model, history = (
         fitted(with_appearance(900), PARTS),
@@ -124,7 +124,7 @@ def test_a_model_that_can_flag_nothing_never_gives_no_alarm():
         result = model.audit(embeddings(200, 1))
     assert (result.status, [warning["code"] for warning in result.warnings]) == (
         "inconclusive",
-        ["alpha_out_of_reach"],
+        ["fit_on_more"],
     )
     with pytest.raises(InputError, match=r"least alpha that works is 0\.072"):
         model.score(NOVEL)
@@ -146,7 +146,7 @@ def without_appearance(table, rows):
     )
 
 
-@pytest.mark.may_warn("no_appearance")
+@pytest.mark.may_warn("embed_again")
 def test_a_row_without_an_appearance_leaves_the_others_theirs():
     model = Model.fit(with_appearance(600))
     batch = pa.concat_tables(
@@ -161,7 +161,7 @@ def test_a_row_without_an_appearance_leaves_the_others_theirs():
     assert model.audit(without_appearance(batch, range(201))).views == ["content"]
 
 
-@pytest.mark.may_warn("no_appearance")
+@pytest.mark.may_warn("embed_again")
 @pytest.mark.slow
 def test_clean_batches_of_images_seldom_alarm():
     """A few rows fail, a few repeat, and some have no appearance."""

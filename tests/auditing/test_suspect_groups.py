@@ -7,10 +7,12 @@ import pyarrow as pa
 import pytest
 from helpers.in_process import audit, inspected
 from helpers.samples import PARTS, with_appearance
-from helpers.tasks import auroc, pictures
+from helpers.tasks import auroc
 
 from forte_ray import Model, Note
-from forte_ray.auditing import inspection, shortlist, suspect_groups
+from forte_ray.auditing import suspect_groups
+from forte_ray.cleaning import shortlist
+from forte_ray.inspection import steps as inspection
 
 
 def classes(sizes, seed=0):
@@ -86,22 +88,3 @@ def test_an_inspections_distances_by_brute_force():
 def test_an_inspection_of_very_few(rows):
     with pytest.warns(Note, match="none is called odd"):
         assert inspected(with_appearance(rows), PARTS)[0]["keep"].to_pylist() == [True] * rows
-
-
-@pytest.mark.may_warn("alpha_out_of_reach")
-def test_a_text_tower_names_real_flowers(real_data, monkeypatch):
-    from forte_ray import InputError
-    from forte_ray.encoders import vocabulary
-
-    monkeypatch.setattr(vocabulary, "SUBJECTS", ("car", "dog", "sunflower", "rose"))
-    try:
-        model = Model.fit(pictures(real_data, "cifar10-reference")[:33], encoders="siglip", appearance=False)
-    except InputError:
-        pytest.skip("needs the real encoder")
-    flowers = sorted((real_data / "images/flowers/sunflowers").iterdir())[:6]
-    assert [group["guess"] for group in model.audit(flowers, fdr=0.5).suspect_groups] == ["sunflower"]
-
-    monkeypatch.setattr(vocabulary, "SUBJECTS", ("never embedded",))
-    monkeypatch.setattr("forte_ray.encoders.files._TOKENIZER", ["not-in-the-cache"])
-    with pytest.warns(Note, match="no guess"):
-        assert [group["guess"] for group in model.audit(flowers, fdr=0.5).suspect_groups] == [None]

@@ -96,7 +96,7 @@ def test_a_batch_that_all_failed_is_no_audit_of_the_history(work, tmp_path):
     assert not (tmp_path / "history/audits").exists()
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 def test_the_gate_passes_only_a_sound_and_quiet_batch(work, tmp_path, receiver, capsys):
     good, lost = embeddings(40, 1), {name: view * np.nan for name, view in embeddings(360).items()}
     batches = {

@@ -77,7 +77,7 @@ def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeyp
     monkeypatch.setattr(stage_executor, "_NARROW_TASK_ROWS", 8192)
     for module in ("units", "learning"):
         monkeypatch.setattr(f"forte_ray.auditing.{module}.SAMPLE_ROWS", 2048)
-    monkeypatch.setattr("forte_ray.auditing.shortlist.MOST_LISTED", 200)
+    monkeypatch.setattr("forte_ray.cleaning.shortlist.MOST_LISTED", 200)
     peaks, pool = [], pa.default_memory_pool()
     for files in (20, 40):
         for number in range(files):

@@ -152,7 +152,7 @@ def test_repeated_ids_are_told(tmp_path):
         forte_ray.score(source, tmp_path / "model", tmp_path / "scores")
 
 
-@pytest.mark.may_warn("changed_files", "unscored_files")
+@pytest.mark.may_warn("changed_files", "files_not_exported")
 def test_a_changed_source_is_reported(work, tmp_path):
     source = write_pictures(tmp_path / "source", range(400, 406))
     forte_ray.embed(source, tmp_path / "embeddings", encoders="numpy:net")

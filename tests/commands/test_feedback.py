@@ -141,7 +141,7 @@ def test_the_users_own_width_stays_theirs(work, tmp_path):
     assert summary.changes == []
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 def test_a_new_scanner_and_protocol_are_named(tmp_path):
     for patient in range(36):
         scan = save_nifti(tmp_path / f"trusted/sub-{patient}/t1.nii.gz", phantom(patient))

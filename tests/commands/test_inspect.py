@@ -18,8 +18,8 @@ from PIL import ImageOps
 
 import forte_ray
 from forte_ray import InputError, Note
-from forte_ray.auditing import picture_index
 from forte_ray.engine.stage_executor import StageExecutor
+from forte_ray.inspection import picture_index
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, pseudonym
 
 QUICK = {"encoders": "numpy:net", "thumbnails": False}

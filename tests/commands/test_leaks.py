@@ -61,7 +61,7 @@ def test_pseudonyms_have_the_models_secret_and_go_on_matching(tmp_path):
     assert set(patients).isdisjoint(other.score(files)["patient"].to_pylist())
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 @pytest.mark.parametrize("of_scans", [True, False])
 def test_a_column_of_patients_is_written_only_if_it_is_kept(tmp_path, of_scans):
     for name, numbers in (("trusted", range(60)), ("new", range(60, 66))):

@@ -105,7 +105,7 @@ def test_a_monitor_cut_off_after_its_audit_counts_it_once(model, tmp_path, monke
     assert len(list(tmp_path.glob("history/reports/*/report.html"))) == 2
 
 
-@pytest.mark.may_warn("no_near_hash", "no_trusted_scans", "ungrouped_model")
+@pytest.mark.may_warn("embed_again", "needs_new_fit")
 def test_a_scan_among_photographs_does_not_stop_the_series(tmp_path):
     Model.fit([picture(seed) for seed in range(90)], encoders="numpy:net").save(tmp_path / "model")
     write_pictures(tmp_path / "log", range(100, 120))

@@ -64,7 +64,7 @@ def test_int8_and_floating_point_are_not_mixed_where_the_effect_is_unknown(work,
         forte_ray.audit(work / "float32", work / "model", tmp_path / "out")
 
 
-@pytest.mark.may_warn("other_precision")
+@pytest.mark.may_warn("embed_again")
 def test_embeddings_of_another_precision_are_judged_by_the_distance_of_content(work, measured, tmp_path):
     model = Model.load(work / "model")
     alike = model.audit(pq.read_table(work / "int8"))

@@ -17,7 +17,7 @@ from scipy.stats import chisquare
 
 import forte_ray
 from forte_ray import InputError, Model
-from forte_ray.auditing.series import alone
+from forte_ray.auditing.evidence.series import alone
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.options.shared import AuditSettings
 from forte_ray.sources import sampling
@@ -112,7 +112,7 @@ def encoded_rows(model):
     return sum(int(line.split()[-1]) for line in calls)
 
 
-@pytest.mark.may_warn("unscored_files")
+@pytest.mark.may_warn("files_not_exported")
 def test_only_the_sample_is_encoded_and_can_be_exported(model, tmp_path):
     source, _ = mixed_source(tmp_path / "source"), encoded_rows(model)
     summary = forte_ray.audit(source, model, tmp_path / "out", sample=30)

@@ -76,7 +76,7 @@ def test_a_model_keeps_its_warnings(tmp_path):
     source = write_embeddings(tmp_path / "few.parquet", embeddings(40))
     with pytest.warns(forte_ray.Note, match="Nothing can be flagged"):
         summary = forte_ray.fit(source, tmp_path / "model")
-    assert [warning["code"] for warning in summary.warnings] == ["alpha_out_of_reach"]
+    assert [warning["code"] for warning in summary.warnings] == ["fit_on_more"]
     assert json.loads((tmp_path / "model/manifest.json").read_text())["warnings"] == summary.warnings
     assert Model.load(tmp_path / "model").warnings == summary.warnings
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_digits, load_sample_image
 
 from forte_ray import Model, Note
-from forte_ray.auditing import pages
+from forte_ray.cleaning import pages
 
 pytestmark = pytest.mark.may_warn("unconfirmed_copies")  # the made-up hashes have no signatures
 

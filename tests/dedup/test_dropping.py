@@ -18,12 +18,7 @@ from helpers.sources import tar_of, zip_of
 from PIL import Image, ImageDraw, ImageOps
 
 pytestmark = pytest.mark.may_warn(
-    "label_conflicts",
-    "unconfirmed_copies",
-    "too_few_images",
-    "files_skipped",
-    "derived_scans_skipped",
-    "class_emptied",
+    "label_conflicts", "unconfirmed_copies", "too_few_images", "files_skipped", "class_emptied"
 )
 
 SIZE = 240, 180

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from forte_ray import InputError, Model, Note
 from forte_ray.detection.calibration import Calibration
-from forte_ray.detection.fitting import TrustedSet, fit_rows
-from forte_ray.detection.splits import split
+from forte_ray.detection.fitting.sides import deal
+from forte_ray.detection.fitting.steps import TrustedSet, fit_rows
 from forte_ray.executor import LocalExecutor
-from forte_ray.index.shard import Split
+from forte_ray.index.shard import Side
 from forte_ray.options.shared import FitSettings
-from forte_ray.sources.memory import embedding_rows
+from forte_ray.sources.in_memory.rows import embedding_rows
 
 
 def test_p_values_by_hand():
@@ -68,20 +68,20 @@ def test_copies_and_groups_stay_on_one_side(seed, images, group_count):
     random = np.random.default_rng(seed)
     copies, groups = random.integers(images, size=300), random.integers(group_count, size=300)
     _, first, inverse = np.unique(copies, return_index=True, return_inverse=True)
-    members = split(np.arange(300), first[inverse], groups, k=1, seed=seed)
-    assert set(members.sides) == set(Split)
+    members = deal(np.arange(300), first[inverse], groups, k=1, seed=seed)
+    assert set(members.sides) == set(Side)
     assert set(copies[members.rows]) == set(copies)
     for keys in (copies[members.rows], groups[members.rows]):
         assert len(set(zip(keys, members.sides, strict=True))) == len(set(keys))
-    held_out = copies[members.rows[members.sides == Split.CALIBRATION]]
+    held_out = copies[members.rows[members.sides == Side.CALIBRATION]]
     assert len(set(held_out)) == len(held_out)
 
 
 def test_one_blank_slice_in_every_group_does_not_join_them():
     groups, copies = np.repeat(np.arange(9), 10), np.arange(90)
     copies[::10] = 0
-    members = split(np.arange(90), copies, groups, k=5, seed=0)
-    assert [len(set(groups[members.rows[members.sides == side]])) for side in Split] == [3, 3, 3]
+    members = deal(np.arange(90), copies, groups, k=5, seed=0)
+    assert [len(set(groups[members.rows[members.sides == side]])) for side in Side] == [3, 3, 3]
 
 
 def test_levels_that_calibration_cannot_give_are_pointed_out():

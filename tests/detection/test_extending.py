@@ -12,8 +12,8 @@ from helpers.samples import PARTS, assert_at_most, assert_rare, embeddings, pict
 from helpers.tasks import joined, rows_of
 
 from forte_ray import InputError, Model, Note
-from forte_ray.auditing.series import Evidence, in_series
-from forte_ray.index.shard import Split
+from forte_ray.auditing.evidence.series import Evidence, in_series
+from forte_ray.index.shard import Side
 from forte_ray.monitoring.history import History
 from forte_ray.options.shared import AuditSettings
 from forte_ray.storage.addresses import locate
@@ -119,7 +119,7 @@ def test_a_history_takes_an_extended_model_marks_it_and_stops_alarming(tmp_path)
         joins(stranger, mixed(4))
 
 
-@pytest.mark.may_warn("accepted_images", "few_groups")
+@pytest.mark.may_warn("accepted_images", "fit_on_more")
 def test_nothing_is_fitted_on_a_copy_or_a_group_mate_of_a_calibration_row():
     old = [picture(seed) for seed in range(60)]
     model = Model.fit(old, encoders="numpy:net", groups=np.arange(60) // 2, copies="near")
@@ -129,7 +129,7 @@ def test_nothing_is_fitted_on_a_copy_or_a_group_mate_of_a_calibration_row():
         more = model.extend([picture(seed) for seed in range(100, 130)], groups=range(30))
     before, after = model._index.members(), more._index.members()
     assert after.sides[:60].tolist() == before.sides.tolist() and len(after.rows) == 80
-    assert Split.CALIBRATION not in after.sides[60:]
+    assert Side.CALIBRATION not in after.sides[60:]
 
 
 @pytest.mark.may_warn("accepted_images")

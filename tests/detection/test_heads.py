@@ -83,7 +83,7 @@ def test_embeddings_alone_can_learn_several_rejected_kinds():
     assert all(flagged(model, drawn(200, shift)) > 0.8 for shift in SHIFTS.values())
 
 
-@pytest.mark.may_warn("no_appearance")
+@pytest.mark.may_warn("embed_again")
 def test_the_error_rate_holds_with_defects_and_rejected_images():
     rates = []
     for seed in range(150):

@@ -84,7 +84,7 @@ def test_a_trusted_image_that_is_rejected_is_no_longer_trusted():
     assert not {"0", "1", "x", "y"} & {*model.score(rows)["nearest_id"].to_pylist()}
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 def test_a_damaged_trusted_scan_is_shown_and_left_out_whole():
     random = np.random.default_rng(0)
     slices = scan_slices(random, 26, damaged=2)
@@ -95,7 +95,7 @@ def test_a_damaged_trusted_scan_is_shown_and_left_out_whole():
     assert all(reviewed.score(scan_slices(random, 3, damaged=3, prefix="n"))["scan_is_outlier"].to_pylist())
 
 
-@pytest.mark.may_warn("few_groups")
+@pytest.mark.may_warn("fit_on_more")
 def test_scans_like_rejected_ones_are_flagged_and_the_error_rate_holds():
     def scans(random, count, prefix, shift=0):
         table = scan_slices(random, count, prefix=prefix)

@@ -4,13 +4,13 @@ from helpers.samples import assert_at_most, brute_counts, distances, embeddings
 from helpers.tasks import joined, rows_of
 
 from forte_ray import Model
-from forte_ray.index.shard import Split
+from forte_ray.index.shard import Side
 
 
 def test_radii_come_from_one_pool_in_which_copies_count_once():
     trusted, batch = {"a": embeddings(120)["a"]}, {"a": embeddings(70, 1)["a"]}
     model = Model.fit(trusted, detector="kde")
-    on_reference = model._index.members().sides == Split.REFERENCE
+    on_reference = model._index.members().sides == Side.REFERENCE
     pool = np.vstack([trusted["a"][~on_reference], batch["a"]])
     radii = np.sort(distances(batch["a"], pool))[:, 5]  # the nearest is the row itself
     expected = brute_counts(trusted["a"][on_reference], batch["a"], radii, 5)

@@ -29,7 +29,7 @@ from forte_ray.images import shaping
 from forte_ray.images.decoding import decode, decode_picture
 from forte_ray.images.geometry import Geometry
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ def test_the_result_is_that_of_the_new_source(tmp_path, command, monkeypatch):
     assert written(tmp_path / "out") == written(tmp_path / "calm")
 
 
-@pytest.mark.may_warn("column_retyped")
+@pytest.mark.may_warn("retrying")
 def test_a_kept_column_that_changes_its_type_further_on(tmp_path):
     for number, label in enumerate([b'{"kind": 1}', b'{"kind": "cat"}']):
         (tmp_path / f"{number}.tar").write_bytes(tar_of({"a.png": encoded(picture(number)), "a.json": label}))

@@ -68,7 +68,7 @@ def test_the_two_sample_form_is_the_same_in_any_blocks_and_shards(work, tmp_path
     assert pq.read_table(tmp_path).equals(Model.load(work / "model").score(BATCH, two_sample=True))
 
 
-@pytest.mark.may_warn("alpha_out_of_reach")
+@pytest.mark.may_warn("fit_on_more")
 def test_a_job_on_ray_names_its_slowest_stage(tmp_path):
     summary = forte_ray.embed(
         write_pictures(tmp_path / "new", range(20)), tmp_path / "out", encoders="slow=numpy:net@0.05"
@@ -235,7 +235,7 @@ def test_images_through_a_pool_for_each_encoder(two_encoders, tmp_path, capsys):
         assert forte_ray.score(tmp_path / "bare.parquet", tmp_path / "model", tmp_path / "out").scored == 100
 
 
-@pytest.mark.may_warn("alpha_out_of_reach", "already_done")
+@pytest.mark.may_warn("fit_on_more", "already_done")
 def test_an_evaluation_embeds_images_once(tmp_path, monkeypatch):
     ordinary = write_pictures(tmp_path / "ordinary", range(45))
     novel = write_pictures(tmp_path / "novel", range(10), novel=True)

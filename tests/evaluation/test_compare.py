@@ -10,8 +10,8 @@ from scipy import integrate, stats
 import forte_ray
 from forte_ray import InputError
 from forte_ray.cli import main
+from forte_ray.detection.space import unit_length
 from forte_ray.evaluation import distances as measures
-from forte_ray.evaluation.samples import unit_length
 
 SPREAD_A, SPREAD_B, GAP = np.array([1, 2, 0.5]), np.array([1.5, 1, 0.5]), np.array([1.0, 0, 0.5])
 

@@ -17,7 +17,7 @@ from pycocotools.coco import COCO
 
 from forte_ray import InputError, Note
 
-pytestmark = pytest.mark.may_warn("files_skipped", "derived_scans_skipped")
+pytestmark = pytest.mark.may_warn("files_skipped")
 
 IMAGES = [encoded(picture(seed)) for seed in range(6)]
 
@@ -144,7 +144,7 @@ def test_dotted_names_in_a_tar_have_their_own_side_files(tmp_path):
     assert read(source, passthrough=["txt"])["txt"].to_pylist() == ["0", "1", "2"]
 
 
-@pytest.mark.may_warn("crawl_tables_skipped")
+@pytest.mark.may_warn("files_skipped")
 def test_img2datasets_table_follows_its_tar(tmp_path):
     keys = [f"{n:09}" for n in range(4)]
     shard = tar_of({f"{key}.png": IMAGES[0] for key in keys[:3]})

@@ -14,7 +14,7 @@ from helpers.exports import export_here, judged, tree, write_tree
 from helpers.samples import encoded, picture
 from helpers.sources import tar_of, zip_of
 
-pytestmark = pytest.mark.may_warn("files_skipped", "derived_scans_skipped")
+pytestmark = pytest.mark.may_warn("files_skipped")
 
 IMAGE = encoded(picture(0))
 STEMS = ("im{}x", "im.{}x", "a b,{}x", "é{}x", "{}x" + "n" * 225)

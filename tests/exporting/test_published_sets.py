@@ -11,7 +11,7 @@ from helpers.samples import encoded, picture
 from helpers.scans import phantom, save_nifti
 from helpers.sources import zip_of
 
-pytestmark = pytest.mark.may_warn("files_skipped", "derived_scans_skipped")
+pytestmark = pytest.mark.may_warn("files_skipped")
 
 IMAGE = encoded(picture(0))
 

@@ -21,7 +21,7 @@ from pydicom.fileset import FileSet
 
 from forte_ray import InputError, Note
 
-pytestmark = pytest.mark.may_warn("files_skipped", "derived_scans_skipped", "crawl_tables_skipped")
+pytestmark = pytest.mark.may_warn("files_skipped")
 
 IMAGE = encoded(picture(0), "JPEG")
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 import forte_ray
 from forte_ray.columns import ERROR, ID, ROW, VOLUME, usable
-from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.sources.runs.manifest import SourceManifest
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import write_part
 from forte_ray.storage.run_folder import RunFolder

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray import Model
-from forte_ray.auditing.fates import DropRule
+from forte_ray.annotations.classes import Classes
+from forte_ray.annotations.originals import Originals
+from forte_ray.auditing.evidence.series import alone
 from forte_ray.auditing.findings import Findings
-from forte_ray.auditing.inspection import Inspection, InspectSettings, OtherSet, inspect_rows
-from forte_ray.auditing.labels import Classes
-from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict
+from forte_ray.cleaning.fates import DropRule
 from forte_ray.columns import (
     APPEARANCE_PREFIX,
     CLASS_COLUMNS,
@@ -29,11 +29,11 @@ from forte_ray.columns import (
 )
 from forte_ray.dedup.clusters import COPY, best_first, propose
 from forte_ray.dedup.confirmation import confirmed_places
-from forte_ray.dedup.dropping import Entry, Picture, fates_among
+from forte_ray.dedup.dropping import Entry, Identicals, fates_among
 from forte_ray.detection.appearance import first_appearance
-from forte_ray.detection.fitting import TrustedSet, fit_rows
+from forte_ray.detection.fitting.steps import TrustedSet, fit_rows
+from forte_ray.detection.row_keys import row_keys
 from forte_ray.detection.space import Space
-from forte_ray.detection.splits import row_keys
 from forte_ray.encoders.catalogue import parse_encoders
 from forte_ray.encoders.compute import Compute
 from forte_ray.encoders.embedding import Embedder
@@ -43,14 +43,14 @@ from forte_ray.executor import LocalExecutor
 from forte_ray.images.formats import DECODER_VERSION
 from forte_ray.images.measuring import Wanted
 from forte_ray.images.shaping import Request, shape_batch
+from forte_ray.inspection.steps import Inspection, InspectSettings, OtherSet, inspect_rows
 from forte_ray.options.python import ModelLoadOptions
 from forte_ray.options.shared import AuditSettings, FitSettings
 from forte_ray.schema.encoder_spec import AppearanceParts
-from forte_ray.sources.manifest import SourceManifest
-from forte_ray.sources.memory import embedding_rows
+from forte_ray.sources.in_memory.rows import embedding_rows
 from forte_ray.sources.open_source import open_source
-from forte_ray.sources.originals import Originals
 from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.sources.runs.manifest import SourceManifest
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import write_part
 from forte_ray.storage.run_folder import RunFolder
@@ -178,9 +178,9 @@ def droppable(files: Sequence[bytes]) -> np.ndarray:
     table, proposed = _proposed(_copy_columns(files))
     clusters = confirmed_places(LocalExecutor(table), proposed)
     entries = [Entry(str(place), None, (), True) for place in range(len(files))]
-    pictures: dict[int, Picture] = {}
+    pictures: dict[int, Identicals] = {}
     for place in best_first(proposed):
-        picture = Picture(clusters[place], [], files[place])
+        picture = Identicals(clusters[place], [], files[place])
         pictures.setdefault(proposed[COPY][place].as_py(), picture).entries.append(entries[place])
     fates = fates_among(list(pictures.values()), {}, drop_crops=False)
     return np.array([id(entry) in fates and fates[id(entry)].kind == "copy" for entry in entries])

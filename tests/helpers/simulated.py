@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray import Model, novel_fraction_bound
-from forte_ray.auditing.bounds import Exceedances, ranks
-from forte_ray.auditing.series import Evidence, in_series
+from forte_ray.auditing.evidence.bounds import Exceedances, ranks
+from forte_ray.auditing.evidence.series import Evidence, in_series
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.sources.mri.volumes import TYPES
 from helpers.in_process import audit

@@ -19,7 +19,7 @@ from forte_ray.errors import Unreadable
 from forte_ray.images.decoding import decode
 from forte_ray.images.levels import Levels
 from forte_ray.sources.bit_depth import common_bit_depth, sampled_images
-from forte_ray.sources.memory import image_rows
+from forte_ray.sources.in_memory.rows import image_rows
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
 

@@ -3,7 +3,7 @@ import pytest
 
 from forte_ray import InputError, Model
 from forte_ray.index import ivf
-from forte_ray.index.shard import Split
+from forte_ray.index.shard import Side
 
 
 def clusters(rows, seed):
@@ -17,7 +17,7 @@ def test_it_is_close_to_exact_and_survives_saving(tmp_path):
     model = Model.fit(trusted, index="approximate", shards=2)
     model.save(tmp_path / "model")
     loaded = Model.load(tmp_path / "model")
-    assert all(shard.parts[side, "a"].cells for shard in loaded._index.shards for side in Split)
+    assert all(shard.parts[side, "a"].cells for shard in loaded._index.shards for side in Side)
     found, exact = loaded.score(new), Model.fit(trusted).score(new)
     assert found.equals(model.score(new))
     assert np.mean(found["nearest_id"].to_numpy() == exact["nearest_id"].to_numpy()) > 0.98

@@ -11,8 +11,8 @@ from helpers.samples import assert_rare, embeddings
 from helpers.tasks import joined, rows_of
 
 from forte_ray import InputError, Model, Note
-from forte_ray.auditing.bounds import Exceedances
-from forte_ray.auditing.series import Evidence, in_series
+from forte_ray.auditing.evidence.bounds import Exceedances
+from forte_ray.auditing.evidence.series import Evidence, in_series
 from forte_ray.monitoring.history import History
 from forte_ray.options.shared import AuditSettings
 from forte_ray.storage.addresses import locate

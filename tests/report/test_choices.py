@@ -167,7 +167,7 @@ def scans(tmp_path_factory):
     return work
 
 
-@pytest.mark.may_warn("accepted_images", "few_groups")
+@pytest.mark.may_warn("accepted_images", "fit_on_more")
 def test_for_scans_every_list_and_choice_is_of_whole_scans(visit, scans):
     page = visit(scans / "audit/report.html")
     volumes = pd.read_parquet(scans / "audit/scores/_volumes.parquet")

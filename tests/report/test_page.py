@@ -20,7 +20,7 @@ from helpers.tasks import joined
 from PIL import Image
 
 from forte_ray import Model
-from forte_ray.auditing import shortlist
+from forte_ray.cleaning import shortlist
 from forte_ray.detection.space import Space
 from forte_ray.executor import LocalExecutor
 from forte_ray.monitoring.history import History
@@ -30,7 +30,7 @@ from forte_ray.report.page import audit_page, audit_units, inspection_page
 from forte_ray.report.rendering import render
 from forte_ray.report.scatter import scatter
 from forte_ray.report.units import OWN, Labels, image_units
-from forte_ray.sources.id_lists import ACCEPT, REJECT, IdList
+from forte_ray.sources.runs.id_lists import ACCEPT, REJECT, IdList
 from forte_ray.storage.addresses import locate
 
 MARKUP = """"'><img src=x onerror="document.title='run'"><script>document.title='run'</script>{{7*7}}&amp;"""
@@ -270,7 +270,7 @@ def test_a_clean_batch_passes_and_without_thumbnails_no_pixel_is_in_the_file(vis
     assert page.locator("#groups *, #history, #breakdown, #failures").count() == 0
 
 
-@pytest.mark.may_warn("alpha_out_of_reach")
+@pytest.mark.may_warn("fit_on_more")
 @pytest.mark.parametrize(("errors", "says"), [([None], "too few"), (["lost"], "No image could be scored")])
 def test_a_batch_of_one_row(visit, errors, says):
     model = Model.fit(embeddings(18), detector="gmm")

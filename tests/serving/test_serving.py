@@ -47,7 +47,11 @@ SAMPLES = [
 ]
 
 
-pytestmark = [pytest.mark.slow, pytest.mark.may_warn("patients_from_paths")]
+pytestmark = [pytest.mark.slow, pytest.mark.may_warn("patients_guessed")]
+
+
+def messages_in(answer):
+    return [warning["message"] for warning in answer["warnings"]]
 
 
 @pytest.fixture(scope="module")
@@ -112,8 +116,8 @@ def test_embeddings_in_json_are_judged_by_content_alone(server, model):
     answer = server.post(json={"embeddings": {"net": vectors}}).json()
     with pytest.warns(Note) as notes:
         assert_same(answer["results"], model.score({"net": vectors}).to_pylist())
-    assert answer["notes"] == [str(notes[0].message)] and "content alone" in answer["notes"][0]
-    assert server.post(data=PICTURES[0]).json()["notes"] == []
+    assert messages_in(answer) == [str(notes[0].message)] and "content alone" in messages_in(answer)[0]
+    assert server.post(data=PICTURES[0]).json()["warnings"] == []
 
 
 def test_a_bad_image_fails_only_itself(server, model, work):
@@ -157,7 +161,7 @@ def test_scans(server, model, tmp_path):
     assert server.post(data=volume(1, 1, 1, 3000)).status_code == 413
 
 
-@pytest.mark.may_warn("no_encoder_record")
+@pytest.mark.may_warn("embed_again")
 def test_embeddings_as_json(server, model):
     vectors = np.random.default_rng(0).random((3, server.get("/model").json()["encoders"]["net"]), np.float32)
     body = {"embeddings": {"net": [*vectors.tolist(), [1], None]}, "ids": [*"abc", 7, 8]}
@@ -201,7 +205,7 @@ def test_alpha_and_unknown_parameters(server, model):
         row["p_value"] <= 0.6 for row in answer["results"]
     ]
     assert any(0.05 < row["p_value"] <= 0.6 for row in answer["results"])
-    assert answer["notes"] == ["These parameters are unknown, and had no effect: alhpa."]
+    assert messages_in(answer) == ["These parameters are unknown, and had no effect: alhpa."]
     assert "least alpha that works" in server.post(data=PICTURES[0], params={"alpha": 1e-6}).json()["detail"]
     assert {server.post(data=b"x", params={"alpha": own}).status_code for own in ("0", "nan", "x")} == {422}
 

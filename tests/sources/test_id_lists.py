@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from forte_ray import InputError
-from forte_ray.sources.id_lists import ACCEPT, REJECT, IdList, is_id_list
+from forte_ray.sources.runs.id_lists import ACCEPT, REJECT, IdList, is_id_list
 from forte_ray.storage.addresses import locate
 
 CHOICES = pd.DataFrame(

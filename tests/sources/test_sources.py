@@ -142,7 +142,7 @@ def test_ragged_and_missing_embeddings_become_errors(tmp_path):
     ]
 
 
-@pytest.mark.may_warn("partial_encoder_record")
+@pytest.mark.may_warn("embed_again")
 def test_files_embedded_in_different_ways_are_not_mixed(tmp_path):
     def put_embeddings(name, revision):
         record = (

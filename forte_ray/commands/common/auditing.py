@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from forte_ray.auditing.evidence.series import alone
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.row_results import AUDIT_COLUMNS
-from forte_ray.auditing.series import alone
 from forte_ray.auditing.steps import audit_rows
 from forte_ray.auditing.verdict import Verdict, now
+from forte_ray.cleaning.mri.volumes import slices_of, volume_summary, write_volumes
 from forte_ray.columns import CLASS_COLUMNS, PATIENT, SPLIT, VOLUME, passthrough_columns
 from forte_ray.commands.common.embedding import embeddings_of
 from forte_ray.commands.common.filing import filing_of
@@ -20,7 +21,6 @@ from forte_ray.commands.common.opening import (
     open_batch,
 )
 from forte_ray.commands.common.summaries import AuditSummary, require_some_success
-from forte_ray.commands.common.volumes import slices_of, volume_summary, write_volumes
 from forte_ray.detection.model_files import StoredModel
 from forte_ray.detection.mri.scan_summaries import VALUE
 from forte_ray.detection.scorer import Scorer
@@ -38,8 +38,8 @@ from forte_ray.report.scatter import ScatterPoint, scatter
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import Labels, Units, scan_units
 from forte_ray.sources.list_files import Listing
+from forte_ray.sources.runs.scored_runs import LEAST_ALPHA, record_in
 from forte_ray.sources.sampling import SampleRequest
-from forte_ray.sources.scored_runs import LEAST_ALPHA, record_in
 from forte_ray.sources.source import Source, shared_folder_of
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import WriteStats

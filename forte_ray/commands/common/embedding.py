@@ -34,11 +34,11 @@ from forte_ray.options.commands import EmbedOptions
 from forte_ray.options.shared import SourceOptions
 from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.properties import PROPERTY_COLUMNS, property_columns
-from forte_ray.sources.fair_samples import chosen_by_score
 from forte_ray.sources.formats.footers import open_parquet
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import Job, plan_reads
 from forte_ray.sources.rows import Rows
+from forte_ray.sources.runs.fair_samples import chosen_by_score
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.parts import as_parquet, parts_in, read_part
 from forte_ray.storage.paths import File, Location

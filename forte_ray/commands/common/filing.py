@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from forte_ray.auditing.labels import Classes
+from forte_ray.annotations.classes import Classes
+from forte_ray.annotations.originals import Originals
 from forte_ray.columns import FOLDER, SPLIT
 from forte_ray.engine.runs import Run
 from forte_ray.errors import InputError
-from forte_ray.sources.manifest import SourceManifest
-from forte_ray.sources.originals import Originals
+from forte_ray.sources.runs.manifest import SourceManifest
 
 
 def filing_of(run: Run, label_column: str | None) -> tuple[Classes, Originals | None]:

@@ -16,9 +16,9 @@ from forte_ray.options.commands import FitOptions, InspectOptions
 from forte_ray.options.shared import SourceOptions
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.formats.footers import Footer
-from forte_ray.sources.id_lists import IdList
 from forte_ray.sources.list_files import Listing
 from forte_ray.sources.open_source import Sources, open_source, open_unscored
+from forte_ray.sources.runs.id_lists import IdList
 from forte_ray.sources.source import MissingColumn, Source
 
 

@@ -14,11 +14,11 @@ from forte_ray.options.base import Sources
 from forte_ray.options.commands import InspectOptions
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.formats.footers import Footer
-from forte_ray.sources.manifest import SourceManifest
 from forte_ray.sources.mri.pseudonyms import has_secret
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.rows import Rows
-from forte_ray.sources.scored_runs import ScoredRun
+from forte_ray.sources.runs.manifest import SourceManifest
+from forte_ray.sources.runs.scored_runs import ScoredRun
 from forte_ray.sources.source import Source
 
 AGAINST = "against"  # the folder of its embeddings, in the run's work

@@ -7,21 +7,21 @@ from typing import Any, Self
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID
-from forte_ray.detection.extending import StoredRows
+from forte_ray.detection.fitting.extending import StoredRows
+from forte_ray.detection.fitting.review import Review
+from forte_ray.detection.fitting.sides import EARLIER_SIDES
 from forte_ray.detection.model_files import StoredModel
-from forte_ray.detection.review import Review
-from forte_ray.detection.splits import EARLIER_SPLIT
 from forte_ray.errors import InputError
 from forte_ray.index.shard import Shard
 from forte_ray.notes import collecting
 from forte_ray.options.commands import FitOptions
 from forte_ray.options.shared import SourceOptions
 from forte_ray.schema.embedding_record import EmbeddingRecord
-from forte_ray.sources.id_lists import REJECT, IdList, comparable, is_id_list
 from forte_ray.sources.open_source import addresses, open_source
 from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.sources.rows import Rows
-from forte_ray.sources.scored_runs import ids_in
+from forte_ray.sources.runs.id_lists import REJECT, IdList, comparable, is_id_list
+from forte_ray.sources.runs.scored_runs import ids_in
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import digest, is_model
@@ -116,5 +116,5 @@ def after_stored(rows: Rows, model: StoredModel) -> Rows:
     """Return the model's own rows, and then the new ones."""
     new = [reader for reader in rows.readers if not isinstance(reader, StoredRows)]
     return replace(
-        rows, readers=[*_stored_rows(model), *new], schema=pa.schema([*rows.schema, *EARLIER_SPLIT])
+        rows, readers=[*_stored_rows(model), *new], schema=pa.schema([*rows.schema, *EARLIER_SIDES])
     )

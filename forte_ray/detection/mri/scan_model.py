@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, usable
-from forte_ray.detection import oddest
+from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, usable, with_columns
+from forte_ray.detection.fitting import oddest
 from forte_ray.detection.mri.scan_summaries import (
     GROUP_VALUE,
     SLABS,
@@ -26,6 +26,7 @@ from forte_ray.detection.mri.scan_summaries import (
 )
 from forte_ray.detection.space import unit_length
 from forte_ray.errors import DeadEnd
+from forte_ray.keeping import keep_and_reason
 from forte_ray.notes import note
 
 NEAREST = "nearest_volume"
@@ -279,20 +280,16 @@ class TrustedScans:
 
     def judge(self, about: pa.Table, summaries: np.ndarray, alpha: float) -> pa.Table:
         """Return the rows of ``Summariser.summaries`` with their verdicts. A scan with a failed slice is never kept."""
-        rows = []
-        for scan, summary in zip(about.to_pylist(), summaries, strict=True):
-            row: dict[str, Any] = {"keep": False, "reason": "failed"}
+        rows = about.to_pylist()
+        for row, summary in zip(rows, summaries, strict=True):
             if summary[:, 0].any():
-                p_value, reason, nearest = self._judge(summary, scan[CONTRAST])
-                row |= {
-                    "p_value": p_value,
-                    "is_outlier": p_value <= alpha,
-                    NEAREST: self.scans[nearest][VOLUME],
-                }
-                if scan[ERROR] is None:
-                    row |= {"keep": p_value > alpha, "reason": reason if p_value <= alpha else None}
-            rows.append(scan | row)
-        return pa.Table.from_pylist(rows, _JUDGED)
+                p_value, reason, nearest = self._judge(summary, row[CONTRAST])
+                row |= {"p_value": p_value, "is_outlier": p_value <= alpha, "reason": reason}
+                row[NEAREST] = self.scans[nearest][VOLUME]
+        judged = pa.Table.from_pylist(rows, _JUDGED)
+        failed = ~usable(judged) | judged["p_value"].is_null().to_numpy()
+        flagged = judged["is_outlier"].fill_null(False).to_numpy()
+        return with_columns(judged, keep_and_reason(failed=failed, odd=flagged, how_odd=judged["reason"]))
 
 
 _JUDGED = pa.schema(

@@ -19,8 +19,8 @@ from forte_ray.columns import (
     usable,
 )
 from forte_ray.detection.appearance import Appearance, appearances
+from forte_ray.detection.row_keys import hash_key
 from forte_ray.detection.space import Space
-from forte_ray.detection.splits import hash_key
 from forte_ray.sources.formats.base import text_array
 
 SLABS = 8

@@ -52,7 +52,7 @@ def _await(kind: str, if_offered: bool = False) -> bool:
     task = ray.remote(lambda: None).options(num_cpus=int(kind == "CPU"), num_gpus=int(kind == "GPU")).remote()
     if not if_offered or _is_offered(kind, task):
         note(
-            "waiting_for_worker",
+            "waiting",
             f"Waiting up to {ARRIVAL_SECONDS // 60} minutes for a worker with a free {kind}.",
         )
         if not ray.wait([task], timeout=ARRIVAL_SECONDS)[0] and if_offered and kind == "GPU":

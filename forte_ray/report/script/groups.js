@@ -25,7 +25,7 @@ function GroupCard({ group }) {
           onClick=${() => open(group.rows[place])}><${Thumbnail} place=${picture} id=${id} /></button>`,
       )}
     </div>
-    <p>${longReason(group.reason)} ${group.guess && html`A guess: <i>${group.guess}</i>.`}</p>
+    <p>${longReason(group.reason)}</p>
     ${group.sources
       .slice(0, 2)
       .map(({ column, value, share }) => html`<p>${asPercent(share)} have the ${column} <${Name} id=${value} /></p>`)}

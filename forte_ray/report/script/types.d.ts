@@ -48,7 +48,6 @@ interface Group {
   group: number;
   size: number;
   reason: string;
-  guess: string | null;
   sources: { column: string; value: string; share: number }[];
   typical: Figure[];
   rows: number[];

@@ -4,22 +4,17 @@ import functools
 import itertools
 import posixpath
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
 from forte_ray.errors import Unreadable
 from forte_ray.images.formats import HEAD_BYTES, IMAGE_SUFFIXES, VOLUME_SUFFIXES, file_kind, require_size
-from forte_ray.notes import note
-from forte_ray.sources.companions.layout import Layout
-from forte_ray.sources.formats.base import Exported, FileSelection, Reader, Row
+from forte_ray.sources.formats.base import Reader, Row
 from forte_ray.sources.formats.marks import START
-from forte_ray.sources.formats.member_plans import plan_members, sample_key
-from forte_ray.sources.formats.relabelling import moved, sidecar_with
 from forte_ray.sources.formats.sidecars import MAX_SIDECAR_BYTES, SIDECAR_SUFFIXES, sidecar_values
 from forte_ray.sources.list_files import is_hidden
 from forte_ray.storage.paths import printable
@@ -78,12 +73,6 @@ class ArchiveReader(Reader):
     def members(self, whole: bool) -> Iterator[Member | Gap]:
         """Yield the members in their stored order. Each can be read until the next is asked for."""
 
-    @abstractmethod
-    def write_members(
-        self, contents: Mapping[int, bytes | None], renamed: Mapping[int, str], draft: IO[bytes]
-    ) -> set[int]:
-        """Write the members at some places, with new content and names or their own. Return those that were whole."""
-
     def in_full(self) -> "ArchiveReader":
         """Return the reader of the whole archive, if this one reads only parts of it."""
         return self
@@ -125,58 +114,6 @@ class ArchiveReader(Reader):
                 index.values.setdefault(stem, {}).update(sidecar_values(contents, wanted))
         index.usual_sidecars.update(suffix for key in index.with_images for suffix in suffixes[key])
         return index
-
-    def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
-        paths = [member.path for member in self.members(False) if isinstance(member, Member)]
-        has_samples = self.has_samples or bool(self.image_column)
-        plan = plan_members(self.file, paths, selection, has_samples, self.contents)
-        labels = {
-            int(plan.places[row]): label for row, label in selection.labels.items() if plan.places[row] >= 0
-        }
-        renamed, rewritten = self._relabelled(
-            {place: paths[place] for place in plan.contents}, labels, selection
-        )
-        whole = self.write_members(plan.contents | rewritten, renamed, draft)
-        if lost := sorted(plan.contents.keys() - whole - set(plan.places)):
-            note(
-                "files_not_exported",
-                f"{len(lost):,} member(s) of an archive are damaged, such as {paths[lost[0]]}.",
-            )
-        written = np.isin(plan.places, list(whole))
-        relabelled = len(labels.keys() & renamed.keys()) + len(
-            {sample_key(paths[place]) for place in rewritten}
-        )
-        is_wanted = np.isin(plan.places, list(plan.contents)) | (plan.places < 0)
-        return Exported(written, selection.chosen & is_wanted & ~written, plan.tables, relabelled)
-
-    def _relabelled(
-        self, paths: Mapping[int, str], labels: Mapping[int, str], selection: FileSelection
-    ) -> tuple[dict[int, str], dict[int, bytes]]:
-        """Return the new names and the new contents that give some members these labels. All are by their places."""
-        images = {paths[place]: label for place, label in labels.items() if place in paths}
-        if selection.label_column == FOLDER:
-            taken = set(paths.values())
-            moves = moved(
-                images,
-                taken - images.keys(),
-                taken.__contains__,
-                Layout.of_paths(f"/{path}" for path in taken),
-            )
-            return {place: moves[path] for place, path in paths.items() if path in moves}, {}
-        by_key = {sample_key(path): label for path, label in images.items()}
-        sidecars = [
-            place
-            for place, path in paths.items()
-            if sample_key(path) in by_key and path.endswith(SIDECAR_SUFFIXES)
-        ]
-        rewritten = {}
-        for place, data in self.contents(sidecars):
-            label = by_key[sample_key(paths[place])]
-            if isinstance(data, bytes) and (
-                new := sidecar_with(paths[place], data, selection.label_column, label)
-            ):
-                rewritten[place] = new
-        return {}, rewritten
 
     def contents(self, places: Sequence[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
         wanted = set(places)
@@ -234,3 +171,9 @@ class ArchiveReader(Reader):
 
     def _row(self, place: str, error: str | None) -> Row:
         return {ID: f"{self.file.location}{place}", ERROR: error}
+
+
+def sample_key(path: str) -> str:
+    """Return a member's path up to the first dot in its name. WebDataset takes all with one key for a sample."""
+    folder, _, name = path.rpartition("/")
+    return posixpath.join(folder, name.partition(".")[0])

@@ -5,20 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import IO, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from forte_ray.columns import ERROR, FOLDER, ID, IMAGE
+from forte_ray.columns import ERROR, ID, IMAGE
 from forte_ray.sources.formats.marks import START, marks_of
-from forte_ray.storage.paths import File, Location
+from forte_ray.storage.paths import File
 
 Row = dict[str, Any]
 
 IMAGES_AT_ONCE = 8
-IN_MEMORY = 32 << 20  # a larger file is exported through the disk
 BYTES_AT_ONCE = 64 << 20
 ROW_BYTES = 64 << 10  # a guess at a row's share of a file whose rows are not counted
 UNCOUNTED = -1
@@ -102,35 +101,9 @@ class RowReader(ABC):
                 return
 
 
-class FileSelection(NamedTuple):
-    """The rows of one file that were scored, and those of them that an export takes."""
-
-    names: Sequence[str]  # their ids, less the file's address and the `#` after it
-    offsets: np.ndarray  # their ascending places among the file's rows
-    chosen: np.ndarray  # a mask
-    root: Location  # where the relative paths in the file start
-    tables: Sequence[File] = ()  # beside the file, with rows about its images
-    label_column: str = FOLDER
-    labels: Mapping[int, str] = {}  # corrected ones, by the places of their rows in the fields above
-
-    def labels_between(self, start: int, stop: int) -> dict[int, str]:
-        """Return the corrected labels of a stretch of the file's rows, by their places in that stretch."""
-        by_offset = ((int(self.offsets[place]), label) for place, label in self.labels.items())
-        return {offset - start: label for offset, label in by_offset if start <= offset < stop}
-
-
-class Exported(NamedTuple):
-    """What a writer took. The masks are of the rows of a ``FileSelection``."""
-
-    rows: np.ndarray  # also those that were not chosen, and stay with their sample
-    unreadable: np.ndarray  # chosen, and lost to damage
-    tables: Mapping[File, bytes] = {}  # what is left of those of ``FileSelection.tables`` that lose rows
-    relabelled: int = 0  # images that got a corrected label
-
-
 @dataclass(frozen=True)
 class Reader(RowReader):
-    """A format whose files each hold many images. A subclass gives ``suffixes``, ``rows`` and ``export``."""
+    """A format whose files each hold many images. A subclass gives ``suffixes`` and ``rows``."""
 
     suffixes: ClassVar[tuple[str, ...]]
 
@@ -143,10 +116,6 @@ class Reader(RowReader):
     @abstractmethod
     def rows(self, wanted: Collection[str], with_images: bool) -> Iterator[Row]:
         """Yield ID, ERROR, IMAGE and the wanted columns, in one pass. Damage is a row's ERROR, and is not raised."""
-
-    @abstractmethod
-    def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
-        """Write the file again with only the chosen rows. Only damage in the file's own bytes is passed over."""
 
     def filing_schema(self) -> pa.Schema:
         """Return its columns, or at least those that may hold its rows' classes and splits."""

@@ -1,5 +1,6 @@
 """What a Parquet file holds, told from its footer and the types of its columns."""
 
+import base64
 import functools
 import itertools
 import os
@@ -7,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -185,3 +186,12 @@ class Footer:
                 if lengths := Counter(filter(None, pc.list_value_length(as_vectors(batch[0])).to_pylist())):
                     return lengths.most_common(1)[0][0]
         return None
+
+
+def parquet_writer(draft: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
+    """Return a writer whose file is read with this schema. It takes no view types, which Arrow can't always write."""
+    plain = plain_schema(schema)
+    writer = pq.ParquetWriter(draft, plain, compression="zstd")
+    if plain != schema:
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
+    return writer

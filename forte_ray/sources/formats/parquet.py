@@ -1,10 +1,7 @@
 """Parquet files, with images or with embeddings."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -16,22 +13,22 @@ from forte_ray.images.formats import require_size
 from forte_ray.sources.access import look_up, read_file
 from forte_ray.sources.formats.base import (
     IMAGES_AT_ONCE,
-    Exported,
-    FileSelection,
     RowReader,
     conformed,
     key_of,
     text_array,
     version_of,
 )
-from forte_ray.sources.formats.footers import as_vectors, is_vector, open_parquet, without_views
+from forte_ray.sources.formats.footers import (
+    as_vectors,
+    is_vector,
+    open_parquet,
+    without_views,
+)
 from forte_ray.sources.formats.path_lists import resolve_path
-from forte_ray.sources.formats.relabelling import batch_with
-from forte_ray.sources.formats.table_writing import exported_schema, parquet_writer, write_rows
 from forte_ray.storage.paths import File, Location
 
 _EMBEDDINGS_AT_ONCE = 1024
-_EXPORTED_AT_ONCE = 256
 _DOWNLOAD = ("status", "error_message")  # img2dataset's account of a row
 
 
@@ -168,41 +165,3 @@ class ParquetRows(RowReader):
             images.append(data)
             errors.append(error)
         return pa.array(images, pa.large_binary()), pa.array(errors, pa.string())
-
-
-def export_parquet(file: File, selection: FileSelection, draft: IO[bytes]) -> Exported:
-    """Do as ``Reader.export`` does. Only the row groups with chosen rows are fetched."""
-    with open_parquet(file) as parquet:
-        schema = exported_schema(parquet.schema_arrow)
-        sizes = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
-    wanted = selection.offsets[selection.chosen]
-    is_read = np.zeros(sum(sizes), bool)
-
-    def chosen() -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        for start, batch in _batches_with(file, np.cumsum([0, *sizes]), wanted):
-            is_read[start : start + len(batch)] = True
-            batch = batch_with(
-                batch, selection.label_column, selection.labels_between(start, start + len(batch))
-            )
-            yield batch, wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))] - start
-
-    with parquet_writer(draft, schema) as writer:
-        write_rows(writer, schema, chosen(), selection.root)
-    written = selection.chosen & is_read[selection.offsets]
-    return Exported(written, selection.chosen & ~written, relabelled=len(selection.labels))
-
-
-def _batches_with(file: File, starts: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Yield the batches around the wanted rows, with their starts. A damaged page costs the rest of its group."""
-    groups = deque(np.unique(np.searchsorted(starts, wanted, "right") - 1).tolist())
-    while groups:
-        number = groups.popleft()
-        with suppress(Unreadable), open_parquet(file) as parquet:
-            while True:
-                start = int(starts[number])
-                for batch in parquet.iter_batches(_EXPORTED_AT_ONCE, [number], use_threads=False):
-                    yield start, batch
-                    start += len(batch)
-                if not groups:
-                    return
-                number = groups.popleft()

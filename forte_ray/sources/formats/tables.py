@@ -1,11 +1,10 @@
 """Tables that no footer counts: Arrow files, and Parquet with several images or raw pixels in a row."""
 
-import bisect
 import io
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,23 +13,13 @@ from PIL import Image
 from forte_ray.columns import ERROR, ID, IMAGE
 from forte_ray.errors import InputError, Unreadable, listed
 from forte_ray.images.formats import PARQUET_SUFFIXES, require_size
-from forte_ray.sources.access import parsing, read_file
-from forte_ray.sources.formats.base import (
-    IMAGES_AT_ONCE,
-    Exported,
-    FileSelection,
-    Reader,
-    Row,
-    as_text,
-    spellings,
-)
+from forte_ray.sources.access import parsing
+from forte_ray.sources.formats.base import IMAGES_AT_ONCE, Reader, Row, as_text, spellings
 from forte_ray.sources.formats.footers import holds_images, holds_several_images, open_parquet
-from forte_ray.sources.formats.relabelling import batch_with
-from forte_ray.sources.formats.table_writing import exported_schema, parquet_writer, write_rows
-from forte_ray.sources.lazy_images import LazyImage
+from forte_ray.sources.in_memory.lazy_images import LazyImage
 from forte_ray.storage.paths import File, Location
 
-_FILE_MARK = b"ARROW1"  # at both ends of Arrow's file format, which Feather is
+FILE_MARK = b"ARROW1"  # at both ends of Arrow's file format, which Feather is
 _PIXEL_COLUMNS = ("image", "img", "pixels")
 
 
@@ -74,9 +63,9 @@ def open_table(file: File, whole: bool = True) -> Iterator[tuple[pa.Schema, Iter
         return
     with parsing(file, "the Arrow file is cut short or damaged", whole=whole) as stream:
         options = pa.ipc.IpcReadOptions(use_threads=False)
-        has_start = stream.read(len(_FILE_MARK)) == _FILE_MARK
-        stream.seek(-len(_FILE_MARK), os.SEEK_END)
-        if has_start and stream.read() == _FILE_MARK:
+        has_start = stream.read(len(FILE_MARK)) == FILE_MARK
+        stream.seek(-len(FILE_MARK), os.SEEK_END)
+        if has_start and stream.read() == FILE_MARK:
             reader = pa.ipc.open_file(stream, options=options)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
@@ -142,43 +131,6 @@ class TableReader(Reader):
         with suppress(Unreadable):
             return schema_of(self.file)
         return pa.schema([])
-
-    def export(self, selection: FileSelection, draft: IO[bytes]) -> Exported:
-        """Write each row that has a chosen image, whole. Its other columns may speak of all its images."""
-        schema = exported_schema(schema_of(self.file))
-        column = column_in(schema, self.image_column, self.file)
-        wanted = selection.offsets[selection.chosen]
-        written = [np.zeros(0, bool)]
-
-        def chosen() -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-            start = 0
-            for batch in self._sound_batches():
-                counts = np.array([len(cells_in(cell)) for cell in batch[column]], int)
-                edges = start + np.append(0, np.cumsum(counts))
-                is_taken = np.diff(np.searchsorted(wanted, edges)) > 0
-                written.append(np.repeat(is_taken, counts))
-                of_images = selection.labels_between(start, edges[-1])
-                labels = {
-                    bisect.bisect(edges, start + place) - 1: label for place, label in of_images.items()
-                }
-                start = edges[-1]
-                yield batch_with(batch, selection.label_column, labels), np.flatnonzero(is_taken)
-
-        with self._writer(draft, schema) as writer:
-            write_rows(writer, schema, chosen(), selection.root)
-        rows = np.isin(selection.offsets, np.flatnonzero(np.concatenate(written)))
-        return Exported(rows, selection.chosen & ~rows, relabelled=len(selection.labels))
-
-    def _sound_batches(self) -> Iterator[pa.RecordBatch]:
-        with suppress(Unreadable), open_table(self.file) as (_, batches):
-            yield from batches
-
-    def _writer(self, draft: IO[bytes], schema: pa.Schema) -> Any:
-        """Return a writer of the file's own format."""
-        if self.file.location.name.lower().endswith(PARQUET_SUFFIXES):
-            return parquet_writer(draft, schema)
-        is_file = read_file(self.file, part=range(len(_FILE_MARK))) == _FILE_MARK
-        return (pa.ipc.new_file if is_file else pa.ipc.new_stream)(draft, schema)
 
     def image_of(self, cell: Any, root: Location) -> bytes | None:
         """Return the file in a cell, or None if it has none. A path in it starts at ``root``."""

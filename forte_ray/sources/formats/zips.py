@@ -3,16 +3,14 @@
 import functools
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO
 
 from forte_ray.errors import Unreadable, first_line
-from forte_ray.images.formats import require_size
 from forte_ray.sources.access import parsing
 from forte_ray.sources.formats.archives import ArchiveReader, Gap, Member
 
-_UTF8 = 0x800  # the flag of a name in UTF-8
+UTF8_FLAG = 0x800  # the flag of a name in UTF-8
 _BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # ``zipfile`` unpacks the other kinds with no limit
 
 
@@ -24,25 +22,10 @@ def stored_in(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]
 
 def _name_of(header: zipfile.ZipInfo) -> str:
     """Return a member's name. A Mac writes UTF-8 without the flag for it, which ``zipfile`` reads as code page 437."""
-    if not header.flag_bits & _UTF8:
+    if not header.flag_bits & UTF8_FLAG:
         with suppress(UnicodeError):
             return header.filename.encode("cp437").decode()
     return header.filename
-
-
-class _SameName(zipfile.ZipInfo):
-    """A header with another's name, byte for byte."""
-
-    def __init__(self, original: zipfile.ZipInfo) -> None:
-        super().__init__(original.filename, original.date_time)
-        self._flag = original.flag_bits & _UTF8
-        self._name = original.orig_filename.encode("utf-8" if self._flag else "cp437")
-        self.external_attr = original.external_attr
-        self.create_system = original.create_system
-        self.comment = original.comment
-
-    def _encodeFilenameFlags(self) -> tuple[bytes, int]:
-        return self._name, self.flag_bits | self._flag
 
 
 def content_of(archive: zipfile.ZipFile, header: zipfile.ZipInfo, size: int = -1) -> bytes:
@@ -80,34 +63,6 @@ class Zip(ArchiveReader):
                         yield Member(path, header.file_size, read, functools.partial(_image, read))
         except Unreadable as error:
             yield Gap("", str(error))
-
-    def write_members(
-        self, contents: Mapping[int, bytes | None], renamed: Mapping[int, str], draft: IO[bytes]
-    ) -> set[int]:
-        written = set()
-        with zipfile.ZipFile(draft, "w") as archive:
-            for place, header, content in self._whole_members(contents):
-                named = (
-                    zipfile.ZipInfo(renamed[place], header.date_time)
-                    if place in renamed
-                    else _SameName(header)
-                )
-                archive.writestr(named, content, header.compress_type)
-                written.add(place)
-        return written
-
-    def _whole_members(
-        self, contents: Mapping[int, bytes | None]
-    ) -> Iterator[tuple[int, zipfile.ZipInfo, bytes]]:
-        with suppress(Unreadable), parsing(self.file, "the zip is damaged", whole=True) as raw:
-            archive = zipfile.ZipFile(raw)
-            headers = (header for path, header in stored_in(archive) if not path.endswith("/"))
-            for place, header in enumerate(headers):
-                if place in contents:
-                    with suppress(Unreadable):
-                        require_size(header.file_size)
-                        content = contents[place]
-                        yield place, header, content_of(archive, header) if content is None else content
 
 
 def _image(read: functools.partial[bytes], wanted: bool) -> bytes | None:

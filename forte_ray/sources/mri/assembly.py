@@ -12,7 +12,7 @@ from forte_ray.notes import note
 from forte_ray.sources.file_contents import Probe
 from forte_ray.sources.formats.image_files import InputFile
 from forte_ray.sources.mri.bids import entity
-from forte_ray.sources.mri.frames import Header
+from forte_ray.sources.mri.frames import DicomHeader
 from forte_ray.sources.mri.layouts import naming
 from forte_ray.sources.mri.nifti import NiftiFile
 from forte_ray.sources.mri.other_formats import VolumeFile
@@ -99,7 +99,7 @@ def _without_localisers(entries: Mapping[int, InputFile], probes: Mapping[int, P
     if not localisers or len(localisers) == len(places):
         return places
     note(
-        "localisers_skipped",
+        "files_skipped",
         f"Left out {len(localisers):,} file(s) of localisers, such as {entries[min(localisers)].file.location}. To "
         "read them, give them as a source of their own.",
     )
@@ -136,7 +136,7 @@ def _stated_patient(entry: InputFile, probe: Probe, source: Source) -> str | Non
     header = probe.get("header")
     if header and header["anonymous"] and header["patient"]:
         note(
-            "patients_from_studies",
+            "patients_guessed",
             "Some DICOM headers name no patient, so each of those studies is taken for one patient. If a patient "
             "has several studies, give --patient-pattern.",
         )
@@ -154,7 +154,7 @@ def _inferred_patients(entries: Sequence[InputFile], source: Source) -> list[str
     patients = patients_by_layout([entry.file.location for entry in entries])
     if len(patients) > 1:
         note(
-            "patients_from_paths",
+            "patients_guessed",
             f"Nothing names the patients of {len(patients):,} scans, and their paths suggest one patient for each. If "
             "a patient has several, give --patient-pattern.",
         )
@@ -172,7 +172,7 @@ def _without_patient(entry: InputFile) -> InputFile:
 def _rejoined(
     series: list[list[int]],
     entries: Mapping[int, InputFile],
-    headers: Mapping[int, Header],
+    headers: Mapping[int, DicomHeader],
     patients: Mapping[int, str | None],
 ) -> Iterator[list[int]]:
     """Yield the series, with one for the slices in a folder that stack up evenly. Some anonymisers part those."""

@@ -25,7 +25,7 @@ from forte_ray.images.formats import (
     require_voxels,
 )
 from forte_ray.sources.mri.acquisition import FIELDS, acquisition
-from forte_ray.sources.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
+from forte_ray.sources.mri.frames import SCANNER_COLUMNS, DicomHeader, Frames, Layer, PixelData
 from forte_ray.sources.mri.pseudonyms import pseudonym
 
 _PIXEL_TAGS = (
@@ -62,7 +62,7 @@ def _fault(text: str) -> Iterator[None]:
         raise Unreadable(f"{text} ({type(error).__name__})") from None
 
 
-def read_header(stream: Any, secret: str) -> Header | None:
+def read_header(stream: Any, secret: str) -> DicomHeader | None:
     """Return the header, or None for an object that holds no image, such as a report or a DICOMDIR."""
     with _fault("the DICOM header is damaged"):
         tags: list[Any] = [*_HEADER_TAGS, *_PRIVATE_B_VALUES.values()]
@@ -86,7 +86,7 @@ def read_header(stream: Any, secret: str) -> Header | None:
         who = who or f"{file.get('PatientName') or ''}{file.get('PatientBirthDate') or ''}".strip("^ ")
         anonymous = not who
         who = who or str(file.get("StudyInstanceUID") or "")
-        return Header(
+        return DicomHeader(
             patient=pseudonym(who, secret) if who else None,
             anonymous=anonymous,
             padded=bool(file.get("PixelPaddingValue")),
@@ -103,7 +103,7 @@ def read_header(stream: Any, secret: str) -> Header | None:
         )
 
 
-def read_zipped_header(data: bytes, secret: str) -> Header | None:
+def read_zipped_header(data: bytes, secret: str) -> DicomHeader | None:
     header = read_header(io.BytesIO(_unzipped(data)), secret)
     return header and header | {"pixels": None}
 
@@ -119,7 +119,7 @@ def _unzipped(data: bytes) -> bytes:
         return bytes(whole)
 
 
-def _pixels(file: Any, start: int) -> Pixels | None:
+def _pixels(file: Any, start: int) -> PixelData | None:
     with suppress(Exception):  # `read_frames` then meets the same fault, and names it
         syntax = file.file_meta.TransferSyntaxUID
         as_declared = file.original_encoding == (syntax.is_implicit_VR, syntax.is_little_endian)
@@ -128,7 +128,7 @@ def _pixels(file: Any, start: int) -> Pixels | None:
             stub.file_meta = pydicom.dataset.FileMetaDataset()
             stub.file_meta.TransferSyntaxUID = syntax
             pydicom.dcmwrite(buffer := io.BytesIO(), stub)
-            return Pixels(
+            return PixelData(
                 start=start,
                 stub=buffer.getvalue().hex(),
                 scales=[_scale(file, frame) for frame in range(_frame_count(file))],
@@ -232,7 +232,7 @@ def _mosaic(file: Any) -> list[Layer]:
     ]
 
 
-def read_frames(data: bytes, known: Pixels | None = None) -> Frames:
+def read_frames(data: bytes, known: PixelData | None = None) -> Frames:
     """Decode a file's frames. ``data`` is the whole file, or starts where ``known`` says."""
     with _fault("the DICOM header is damaged"):
         content = bytes.fromhex(known["stub"]) + data if known else _unzipped(data)

@@ -20,7 +20,7 @@ class Layer(TypedDict):
     pixels: int
 
 
-class Pixels(TypedDict):
+class PixelData(TypedDict):
     """What decoding needs of a header, so that the header is not fetched again."""
 
     start: int  # of the pixel data in the file
@@ -29,7 +29,7 @@ class Pixels(TypedDict):
     tiles: int | None  # of a mosaic
 
 
-class Header(TypedDict):
+class DicomHeader(TypedDict):
     patient: str | None
     anonymous: bool  # the patient stands for no more than the study
     series: str
@@ -39,7 +39,7 @@ class Header(TypedDict):
     scanner: dict[str, str | None]
     acquisition: str  # the properties that it states
     layers: list[Layer]
-    pixels: Pixels | None  # None if decoding needs the whole file
+    pixels: PixelData | None  # None if decoding needs the whole file
 
 
 class Frames(NamedTuple):

@@ -8,7 +8,7 @@ from forte_ray.errors import Unreadable
 from forte_ray.images.formats import GZIP, MAX_DICOM_BYTES, require_size
 from forte_ray.images.isolation import isolated
 from forte_ray.sources.access import read_file
-from forte_ray.sources.mri.frames import Header
+from forte_ray.sources.mri.frames import DicomHeader
 from forte_ray.storage.paths import File
 
 _BLOCK = 2048
@@ -52,7 +52,7 @@ def _parse(size: int, blocks: Mapping[int, bytes], secret: str) -> Any:
     return stream.wanted or header
 
 
-def fetch_header(file: File, others: Sequence[File], head: bytes, secret: str) -> Header | None:
+def fetch_header(file: File, others: Sequence[File], head: bytes, secret: str) -> DicomHeader | None:
     """Return a file's header, or None for an object that holds no image. ``head`` is the file's first bytes."""
     require_size(file.size, MAX_DICOM_BYTES)
     if head.startswith(GZIP):

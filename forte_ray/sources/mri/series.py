@@ -16,7 +16,7 @@ from forte_ray.images.isolation import isolated
 from forte_ray.sources.access import read_file
 from forte_ray.sources.formats.base import Row, key_of
 from forte_ray.sources.formats.image_files import InputFile, access_probes
-from forte_ray.sources.mri.frames import SCANNER_COLUMNS, Frames, Header, Layer, Pixels
+from forte_ray.sources.mri.frames import SCANNER_COLUMNS, DicomHeader, Frames, Layer, PixelData
 from forte_ray.sources.mri.slicing import Volume
 from forte_ray.sources.mri.volumes import Volumes
 from forte_ray.storage.paths import File
@@ -39,14 +39,14 @@ class _Stack(NamedTuple):
 class DicomSeries(Volumes):
     stacks: Sequence[_Stack]
     scanner: Row
-    pixels: Sequence[Pixels | None]  # for each file
+    pixels: Sequence[PixelData | None]  # for each file
     first_decoder: int  # the first version that read it in this way
     # The files that seem to be of it and have no header, with the reason.
     broken: Sequence[tuple[InputFile, str]] = ()
     spare_slices: bool = False  # some places come more often than others
 
     @classmethod
-    def assemble(cls, entries: Sequence[InputFile], headers: Sequence[Header], patient: str) -> Self:
+    def assemble(cls, entries: Sequence[InputFile], headers: Sequence[DicomHeader], patient: str) -> Self:
         alike: dict[tuple[str, int | None], list[list[tuple[_Frame, Layer]]]] = {}
         for file, header in enumerate(headers):
             for number, layer in enumerate(header["layers"]):

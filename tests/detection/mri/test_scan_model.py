@@ -113,7 +113,7 @@ def test_sums_taken_in_any_parts_give_one_summary():
     )
 
 
-@pytest.mark.may_warn("patients_from_paths")
+@pytest.mark.may_warn("patients_guessed")
 @pytest.mark.parametrize("slices", [None, 4])
 def test_each_fault_of_a_whole_scan_is_named(tmp_path, slices):
     def voxels(seed):
@@ -138,7 +138,7 @@ def test_each_fault_of_a_whole_scan_is_named(tmp_path, slices):
     assert counts == {"scans": 5, "patients": 5, "flagged": 3, "failed": 1, "trusted_patients": 19}
 
 
-@pytest.mark.may_warn("mixed_contrasts", "ungrouped_model")
+@pytest.mark.may_warn("mixed_contrasts", "needs_new_fit")
 def test_too_few_patients_and_no_trusted_scans_are_pointed_out(tmp_path):
     files = [save_nifti(tmp_path / f"P{seed // 2}x{seed}.nii", phantom(seed)) for seed in range(12)]
     with pytest.warns(Note, match="only 6 trusted patient.*least alpha that works is 0.15.*fit on 19"):

@@ -14,8 +14,9 @@ from helpers.sources import put, put_table, read, tar_of
 
 from forte_ray import InputError, Note
 from forte_ray.columns import IMAGE
+from forte_ray.exporting.formats.chosen_rows import Exported, FileSelection
 from forte_ray.sources.formats import registry
-from forte_ray.sources.formats.base import Exported, FileSelection, Reader
+from forte_ray.sources.formats.base import Reader
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.storage.addresses import locate

@@ -121,7 +121,7 @@ def test_empty_slices_are_left_out_and_an_empty_volume_has_a_row(tmp_path):
     assert read(blank)["error"].to_pylist() == ["every slice of the volume is empty"]
 
 
-@pytest.mark.may_warn("patients_from_paths")
+@pytest.mark.may_warn("patients_guessed")
 def test_damaged_files_get_rows_and_the_rest_go_on(tmp_path):
     series = save_series(tmp_path, VOXELS)
     (series / "IM0002").write_bytes((series / "IM0002").read_bytes()[:-500])

@@ -23,9 +23,9 @@ from helpers.sources import read
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
+from forte_ray.sources.in_memory.uploads import Upload, uploaded_rows
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
-from forte_ray.sources.uploads import Upload, uploaded_rows
 
 VOXELS = phantom()
 EXPECTED, AFFINE = by_hand(VOXELS), np.diag([-1.0, -1, 3, 1])
@@ -143,7 +143,7 @@ def test_zipped_dicom(tmp_path):
     np.testing.assert_array_equal(slices_of(tmp_path), EXPECTED)
 
 
-@pytest.mark.may_warn("patients_from_studies")
+@pytest.mark.may_warn("patients_guessed")
 @pytest.mark.parametrize("patient", ["", "MRN-1"])
 def test_a_series_with_new_identifiers_on_each_slice(tmp_path, patient):
     for k in range(6):

@@ -112,7 +112,7 @@ def test_a_pattern_overrides_paths_and_headers(tmp_path):
             read(tmp_path, patient_pattern=pattern)
 
 
-@pytest.mark.may_warn("derived_scans_skipped", "files_skipped", "missing_column")
+@pytest.mark.may_warn("files_skipped", "missing_column")
 def test_bids(tmp_path):
     scans = ["sub-01/ses-a/anat/sub-01_ses-a_T1w", "sub-02/anat/sub-02_FLAIR", "sub-03/anat/sub-03_T1w"]
     others = ["sub-02/fmap/sub-02_epi", "sub-02/anat/sub-02_dseg", "derivatives/prep/sub-02/anat/sub-02_T1w"]

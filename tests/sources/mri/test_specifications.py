@@ -12,7 +12,7 @@ from helpers.sources import read
 
 from forte_ray import Note
 
-pytestmark = pytest.mark.may_warn("patients_from_paths")
+pytestmark = pytest.mark.may_warn("patients_guessed")
 
 VOXELS = phantom()
 PLANES = (1, 0, 0, 0, 1, 0), (0, 1, 0, 0, 0, -1), (1, 0, 0, 0, 0, -1)

@@ -1,0 +1,1 @@
+"""What has changed: the mix of kinds, the kinds that are missing, and the images' properties."""

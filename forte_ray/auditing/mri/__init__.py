@@ -1,0 +1,1 @@
+"""Whole scans as evidence of drift."""

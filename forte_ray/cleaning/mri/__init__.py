@@ -1,0 +1,1 @@
+"""A row for each scan, beside the rows of its slices."""

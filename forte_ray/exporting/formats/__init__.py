@@ -1,0 +1,1 @@
+"""Write an archive or a table again, with only the chosen rows."""

@@ -1,0 +1,1 @@
+"""The steps of `inspect`, which compares a set with itself."""

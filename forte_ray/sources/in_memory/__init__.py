@@ -1,0 +1,1 @@
+"""Rows from Python's objects and from the server's uploads."""

@@ -1,0 +1,162 @@
+"""Rows from Python objects: arrays of embeddings, or a list of images."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from forte_ray.columns import ERROR, ID, IMAGE, PROPERTIES, ROW, embedding_column
+from forte_ray.errors import InputError
+from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.options.base import PathLike
+from forte_ray.sources.access import look_up
+from forte_ray.sources.bit_depth import SAMPLED, common_bit_depth, evenly_spaced, sampled_images
+from forte_ray.sources.formats.base import IMAGES_AT_ONCE, RowReader, tables_of
+from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.in_memory.lazy_images import LazyImage
+from forte_ray.sources.mri.patients import check_pattern
+from forte_ray.sources.mri.pseudonyms import patient_secret
+from forte_ray.sources.mri.volumes import TYPES, Volumes
+from forte_ray.sources.plan_reads import readers_of
+from forte_ray.sources.source import Source
+from forte_ray.storage.addresses import locate
+from forte_ray.storage.paths import Location
+
+ImageLike = Image.Image | np.ndarray | bytes | PathLike
+
+_KINDS = Image.Image, np.ndarray, bytes, str, os.PathLike, LazyImage, type(None)
+_TAKEN = "a table, an array for each encoder, or a list of images or paths"
+
+
+def embedding_rows(arrays: Mapping[str, ArrayLike]) -> tuple[pa.Table, dict[str, int]]:
+    """Return a table of embeddings from an array for each encoder, and each encoder's width."""
+    columns, widths = {}, {}
+    for encoder, values in arrays.items():
+        try:
+            with np.errstate(over="ignore"):  # what overflows becomes that row's error
+                matrix = np.asarray(values, np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The embeddings for {encoder} must be a 2-D array of numbers.") from error
+        if matrix.ndim != 2 or not matrix.shape[1]:
+            raise InputError(
+                f"The embeddings for {encoder} must have shape (rows, width), not {matrix.shape}."
+            )
+        widths[encoder] = matrix.shape[1]
+        columns[embedding_column(encoder)] = pa.FixedSizeListArray.from_arrays(
+            matrix.ravel(), matrix.shape[1]
+        )
+    lengths = sorted({len(column) for column in columns.values()})
+    if len(lengths) != 1:
+        raise InputError(f"Give an array for each encoder, all with the same number of rows, not {lengths}.")
+    rows = pa.array(np.arange(lengths[0]))
+    table = pa.table(
+        {ROW: rows, ID: rows.cast(pa.string()), ERROR: pa.nulls(len(rows), pa.string()), **columns}
+    )
+    return table, widths
+
+
+def image_rows(
+    images: Sequence[ImageLike],
+    slices: int | None = None,
+    patient_pattern: str | None = None,
+    decoder: int = DECODER_VERSION,
+) -> "ImageRows":
+    """Return the rows of some images and paths. A path to a scan gives a row for each slice."""
+    if isinstance(images, np.ndarray) and images.ndim < 3:
+        raise InputError('Name the encoder that made these embeddings, as in {"my_encoder": array}.')
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise InputError("Give a list of images or paths, even for one image.")
+    if not isinstance(images, Iterable):
+        raise InputError(f"data must be {_TAKEN}, not {type(images).__name__}.")
+    check_pattern(patient_pattern)
+    images = list(images)
+    if images and not any(isinstance(image, _KINDS) for image in images):
+        raise InputError(f"data must be {_TAKEN}, not a list of {type(images[0]).__name__}.")
+    files = iter(look_up([locate(image) for image in images if isinstance(image, str | os.PathLike)]))
+    items = [
+        InputFile(next(files)) if isinstance(image, str | os.PathLike) else _InMemoryImage(str(place), image)
+        for place, image in enumerate(images)
+    ]
+    readers, *_ = readers_of(
+        Source(
+            locations=[],
+            files=[],
+            items=items,
+            secret=patient_secret(),
+            slices=slices,
+            patient_pattern=patient_pattern,
+            decoder=decoder,
+        )
+    )
+    return ImageRows(readers, [item.file.location for item in items if isinstance(item, InputFile)])
+
+
+@dataclass(frozen=True)
+class ImageRows:
+    readers: Sequence[RowReader]
+    paths: Sequence[Location]
+
+    @property
+    def of_slices(self) -> bool:
+        return any(isinstance(reader, Volumes) for reader in self.readers)
+
+    @property
+    def count(self) -> int:
+        """The number of rows, less the slices of scans."""
+        return sum(reader.count or 0 for reader in self.readers)
+
+    def bit_depth(self) -> int | None:
+        """Return the depth that ``fit`` settles on for these images."""
+        in_memory = [reader for reader in self.readers if isinstance(reader, _InMemoryImage)]
+        files = [reader for reader in self.readers if not isinstance(reader, _InMemoryImage)]
+        contents = (in_memory[place].content() for place in evenly_spaced(len(in_memory), SAMPLED))
+        return common_bit_depth(itertools.chain(contents, sampled_images(files)))
+
+    def __iter__(self) -> Iterator[tuple[pa.Table, list[Any]]]:
+        """Yield small tables, at least one, each with its images for ``decode``."""
+        schema = pa.schema({ID: pa.string(), ERROR: pa.string(), **(TYPES if self.of_slices else {})})
+        if self.of_slices:
+            schema = schema.append(pa.field(PROPERTIES, pa.string()))
+        return _batches(self.readers, schema)
+
+
+@dataclass(frozen=True)
+class _InMemoryImage(RowReader):
+    """An image that is in memory already, so it travels beside its row."""
+
+    name: str
+    image: Any
+
+    @property
+    def count(self) -> int:
+        return 1
+
+    def content(self) -> Any:
+        return self.image.image() if isinstance(self.image, LazyImage) else self.image
+
+    def units(self) -> list[tuple[int, int]]:
+        return [(int(self.name), 1)]
+
+    def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        return tables_of([{ID: self.name}], schema)
+
+
+def _batches(readers: Sequence[RowReader], schema: pa.Schema) -> Iterator[tuple[pa.Table, list[Any]]]:
+    with_images = schema.append(pa.field(IMAGE, pa.large_binary()))
+    rows = (
+        row | {IMAGE: reader.content()} if isinstance(reader, _InMemoryImage) else row
+        for reader in readers
+        for table in reader.read(with_images)
+        for row in table.to_pylist()
+    )
+    for start in itertools.count(0, IMAGES_AT_ONCE):
+        if not (batch := list(itertools.islice(rows, IMAGES_AT_ONCE))) and start:
+            return
+        table = pa.Table.from_pylist(batch, schema).append_column(ROW, [start + np.arange(len(batch))])
+        yield table, [row[IMAGE] for row in batch]

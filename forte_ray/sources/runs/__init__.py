@@ -1,0 +1,1 @@
+"""Earlier runs, and lists of their rows, as sources."""
