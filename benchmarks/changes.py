@@ -20,8 +20,8 @@ from timing import hardware, seconds
 from forte_ray import Model, Note
 from forte_ray.detection.fitting.review import Review
 from forte_ray.detection.views import appearance_matrix
-from forte_ray.images.decoding import decode_picture
-from forte_ray.images.properties import measure
+from forte_ray.images.measuring import Wanted
+from forte_ray.images.shaping import Request, shape_batch
 from forte_ray.schema.properties import property_columns
 from forte_ray.sources.in_memory.rows import embedding_rows
 from forte_ray.sources.runs.id_lists import comparable
@@ -235,11 +235,11 @@ def times(study: Study) -> dict[str, str]:
     )
 
     scoring = seconds(lambda: model.score(files, alpha=0.2))
-    decoded = [decode_picture(file) for file in files]
     rows = study.photographs("fresh")[: len(files)]
     scorer = fitted(study.photographs("reference"), study.parts)._scorer
     vectors, heads = scorer.space.vectors(rows)[1], scorer.heads["defects"]
-    added = seconds(lambda: list(map(measure, decoded, files)))
+    added = seconds(lambda: shape_batch(files, Request([], Wanted(properties=True))))
+    added -= seconds(lambda: shape_batch(files, Request([], Wanted())))
     added += seconds(lambda: heads.scores(heads.outputs(vectors, appearance_matrix(rows, scorer.appearance))))
     added += seconds(lambda: property_columns(rows))
     return {

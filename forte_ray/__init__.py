@@ -89,7 +89,7 @@ _HOMES = {
     "Model": "model",
     "AuditResult": "model",
     "prdc": "detection.prdc",
-    "novel_fraction_bound": "auditing.bounds",
+    "novel_fraction_bound": "auditing.evidence.bounds",
     "audit": "commands.audit",
     "demo": "commands.demo",
     "doctor": "commands.doctor",

@@ -83,7 +83,8 @@ def baseline_scores(name: str, trusted: Vectors, queries: Vectors, k: int, seed:
     """Return a baseline's scores for the queries, with the encoders side by side."""
     scaled, fit = BASELINES[name]
     x, rows = (
-        np.hstack([unit_length(m) if scaled else m for m in views.values()]) for views in (trusted, queries)
+        np.hstack([unit_length(m) if scaled else m for m in views.values()], dtype=np.float32)
+        for views in (trusted, queries)
     )
     score = fit(x, k, seed)
     return np.concatenate([score(block) for block in in_blocks(rows, _BLOCK_ROWS)])

@@ -47,7 +47,7 @@ def cmmd(a: np.ndarray, b: np.ndarray) -> float:
         )
         return sum(np.exp((one @ other.T - 1) / _CMMD_BANDWIDTH**2).sum() for one, other in tiles)
 
-    x, y = (unit_length(rows).astype(np.float64) for rows in (a, b))
+    x, y = (unit_length(rows) for rows in (a, b))
     within = sum((total(z, z) - len(z)) / (len(z) * (len(z) - 1)) for z in (x, y))
     return float(_CMMD_SCALE * (within - 2 * total(x, y) / (len(x) * len(y))))
 

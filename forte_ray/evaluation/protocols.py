@@ -12,10 +12,11 @@ from forte_ray.columns import appearance_column, list_array
 from forte_ray.detection.detectors import DETECTORS, Detector
 from forte_ray.detection.fitting.steps import TrustedSet, fit_rows
 from forte_ray.detection.prdc import prdc
+from forte_ray.detection.space import unit_length
 from forte_ray.errors import InputError
 from forte_ray.evaluation.baselines import BASELINES, baseline_scores
 from forte_ray.evaluation.labelled import LABELLED, labelled_scores
-from forte_ray.evaluation.samples import SetSample, rows_of, stacked, unit_length
+from forte_ray.evaluation.samples import SetSample, rows_of, stacked
 from forte_ray.executor import LocalExecutor
 from forte_ray.index.shard import Side, Vectors
 from forte_ray.options.shared import FitSettings
@@ -146,7 +147,7 @@ class Experiment:
             members = index.members()
             anchors = members.rows[members.sides == Side.ANCHORS]
             queries = (
-                {name: unit_length(matrix) for name, matrix in rows.items()}
+                {name: unit_length(matrix).astype(np.float32) for name, matrix in rows.items()}
                 if scorer.space.unit_length
                 else rows
             )

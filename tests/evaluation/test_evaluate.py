@@ -10,10 +10,11 @@ from scipy.stats import norm
 import forte_ray
 from forte_ray import InputError, Model
 from forte_ray.cli import main
+from forte_ray.detection.space import unit_length
 from forte_ray.evaluation.baselines import BASELINES, baseline_scores
 from forte_ray.evaluation.protocols import CONTROL, Experiment, MethodScores, subsets_of
 from forte_ray.evaluation.results import figures
-from forte_ray.evaluation.samples import SetSample, unit_length
+from forte_ray.evaluation.samples import SetSample
 
 
 def sample(name, views):
