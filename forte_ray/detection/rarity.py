@@ -53,7 +53,8 @@ class RaritySample:
         The rows of one kind can lie as far apart as two kinds do. So each is first averaged with its nearest.
         """
         vectors = self.vectors.astype(np.float64)
-        nearest = np.argsort(-vectors @ vectors.T, axis=1, kind="stable")[:, :_KIND_ROWS]
+        count = min(_KIND_ROWS, len(vectors))
+        nearest = np.sort(np.argpartition(-vectors @ vectors.T, count - 1, axis=1)[:, :count], axis=1)
         kinds = unit_length(vectors[nearest].sum(axis=1))
-        distances = np.sort(1 - kinds @ kinds.T, axis=1)
-        return distances[:, math.ceil(_KIND_SHARE * (len(vectors) - 1))].round(6)
+        rank = math.ceil(_KIND_SHARE * (len(vectors) - 1))
+        return np.partition(1 - kinds @ kinds.T, rank, axis=1)[:, rank].round(6)

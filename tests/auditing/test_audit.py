@@ -157,6 +157,7 @@ def wide_audits(seed):
     )
 
 
+@pytest.mark.slow
 def test_bounds_and_error_rates_hold_with_the_learned_ranking():
     ordinary, mixed, counts = zip(*map(wide_audits, range(200)), strict=True)
     assert_rare([found.verdict.drift for found in ordinary], 0.5)
@@ -194,6 +195,7 @@ def test_a_pool_larger_than_the_training_sample_keeps_the_level(monkeypatch):
     assert sizes == {(70, 70, 70)}
 
 
+@pytest.mark.slow
 def test_groups_are_the_unit_of_evidence():
     ordinary, mixed = zip(
         *(simulated.grouped_audits(seed, 50, [0, 0.3], confidence=0.6, fdr=0.4) for seed in range(125)),
@@ -255,6 +257,7 @@ def test_failed_rows_are_counted_by_cause_and_are_no_evidence(model):
     assert not nothing.drift and nothing.verdict.endswith("500 failed. No image could be scored.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "least"), [("cifar", 0.11), ("cifake", 0.07)])
 def test_a_fifth_novel_in_real_embeddings(real_data, task, least):
     reference, fresh, novel = load_task(real_data, task)

@@ -30,6 +30,7 @@ def test_clean_batches_seldom_have_any_change_or_a_missing_share():
     assert_rare([result.missing_fraction_lower_bound > 0 for result in results], 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.may_warn("fit_on_more")
 def test_groups_and_repeats_are_no_evidence_of_a_change():
     def grouped(random, count):
@@ -78,6 +79,7 @@ def test_a_propertys_p_value_is_fishers_times_the_number_of_tests():
     assert candidate.p_value == pytest.approx(2 * fisher_exact([[8, 12], [0, 30]], "greater").pvalue)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shares", [[0, 0, 0, 1, 1, 1], [1, 1, 1, 1, 1, 9]])
 def test_a_change_of_mix_is_not_novelty(shares):
     results = []
@@ -100,6 +102,7 @@ def test_a_change_of_mix_fails_the_gate_only_if_asked_and_hides_no_novelty():
     assert 0.12 < result.novel_fraction_lower_bound <= 0.25 and {"mix", "group 1"} <= {*names(result)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("novel", [0, 100])
 def test_the_missing_share_is_a_floor_whose_examples_are_what_is_gone(novel):
     bounds, right = [], []

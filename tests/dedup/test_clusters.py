@@ -80,6 +80,7 @@ def test_look_alikes_do_not_chain_into_one_family():
     assert (frames != frames[found]).sum(axis=1).mean() < 64  # unrelated frames differ in 256
 
 
+@pytest.mark.slow
 def test_the_error_rates_hold_with_near_copies_and_not_without_the_rule():
     alarms, flagged = {"near": [], "exact": []}, []
     for seed in range(125):

@@ -45,6 +45,7 @@ def test_forms_that_differ_in_one_digit(save):
     assert not droppable(forms).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

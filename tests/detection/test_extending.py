@@ -55,6 +55,7 @@ def test_with_a_fair_sample_p_values_hold_for_the_mix():
     assert model._scorer.rows["calibration"] == 60 and not model._scorer.provenance.picked
 
 
+@pytest.mark.slow
 @pytest.mark.may_warn("accepted_images")
 def test_a_series_keeps_its_error_rate_when_the_model_is_extended_after_each_audit():
     alarms = []
@@ -170,6 +171,7 @@ def test_the_learned_ranking_stays_on_and_passes_over_what_was_accepted():
     assert [warning["code"] for warning in extended.warnings] == ["accepted_images"]
 
 
+@pytest.mark.slow
 @pytest.mark.may_warn("accepted_images")
 def test_the_learned_bound_holds_after_the_oddest_ordinary_rows_are_accepted():
     alarms = []

@@ -14,7 +14,11 @@ import forte_ray
 from forte_ray import Model
 from forte_ray.engine import session, stages
 
-pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.may_warn("unconfirmed_copies")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("cluster"),
+    pytest.mark.may_warn("unconfirmed_copies"),
+]
 NET = {"encoders": "numpy:net"}
 
 
@@ -62,7 +66,6 @@ def bytes_of(name, work, out):
     return files
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_bytes_come_out(name, work, tmp_path):
     with with_no_cluster_at_hand():
@@ -70,7 +73,6 @@ def test_the_same_bytes_come_out(name, work, tmp_path):
     assert here and here == bytes_of(name, work, tmp_path / "out")
 
 
-@pytest.mark.slow
 def test_each_goes_on_from_the_others_chunks(work, tmp_path, capsys):
     out = tmp_path / "out"
     with with_no_cluster_at_hand():

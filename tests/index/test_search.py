@@ -93,6 +93,7 @@ def test_tiled_search_equals_brute_force(dtype, tile, case):
         np.testing.assert_array_equal(prdc(reference, queries, k, shards=3), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_tiles_recheck_few_pairs_of_wide_vectors(dtype, monkeypatch):
     points = np.random.default_rng(0).normal(100, size=(580, 768)).astype(np.float32)

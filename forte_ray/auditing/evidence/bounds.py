@@ -103,7 +103,7 @@ def _log_variance(a: int, b: int) -> float:
     return b / a / (a + b)  # near enough, of the logarithm of a Beta(a, b)
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(8192)
 def _quantiles(a: int, b: int) -> np.ndarray:
     tails = special.ndtr(-np.abs(_NORMAL_SCORES))
     lower = _NORMAL_SCORES < 0
