@@ -1,7 +1,7 @@
 """What each image costs a machine besides the encoder, over a bare Pillow loop: `cpu_cost.py [PART ...]`.
 
-The encoder is a ViT of width 64. Each figure is the slope between two sizes of job, so start-up is left out.
-With EARLIER naming a checkout of another version, `server` and `start` time that too.
+The encoder is a ViT of width 64. Each figure is the slope between two sizes of job, both on Ray, so start-up is left out.
+With EARLIER naming a checkout of another version, `server`, `start` and `small_job` time that too.
 """
 
 import functools
@@ -26,6 +26,7 @@ from forte_ray import Model
 from forte_ray.encoders.embedding import Embedder, _with_vectors, default_batch_size
 from forte_ray.encoders.kinds import describe
 from forte_ray.engine.chunks import Chunk
+from forte_ray.images.plain_jpegs import plain_jpeg
 from forte_ray.storage.parts import as_parquet
 
 HERE = Path(__file__).parent
@@ -72,7 +73,7 @@ class Bench:
     def run(self, name: str, source: Path, checkout: Path | None = None) -> Cost:
         shutil.rmtree(out := self.work / "out", ignore_errors=True)
         options = self.encoders if name in ("inspect", "embed") else ("--model", self.model(checkout))
-        return command(name, source, *options, "--out", out, checkout=checkout)
+        return command(name, source, *options, "--out", out, "--address", "local", checkout=checkout)
 
     def report(self, label: str, name: str, sources: Sequence[Path], rows: int, bare: float) -> float:
         """Print a line for a command on two sources that differ by so many rows. Return its images a second."""
@@ -139,6 +140,8 @@ def single_files(bench: Bench) -> None:
         folder.mkdir()
         for number, data in enumerate(bench.files[:count]):
             (folder / f"{number}.jpg").write_bytes(data)
+    checking = cpu_seconds(lambda: [plain_jpeg(path.read_bytes()) for path in folders[0].iterdir()])
+    print(f"A core reads and checks {FEW / checking:,.0f} files a second for a GPU's decoder.")
     bench.report("Single files", "score", folders, MANY - FEW, bare_cost(bench.files[:300]))
 
 
@@ -189,6 +192,19 @@ def start(bench: Bench) -> None:
         print(f"{checkout or 'This version'} scores 32 images in {took:.1f} s.", flush=True)
 
 
+def small_job(bench: Bench) -> None:
+    """`fit` and then `audit`, as a new user runs them."""
+    batch = write_tars(bench.work / "small", bench.files[:300])
+    for number, checkout in enumerate(dict.fromkeys([None, EARLIER])):
+        model, out = bench.work / f"small-model-{number}", bench.work / f"small-audit-{number}"
+        took = command("fit", bench.work / "trusted", "--out", model, *bench.encoders, checkout=checkout).wall
+        took += command("audit", batch, "--model", model, "--out", out, checkout=checkout).wall
+        print(
+            f"{checkout or 'This version'} fits on {TRUSTED} images and audits 300 in {took:.1f} s.",
+            flush=True,
+        )
+
+
 def server(bench: Bench) -> None:
     for checkout in dict.fromkeys([None, EARLIER]):
         tar = bench.work / "trusted/00000.tar"
@@ -203,7 +219,8 @@ def server(bench: Bench) -> None:
 if __name__ == "__main__":
     print(hardware())
     parts = {
-        part.__name__: part for part in (commands, proof, kinds, single_files, dicom, actor, start, server)
+        part.__name__: part
+        for part in (commands, proof, kinds, single_files, dicom, actor, start, small_job, server)
     }
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder))

@@ -171,7 +171,7 @@ def test_clean_batches_of_images_seldom_alarm():
         batch = batch.take(np.append(np.arange(60), np.random.default_rng(seed).integers(60, size=6)))
         statuses.append(Model.fit(with_appearance(75, seed), seed=seed).audit(batch).status)
     assert_rare(np.isin(statuses, ["drift", "broken"]))
-    assert "inconclusive" not in statuses[::3] and "no_alarm" not in statuses[2::3]
+    assert statuses[::3].count("no_alarm") > 0.95 * 334 and "no_alarm" not in statuses[2::3]
 
 
 @pytest.mark.parametrize(

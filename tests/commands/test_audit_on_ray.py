@@ -75,8 +75,8 @@ def steady_peaks(monkeypatch):
 def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeypatch):
     """The peak of all that Python, NumPy and Arrow allocate in this process, over 20 files and over 40."""
     monkeypatch.setattr(stage_executor, "_NARROW_TASK_ROWS", 8192)
-    for module in ("units", "learning"):
-        monkeypatch.setattr(f"forte_ray.auditing.{module}.SAMPLE_ROWS", 2048)
+    for module in ("cleaning.units", "auditing.unit_samples", "auditing.evidence.learning"):
+        monkeypatch.setattr(f"forte_ray.{module}.SAMPLE_ROWS", 2048)
     monkeypatch.setattr("forte_ray.cleaning.shortlist.MOST_LISTED", 200)
     peaks, pool = [], pa.default_memory_pool()
     for files in (20, 40):
@@ -94,6 +94,7 @@ def test_the_drivers_memory_does_not_grow_with_the_batch(work, tmp_path, monkeyp
     assert peaks[1] - peaks[0] < 16 * 20 * 2048, peaks  # bytes for each further row, of its 76 of embeddings
 
 
+@pytest.mark.may_warn("fit_on_more")
 def test_images_on_s3_with_the_models_groups(bucket, tmp_path):
     for patient in range(30):
         write_pictures(tmp_path / f"trusted/{patient}", [2 * patient, 2 * patient + 1])

@@ -17,7 +17,7 @@ from ray._private import state
 
 import forte_ray
 from forte_ray import InputError, Model, Note
-from forte_ray.engine import reading, stages
+from forte_ray.engine import on_ray, reading
 from forte_ray.engine.chunks import Chunk, chunks_in
 from forte_ray.engine.cluster import survey
 from forte_ray.engine.cluster.embedded import embedded_cluster
@@ -71,7 +71,7 @@ def test_results_are_written_before_reading_ends(work, tmp_path, monkeypatch):
 
         return reading.read([*reads[:-1], last], *arguments, **options)
 
-    monkeypatch.setattr(stages, "read", read_last_after_a_result)
+    monkeypatch.setattr(on_ray, "read", read_last_after_a_result)
     assert (
         forte_ray.embed(work / "photos", tmp_path / "out", encoders="numpy:a", gpus_per_actor=0).embedded
         == 300
