@@ -1,6 +1,6 @@
 """What each image costs a machine besides the encoder, over a bare Pillow loop: `cpu_cost.py [PART ...]`.
 
-The encoder is a ViT of width 64. Each figure is the slope between two sizes of job, both on Ray, so start-up is left out.
+The encoder is a ViT of width 64. Each figure is the slope between two sizes of job on Ray, so start-up is left out.
 With EARLIER naming a checkout of another version, `server`, `start` and `small_job` time that too.
 """
 
