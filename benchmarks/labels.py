@@ -1,12 +1,14 @@
-"""The tables in docs/detection.md on wrong labels and leaks: `labels.py [labels] [leaks] [scale]`.
+"""The tables in docs/detection.md on wrong labels and leaks: `labels.py [labels] [leaks] [report]`.
 
 The other tools come from `pip install 'cleanlab[datalab]' cleanvision`.
 """
 
 import contextlib
 import io
+import shutil
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,14 +21,16 @@ from helpers.in_process import inspected
 from helpers.own_damage import opened, saved, scaled
 from helpers.tasks import ENCODERS, pictures
 from PIL import Image, ImageOps
-from scale import FILE_ROWS, FILES, WIDTH, command, open_report, write_pictures
+from playwright.sync_api import sync_playwright
 from timing import hardware
+from workloads import command
 
 import forte_ray
 from forte_ray.inspection.label_check import LabelColumn
 
 # The settings were chosen on cifar10-reference and on the first 500 flowers.
 LABELLED = {"cifar": ("cifar10-fresh", 0), "flowers": ("flowers", 500)}
+FILES, FILE_ROWS, WIDTH = 10, 100_000, 64
 FLIPPED, SEEDS = 0.05, range(5)
 COPIED = 150  # test images of each kind
 CLASSES = 1000
@@ -165,19 +169,42 @@ def write_classes(path: Path, seed: int) -> None:
     pq.write_table(pa.table(columns), path, row_group_size=8192, use_dictionary=["label"])
 
 
-def scale(work: Path) -> None:
+def write_pictures(path: Path) -> None:
+    """A picture for every id. Noise is the most that a thumbnail can weigh."""
+    names = [f"{number}.jpg" for number in range(1000)]
+    for seed, name in enumerate(names):
+        pixels = np.random.default_rng(seed).integers(256, size=(200, 200, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(path.with_name(name))
+    rows = np.arange((FILES + 1) * FILE_ROWS)
+    table = pa.table({"id": rows, "path": pa.array(names).take(rows % len(names))})
+    pq.write_table(table, path, row_group_size=8192)
+
+
+def open_report(report: Path) -> None:
+    """It is usable once a click on an image has opened the larger view."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, started = browser.new_context(offline=True).new_page(), time.perf_counter()
+        page.goto(report.as_uri())
+        page.locator("#units .open").first.click()
+        page.locator("dialog[open]").wait_for()
+        took = time.perf_counter() - started
+    print(
+        f"The report has {report.stat().st_size / 1e6:.1f} MB, and is usable after {took:.1f} s.", flush=True
+    )
+
+
+def large_report(work: Path) -> None:
     files = [work / f"{number}.parquet" for number in range(FILES)]
     for seed, file in enumerate(files, 1):
         write_classes(file, seed)
     write_pictures(images := work / "pictures.parquet")
-    print(f"On {hardware()}. Rows, seconds, µs a row, and MB: of all, of the driver and of a shard.")
-    for count in (1, FILES):
-        options = "--label-column", "label", "--images", images, "--out", work / f"inspect-{count}"
-        command("`inspect`", count * FILE_ROWS, "inspect", *files[:count], *options)
-    open_report(work / f"inspect-{FILES}/report.html")
+    print(hardware())
+    command("inspect", *files, "--label-column", "label", "--images", images, "--out", work / "run")
+    open_report(work / "run/report.html")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("labels", "leaks", "scale"):
+    for part in sys.argv[1:] or ("labels", "leaks", "report"):
         with tempfile.TemporaryDirectory() as folder:
-            {"labels": lambda _: labels(), "leaks": leaks, "scale": scale}[part](Path(folder))
+            {"labels": lambda _: labels(), "leaks": leaks, "report": large_report}[part](Path(folder))

@@ -1,169 +1,167 @@
-"""Real commands on a tenth of a million rows and on the whole: time for each row, and peak memory."""
+"""The tables on scale in docs/speed.md: `scale.py FOLDER [PART ...]`. FOLDER keeps the rows, which take 17 GB.
 
-import io
+Each command runs on Ray at three sizes. A step from one to the next gives the cost of a further row.
+"""
+
+import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import psutil
-import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import transformers as hf
-from PIL import Image
-from playwright.sync_api import sync_playwright
+from counting import counts_in
+from crawl_rows import FILE_ROWS, PLANTED, Crawl
+from crawls import show
+from driver import write_photos
+from helpers import stand_ins
+from helpers.tasks import shards_of
 from timing import hardware
 
-FILES, FILE_ROWS, WIDTH = 10, 100_000, 64
+import forte_ray
+
+HERE = Path(__file__).parent
+SIZES = [int(size) for size in os.environ.get("SIZES", "25000,100000,1000000").split(",")]
+TAR_ROWS = 5000
 
 
-def command(label: str, rows: int, *arguments: object) -> None:
-    """Memory is sampled. It is the sum of all processes' proportional set sizes, so shared pages count once."""
-    started, total, driver, shard = time.perf_counter(), 0, 0, 0
-    words = [sys.executable, "-m", "forte_ray", *map(str, arguments), "--no-progress"]
-    with psutil.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+def measured(work: Path, *arguments: object) -> Counter[str]:
+    """Run a command into ``work / "out"``. Memory is sampled, as the sum of proportional set sizes."""
+    shutil.rmtree(work / "out", ignore_errors=True)
+    (log := work / "counts.log").write_text("")
+    words = [sys.executable, HERE / "counting.py", log, *arguments, "--out", work / "out", "--no-progress"]
+    paths = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
+    started, peaks = time.perf_counter(), Counter[str]()
+    with psutil.Popen(
+        map(str, words), stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": paths}
+    ) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                sizes = {
-                    p: p.memory_full_info().pss
-                    for p in (psutil.Process(process.pid), *process.children(True))
-                }
-                total, driver = max(total, sum(sizes.values())), max(driver, next(iter(sizes.values())))
-                shard = max(
-                    [shard, *(size for p, size in sizes.items() if p.name().startswith("ray::IndexH"))]
-                )
-            with suppress(psutil.TimeoutExpired):
-                process.wait(3)
+                driver = psutil.Process(process.pid)
+                sizes = [one.memory_full_info().pss for one in (driver, *driver.children(True))]
+                peaks |= Counter(memory=sum(sizes), driver=sizes[0])
+            time.sleep(1)
         assert process.returncode == 0
-        print(process.stdout.read(), file=sys.stderr)
-    took, peaks = (
-        time.perf_counter() - started,
-        " | ".join(f"{size / 1e6:,.0f}" for size in (total, driver, shard)),
+    return counts_in(log) + peaks + Counter(seconds=time.perf_counter() - started)
+
+
+def table(run: Callable[[int], tuple[Counter[str], dict[str, str]]]) -> None:
+    """Print a column for each size. ``run`` gives its counts, and further cells."""
+    columns, before, fewer = {}, Counter[str](), 0
+    for size in SIZES:
+        counts, cells = run(size)
+        further = {name: (counts[name] - before[name]) / (size - fewer) for name in counts | before}
+        columns[f"{size:,}"] = cells | {
+            "Seconds": f"{counts['seconds']:.0f}",
+            "µs for a further row": f"{1e6 * further['seconds']:.0f}",
+            "MB of all processes": f"{counts['memory'] / 1e6:,.0f}",
+            "MB of the driver": f"{counts['driver'] / 1e6:,.0f}",
+            "Tasks": f"{counts['tasks']:,}",
+            "Shuffles": f"{counts['shuffles']}",
+            "Bytes shuffled for each row": f"{counts['shuffled'] / size:,.0f}",
+            "Bytes written for each row, with those": f"{(counts['written'] + counts['shuffled']) / size:,.0f}",
+            "Bytes read back for each row": f"{counts['work read'] / size:,.0f}",
+            "Distances for each row": f"{counts['distances'] / size:,.0f}",
+        }
+        print(size, dict(counts), file=sys.stderr, flush=True)
+        before, fewer = counts, size
+    show(columns)
+
+
+def files_of(work: Path) -> list[Path]:
+    if not (work / "model").exists():
+        crawl = Crawl(work)
+        crawl.write(work / "rows", SIZES[-1], seed=1)
+        forte_ray.fit(
+            crawl.write(work / "trusted", 3000, seed=2, clean=True),
+            work / "model",
+            thumbnails=False,
+            progress=False,
+        )
+    return sorted((work / "rows").iterdir())
+
+
+def found(work: Path, column: str, kinds: Sequence[str]) -> dict[str, str]:
+    """Return the share of each kind of planted row that the column names, and of the other rows."""
+    scores = pq.read_table(work / "out/scores", columns=["id", "planted", column])
+    is_named = pc.or_(scores[column].is_valid(), pc.is_in(scores["id"], scores[column].drop_null().unique()))
+    shares = {kind: pc.mean(is_named.filter(pc.equal(scores["planted"], kind))).as_py() for kind in kinds}
+    return {f"Found: {kind}": f"{share:.2%}" for kind, share in shares.items()}
+
+
+def on_rows(work: Path, name: str, kinds: Sequence[str], *options: object) -> None:
+    def run(size: int) -> tuple[Counter[str], dict[str, str]]:
+        files = files_of(work)[: size // FILE_ROWS]
+        counts = measured(work, name, *files, *options, "--keep-columns", "planted")
+        # An audit's own embeddings have no grids.
+        unread = [] if name == "inspect" else ["pixel_grid"]
+        columns = (group.column(n) for group in map(first_group, files) for n in range(group.num_columns))
+        stored = sum(
+            column.total_compressed_size for column in columns if column.path_in_schema not in unread
+        )
+        cells = {"Times that the rows are read": f"{counts['read rows'] / stored:.2f}"}
+        return counts, cells | (found(work, "copy_of", kinds) if kinds else {})
+
+    table(run)
+
+
+def first_group(file: Path) -> pq.RowGroupMetaData:
+    return pq.read_metadata(file).row_group(0)
+
+
+def audit(work: Path) -> None:
+    on_rows(work, "audit", ["exact", "resized"], "--model", work / "model", "--no-thumbnails")
+
+
+def inspect(work: Path) -> None:
+    on_rows(work, "inspect", list(PLANTED), "--label-column", "label", "--no-thumbnails")
+
+
+def leaks(work: Path) -> None:
+    """Each file has copies of the one before, so every second file is the other set."""
+    files = files_of(work)[: SIZES[-2] // FILE_ROWS]
+    shutil.rmtree(other := work / "other", ignore_errors=True)
+    other.mkdir()
+    for file in files[::2]:
+        os.link(file, other / file.name)
+    measured(
+        work, "inspect", *files[1::2], "--against", other, "--keep-columns", "planted", "--no-thumbnails"
     )
-    print(f"| {label} | {rows:,} | {took:.0f} | {1e6 * took / rows:,.0f} | {peaks} |", flush=True)
+    print(found(work, "leak_of", list(PLANTED)))
 
 
-def write_embeddings(
-    path: Path, seed: int, novel: float = 0, rows: int = FILE_ROWS, width: int = WIDTH
-) -> None:
-    random = np.random.default_rng(seed)
-    vectors = random.standard_normal((rows, width), np.float32)
-    vectors[np.arange(rows), (random.random(rows) < novel).astype(int)] += 12
-    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), width)
-    pq.write_table(
-        pa.table({"id": seed * rows + np.arange(rows), "embedding_a": column}),
-        path,
-        row_group_size=8192,
-        use_dictionary=False,
-    )
+def tars(work: Path) -> None:
+    """`score` and `export` on tars of tiny pictures, with a stand-in for the encoder."""
+    stand_ins.install()
+    shutil.rmtree(work := work / "tars", ignore_errors=True)
+    work.mkdir()
+    photos = write_photos(work / "photos", 300)
+    forte_ray.Model.fit(photos, encoders="numpy:a").save(work / "model")
+    (shard,) = shards_of([photos[row % len(photos)] for row in range(TAR_ROWS)], TAR_ROWS).values()
+    (work / "shard").write_bytes(shard)
 
+    def score(size: int) -> tuple[Counter[str], dict[str, str]]:
+        (source := work / f"source-{size}").mkdir()
+        for number in range(size // TAR_ROWS):
+            os.link(work / "shard", source / f"{number:05d}.tar")
+        counts = measured(work, "score", source, "--model", work / "model")
+        (work / "out").rename(work / f"scores-{size}")
+        return counts, {}
 
-def embeddings(work: Path) -> None:
-    """A twentieth of the rows are novel."""
-    write_embeddings(work / "trusted.parquet", 0)
-    command("`fit`, embeddings", FILE_ROWS, "fit", work / "trusted.parquet", "--out", work / "model")
-    files = [work / f"{number}.parquet" for number in range(FILES)]
-    for seed, file in enumerate(files, 1):
-        write_embeddings(file, seed, 0.05)
-    write_pictures(pictures := work / "pictures.parquet")
-    for count in (1, FILES):
-        rows, model, inspected = count * FILE_ROWS, ("--model", work / "model"), work / f"inspect-{count}"
-        shown = "--images", pictures
-        for name, more in (
-            ("score", model),
-            ("audit", (*model, *shown, "--reference-images", pictures)),
-            ("inspect", shown),
-        ):
-            command(
-                f"`{name}`, embeddings", rows, name, *files[:count], *more, "--out", work / f"{name}-{count}"
-            )
-        command("`export`, a list", rows, "export", inspected, "--out", work / f"{count}.csv")
-        command("`export`, Parquet", rows, "export", inspected, "--out", work / f"export-{count}")
-    open_report(work / f"audit-{FILES}/report.html")
-
-
-def write_pictures(path: Path) -> None:
-    """A picture for every id. Noise is the most that a thumbnail can weigh."""
-    names = [f"{number}.jpg" for number in range(1000)]
-    for seed, name in enumerate(names):
-        pixels = np.random.default_rng(seed).integers(256, size=(200, 200, 3), dtype=np.uint8)
-        Image.fromarray(pixels).save(path.with_name(name))
-    rows = np.arange((FILES + 1) * FILE_ROWS)
-    table = pa.table({"id": rows, "path": pa.array(names).take(rows % len(names))})
-    pq.write_table(table, path, row_group_size=8192)
-
-
-def open_report(report: Path) -> None:
-    """It is usable once a click on an image has opened the larger view."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, started = browser.new_context(offline=True).new_page(), time.perf_counter()
-        page.goto(report.as_uri())
-        page.locator("#units .open").first.click()
-        page.locator("dialog[open]").wait_for()
-        took = time.perf_counter() - started
-    print(
-        f"The report has {report.stat().st_size / 1e6:.1f} MB, and is usable after {took:.1f} s.", flush=True
-    )
-
-
-def write_images(path: Path, seed: int, rows: int = FILE_ROWS) -> None:
-    def encoded(pixels: np.ndarray) -> bytes:
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
-        return file.getvalue()
-
-    images = map(encoded, np.random.default_rng(seed).integers(256, size=(rows, 16, 16, 3), dtype=np.uint8))
-    pq.write_table(pa.table({"image": list(images)}), path, row_group_size=4096)
-
-
-def images(work: Path) -> None:
-    config = hf.ViTConfig(
-        hidden_size=32,
-        intermediate_size=32,
-        num_hidden_layers=1,
-        num_attention_heads=1,
-        image_size=16,
-        patch_size=8,
-    )
-    hf.ViTModel(config).save_pretrained(work / "tiny")
-    hf.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(work / "tiny")
-    write_images(work / "good.parquet", 0, 3000)
-    command(
-        "`fit`, images",
-        3000,
-        "fit",
-        work / "good.parquet",
-        "--encoders",
-        work / "tiny",
-        "--out",
-        work / "pixels",
-    )
-    files = [work / f"images-{number}.parquet" for number in range(FILES)]
-    for seed, file in enumerate(files, 1):
-        write_images(file, seed)
-    for count in (1, FILES):
-        arguments = *files[:count], "--model", work / "pixels", "--out", work / f"images-{count}"
-        command("`score`, images", count * FILE_ROWS, "score", *arguments, "--batch-size", 512)
-
-
-def shards(work: Path) -> None:
-    """The vectors are more than the 512 MiB that one shard takes by default."""
-    write_embeddings(work / "wide.parquet", 0, rows=45_000, width=3072)
-    command("`fit`, 553 MB of vectors", 45_000, "fit", work / "wide.parquet", "--out", work / "wide")
+    table(score)
+    table(lambda size: (measured(work, "export", work / f"scores-{size}"), {}))
 
 
 if __name__ == "__main__":
     print(hardware())
-    print(
-        "| Command | Rows | Seconds | µs a row | All processes, MB | Driver | Largest shard |\n"
-        + "|---" * 7
-        + "|"
-    )
-    parts = {"embeddings": embeddings, "images": images, "shards": shards}
-    for name in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+    parts = {part.__name__: part for part in (audit, inspect, leaks, tars)}
+    (folder := Path(sys.argv[1]).resolve()).mkdir(exist_ok=True)
+    for name in sys.argv[2:] or parts:
+        print(f"\n{name}", flush=True)
+        parts[name](folder)

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from forte_ray.columns import ERROR, ID, ROW
 from forte_ray.index.sharded import LocalIndex, ShardedIndex, ShardSet
+from forte_ray.pages import Pages, span_of
 from forte_ray.storage.parts import WriteStats
 
 Step = Callable[[pa.Table], pa.Table]  # gives a row for each row, in order
@@ -48,6 +49,15 @@ class Declared:
         return result.select([name for name in result.column_names if self.needs(name) or name in self.adds])
 
 
+def selecting(columns: Collection[str] | None) -> Step:
+    """Return a step that leaves some columns, or all."""
+    return _unchanged if columns is None else Declared(_unchanged, columns, ())
+
+
+def _unchanged(table: pa.Table) -> pa.Table:
+    return table
+
+
 class Summable(Protocol):
     def __add__(self, other: Self) -> Self: ...
 
@@ -69,11 +79,24 @@ class Both(NamedTuple, Generic[Sum, OtherSum]):
 class Blocks(Protocol):
     """Rows in one or more tables, any of which may be empty."""
 
-    def shuffle(self, step: Step, key: str) -> "Blocks":
-        """Apply ``step`` to each table, then bring together the rows that are equal in the int64 column ``key``."""
+    def __add__(self, other: Any) -> "Blocks":
+        """Return the tables of both, which must have one schema."""
+
+    def mapped(self, step: Step) -> "Blocks":
+        """Return what ``step`` makes of each table, which may have other rows. It may be made again for each use."""
+
+    def shuffle(self, key: str, label: str, size: int = 0) -> "Blocks":
+        """Bring together the rows that are equal in the int64 column ``key``. Wide rows need their ``size`` in all."""
 
     def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
         """Apply ``step`` to each table, and add up the results."""
+
+
+class Stored(NamedTuple):
+    """A row of results for each row, to go through or to look up."""
+
+    blocks: Blocks  # in the order of the rows
+    pages: Pages
 
 
 class BlobStore(Protocol):
@@ -93,8 +116,8 @@ class Executor(ABC):
         """The number of rows."""
 
     @abstractmethod
-    def blocks(self) -> Blocks:
-        """Return the rows as they are."""
+    def blocks(self, columns: Collection[str] | None = None) -> Blocks:
+        """Return the rows as they are, in order. With ``columns``, only those are read, besides ID, ERROR and ROW."""
 
     @property
     def workers(self) -> int:
@@ -106,16 +129,16 @@ class Executor(ABC):
         """Return the tables that some jobs give. Each use of those runs the jobs."""
 
     @abstractmethod
-    def store(self, step: Step, label: str) -> Blocks:
+    def store(self, step: Step, label: str) -> Stored:
         """Apply ``step`` to all rows, and keep the results where they were made. It must keep ROW, ID and ERROR."""
 
     @abstractmethod
     def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
         """Apply ``step`` to some rows, or to all, and return the results here, in row order."""
 
-    def take(self, rows: np.ndarray, label: str) -> pa.Table:
-        """Return a few rows."""
-        return self.gather(lambda table: table, label, rows)
+    def take(self, rows: np.ndarray, label: str, columns: Collection[str] | None = None) -> pa.Table:
+        """Return a few rows, with all their columns or some."""
+        return self.gather(selecting(columns), label, rows)
 
     @abstractmethod
     def reader(self, rows: np.ndarray) -> TableReader:
@@ -125,17 +148,13 @@ class Executor(ABC):
     def hold(self, shards: ShardSet, gpu_share: float = 1) -> ShardedIndex:
         """Make the shards where they will live. They last as long as the executor."""
 
-    def has_room(self, size: int) -> bool:
-        """Return whether an index of so many bytes can be held."""
-        return True
-
     @abstractmethod
     def blob_store(self, label: str) -> BlobStore:
         """Return a store that lasts as long as the executor."""
 
     @abstractmethod
     def once(self, make: Callable[[], Arrays], label: str) -> Arrays:
-        """Return what ``make`` gave the first time, so that another machine's rounding can't change it half way."""
+        """Return what ``make`` gave the first time. So another machine's rounding can't change it half way."""
 
     @abstractmethod
     def writer(self) -> Callable[[pa.Table], None]:
@@ -154,9 +173,14 @@ class Executor(ABC):
 class LocalBlocks:
     tables: Sequence[pa.Table]
 
-    def shuffle(self, step: Step, key: str) -> "LocalBlocks":
-        table = pa.concat_tables(map(step, self.tables)).combine_chunks()
-        return LocalBlocks(cut_by_key(table, key, len(self.tables)))
+    def __add__(self, other: Self) -> "LocalBlocks":
+        return LocalBlocks([*self.tables, *other.tables])
+
+    def mapped(self, step: Step) -> "LocalBlocks":
+        return LocalBlocks(list(map(step, self.tables)))
+
+    def shuffle(self, key: str, label: str, size: int = 0) -> "LocalBlocks":
+        return LocalBlocks(cut_by_key(pa.concat_tables(self.tables), key, len(self.tables)))
 
     def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
         return functools.reduce(operator.add, map(step, self.tables))
@@ -165,9 +189,14 @@ class LocalBlocks:
 def cut_by_key(table: pa.Table, key: str, count: int) -> list[pa.Table]:
     """Return so many tables, with the rows that are equal in the int64 column ``key`` in the same one."""
     if count == 1:
-        return [table]
+        return [table.combine_chunks()]
     places = table[key].to_numpy() % count
-    return [table.filter(places == place) for place in range(count)]
+    order = np.argsort(places, kind="stable")
+    table = table.take(order)
+    return [
+        table[start:stop]
+        for start, stop in itertools.pairwise(np.searchsorted(places[order], range(count + 1)))
+    ]
 
 
 @dataclass(frozen=True)
@@ -198,16 +227,18 @@ class LocalExecutor(Executor):
             if first < last:
                 yield batch.take(rows[first:last] - start)
 
-    def blocks(self) -> Blocks:
-        return LocalBlocks(list(self._batches()))
+    def blocks(self, columns: Collection[str] | None = None) -> Blocks:
+        return LocalBlocks(list(self._batches())).mapped(selecting(columns))
 
     def made_by(self, jobs: Sequence[Callable[[], pa.Table]]) -> Blocks:
         return LocalBlocks([job() for job in jobs])
 
-    def store(self, step: Step, label: str) -> Blocks:
+    def store(self, step: Step, label: str) -> Stored:
         table = self.gather(step, label)
         cuts = [len(table) * part // self.parts for part in range(self.parts + 1)]
-        return LocalBlocks([table[start:stop] for start, stop in itertools.pairwise(cuts)])
+        blocks = LocalBlocks([table[start:stop] for start, stop in itertools.pairwise(cuts)])
+        span = span_of(table)
+        return Stored(blocks, Pages({span[0]: table}, np.array([span])))
 
     def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
         return pa.concat_tables(map(step, self._batches(rows)))

@@ -31,7 +31,6 @@ ABOUT_THE_RESULT = (
     "models_precision",
     "needs_new_fit",
     "no_gpu",
-    "no_room_for_crops",
     "one_row_per_group",
     "patients_guessed",
     "repeated_slices",

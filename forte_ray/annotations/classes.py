@@ -1,6 +1,5 @@
 """Where a batch's rows are filed: each one's class and split, from a column or from the set's layout."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -10,7 +9,6 @@ import pyarrow as pa
 
 from forte_ray.annotations.layout import Census, Layout, Place, folder_of, split_named
 from forte_ray.columns import ID, ROW, are_parts
-from forte_ray.executor import Blocks
 from forte_ray.sources.files import texts_of
 from forte_ray.sources.formats.base import text_array
 from forte_ray.sources.runs.manifest import SourceManifest
@@ -33,9 +31,18 @@ class Classes:
         is_last = np.append(holders[1:] != holders[:-1], True)[: len(holders)]
         return replace(self, stops=np.cumsum(manifest.counts)[is_last], holders=holders[is_last].tolist())
 
-    def among(self, rows: Blocks) -> Self:
-        """Return it with the layout of all these rows."""
-        return replace(self, layout=Layout.of(rows.map_reduce(functools.partial(_census, self))))
+    def census_of(self, table: pa.Table) -> Census:
+        """Return what these rows tell of the set's layout."""
+        pairs = zip(self.folders_of(table), table[ID].to_pylist(), strict=True)
+        return Census.of(
+            (folder, name[len(folder) :] if name and name.startswith(folder) else "")
+            for folder, name in pairs
+            if folder
+        )
+
+    def knowing(self, census: Census) -> Self:
+        """Return it with the layout of all the rows."""
+        return replace(self, layout=Layout.of(census))
 
     def folders_of(self, table: pa.Table) -> list[str | None]:
         holders = np.array([*self.holders, None], object)[np.searchsorted(self.stops, table[ROW], "right")]
@@ -45,6 +52,8 @@ class Classes:
         ]
 
     def places_of(self, table: pa.Table) -> list[Place]:
+        if not self.layout.places:
+            return [Place()] * len(table)
         return [self.layout[folder] for folder in self.folders_of(table)]
 
     def of(self, table: pa.Table) -> pa.Array:
@@ -61,15 +70,6 @@ class Classes:
         )
         pairs = zip(stated or [None] * len(table), self.places_of(table), strict=True)
         return pa.array([split_named(value or "") or place.split for value, place in pairs], pa.string())
-
-
-def _census(classes: Classes, table: pa.Table) -> Census:
-    pairs = zip(classes.folders_of(table), table[ID].to_pylist(), strict=True)
-    return Census.of(
-        (folder, name[len(folder) :] if name and name.startswith(folder) else "")
-        for folder, name in pairs
-        if folder
-    )
 
 
 def named_class(label: str, class_names: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -68,18 +68,19 @@ class Originals:
     def knowing_labels(
         self, wanted: Callable[[], Mapping[int, str]], all_ids: Callable[[], Sequence[str]]
     ) -> Self:
-        """Read the source's loose side files and tables. The ids are asked for only if it has any."""
+        """Read the source's loose side files and tables. All the ids are asked for only if one could be of use."""
         files = _other_files(self.manifest, self.out)
         if not files:
             return self
-        root = self.manifest.root()
+        root, rows = self.manifest.root(), wanted()
+        if self.manifest.of_kind("archive").all() and not _may_speak_of(rows.values(), files):
+            return self
         has_containers = (self.manifest.of_kind("archive") | self.manifest.of_kind("table")).any()
         ids = all_ids() if has_containers else ()
         addresses = np.array(list(texts_of(self.manifest.table["address"])), object)
         is_plain = self.manifest.of_kind("image") | self.manifest.of_kind("scan")
         of_rows = enumerate(np.repeat(np.where(is_plain, addresses, ""), self.manifest.counts))
         paths = [unpacked_path(address or (ids[row] if ids else ""), root) for row, address in of_rows]
-        rows = wanted()
         contents = _contents_of(files, root, {family_of(paths[row]) for row in rows})
         said = _said_among({paths[row] for row in rows}, list(dict.fromkeys(paths)), contents)
         return replace(self, outside={row: said[paths[row]] for row in rows if paths[row] in said})
@@ -191,6 +192,16 @@ def _other_files(manifest: SourceManifest, out: Location) -> list[File]:
     shards = {posixpath.splitext(entry.file.location.address)[0] for entry in archives}
     files = [file for file in files if _ABOUT_A_SHARD.sub("", file.location.address) not in shards]
     return files + [entry.file for entry in archives if not entry.rows]
+
+
+def _may_speak_of(members: Iterable[str], files: Sequence[File]) -> bool:
+    """Return whether any file is a table or an archive, or is named after one of some archives' members."""
+    families = {family_of(unpacked_path(name, "")) for name in members}
+    names = (file.location.name for file in files)
+    return any(
+        name.lower().endswith(TEXT_SUFFIXES) or reader_for(name) or family_of(name) in families
+        for name in names
+    )
 
 
 def _contents_of(files: Sequence[File], root: str, families: set[int]) -> dict[str, _Content]:

@@ -76,7 +76,7 @@ class _Suspects:
 def break_down(units: Blocks, column: str, discoveries: Discoveries, risk: float) -> dict[str, Any]:
     """Return the counts and a bound for each value. All values share ``risk``, so their bounds hold together."""
     calibrations = discoveries.calibrations
-    sums = units.shuffle(functools.partial(_partial_sums, discoveries=discoveries), _KEY)
+    sums = units.mapped(functools.partial(_partial_sums, discoveries=discoveries)).shuffle(_KEY, "Values")
     suspects = sums.map_reduce(functools.partial(_Suspects.of, calibrations=calibrations))
 
     def bound(row: dict[str, Any], kind: str) -> float:

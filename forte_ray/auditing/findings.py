@@ -57,6 +57,10 @@ class Findings:
     by_rows: bool = False  # the bound is on a share of all rows, and not of the distinct images
 
     @property
+    def units(self) -> int:
+        return int(self.rank_histogram.units["distance"].sum())
+
+    @property
     def things(self) -> str:
         """What a unit is called in a sentence."""
         return "scans" if self.scans else "images"
@@ -64,7 +68,7 @@ class Findings:
     @property
     def repeats(self) -> int:
         """The rows that count as failed, since they only repeat others."""
-        frozen = 0 if self.scans else round(self.comparison.frozen_share * self.duplicates.units)
+        frozen = 0 if self.scans else round(self.comparison.frozen_share * self.units)
         return self.rank_histogram.repeats.suspicious + frozen
 
     @property

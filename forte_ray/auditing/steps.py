@@ -1,4 +1,8 @@
-"""The steps of ``audit``, from a batch of embeddings to the evidence, on any executor."""
+"""The steps of ``audit``, from a batch of embeddings to the evidence, on any executor.
+
+The rows are read whole only once, to score them. Their signatures are read again to confirm copies, and their
+embeddings for the learned ranking. All else goes through the stored scores, or a sample.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.annotations.classes import Classes
+from forte_ray.annotations.layout import Census
 from forte_ray.annotations.originals import AnyOriginals
 from forte_ray.auditing.breakdown import VALUE, break_down
 from forte_ray.auditing.changes.missing import Missing
@@ -21,27 +26,25 @@ from forte_ray.auditing.evidence.ranking import Rule
 from forte_ray.auditing.findings import Findings, SampleFindings
 from forte_ray.auditing.frozen import frozen_share
 from forte_ray.auditing.mri.scan_evidence import scan_counts, scan_exceedances, with_scans
+from forte_ray.auditing.passes import Ranking, Scoring, completed, filed
 from forte_ray.auditing.row_results import flags_of, output_of, results_of
 from forte_ray.auditing.suspect_groups import SKETCH, Sketcher, SuspectGroups
 from forte_ray.auditing.unit_samples import Samples, TrustedUnits
-from forte_ray.cleaning.duplicates import COPY_OF, Copies, find_clusters
-from forte_ray.cleaning.fates import SPLIT, DropRule, Fates, warn_of_copies
+from forte_ray.cleaning.duplicates import COPY_OF, Copies
+from forte_ray.cleaning.fates import DropRule, Fates, warn_of_copies
 from forte_ray.cleaning.row_counts import RowCounts
-from forte_ray.cleaning.shortlist import FILED_AS, LABELS, Shortlist, label_names
-from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, UNSEEN, DuplicateStats, with_keys
+from forte_ray.cleaning.shortlist import LABELS, Shortlist, label_names
+from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, DuplicateStats
 from forte_ray.columns import (
     ERROR,
-    KNOWN,
     ROW,
-    VIEW,
     contrasts_of,
-    spread,
     usable,
 )
 from forte_ray.dedup.clusters import COPY
 from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.scoring import judge_scans
-from forte_ray.executor import Blocks, Both, Executor
+from forte_ray.executor import Blocks, Both, Declared, Executor
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
@@ -64,21 +67,39 @@ def audit_rows(
     ``scorer`` is bound to the rows. ``settings.group_by`` and ``settings.by`` name columns that the rows have, and
     ``passthrough`` those to copy to the output. Without ``originals``, only exact copies are dropped.
     """
-    duplicates, copies, classes = _find_copies(executor, scorer, settings.group_by, classes or Classes())
-    scorer = _suited(scorer, duplicates)
-    trusted, learned, comparison = _compare(
-        executor, duplicates, scorer, index, "scans" if of_slices else "images"
+    trusted = TrustedUnits.draw(index, scorer.calibration)
+    sketcher = Sketcher.around(index.vectors(np.sort(trusted.others[:_CENTRED_ON])))
+    classes = classes or Classes()
+    scoring = Scoring(
+        scorer, index, settings, passthrough, classes, np.sort(trusted.scores), sketcher, executor.count
     )
+    stored = executor.store(scoring, "Scoring")
+    copies = Copies.find(executor, stored, scorer.near_copies)
+    duplicates, census = stored.blocks.mapped(copies.added_to).map_reduce(
+        functools.partial(_counted, classes)
+    )
+    classes = classes.knowing(census)
+    _warn_of_lacks(duplicates, scorer)
+    if 0 < duplicates.unseen == duplicates.scored:
+        scorer = replace(scorer.content_only(), learns_ranking=False)
+        trusted = TrustedUnits.draw(index, scorer.calibration)
+        stored = executor.store(
+            replace(scoring, scorer=scorer, calibration=np.sort(trusted.scores)), "Rescoring"
+        )
+        copies = replace(copies, keys=stored.pages)
+
+    samples = Samples.draw(executor, stored.blocks, duplicates, trusted, scorer, index)
+    trusted, learned, comparison = _compare(executor, samples, trusted, scorer, index, of_slices)
     calibrations = {"distance": np.sort(trusted.scores)} | (
         {"learned": learned.calibration} if learned else {}
     )
     rules = Rule.both(learned.calibration, settings.alpha, settings.risk) if learned else {}
 
-    sketcher = Sketcher.around(index.vectors(np.sort(trusted.others[:_CENTRED_ON])))
-    scored = executor.store(
-        _Scoring(scorer, index, learned, copies, settings, passthrough, calibrations, sketcher, classes),
-        "Scoring",
-    )
+    ranked = None
+    if learned or comparison.mix_matched:
+        ranking = Ranking(copies, scorer, learned, calibrations, settings.fdr, sketcher)
+        ranked = executor.store(Declared(ranking, scorer.space.columns, [LEARNED, SKETCH]), "Ranking").pages
+    scored = stored.blocks.mapped(functools.partial(completed, copies=copies, ranked=ranked))
     rank_histogram, discoveries, breakdown = _weigh(scored, calibrations, settings)
 
     columns = {name: name for name in passthrough} | ({settings.by: VALUE} if settings.by else {})
@@ -89,6 +110,7 @@ def audit_rows(
     telling = [row for _, row in rank_histogram.top.get("learned", [])]
     odd = OddRows.among(discoveries, rank_histogram.images["distance"], settings.drop)
     drop_rule = DropRule(settings.ignore_labels, originals=originals)
+    scored = scored.mapped(functools.partial(filed, classes=classes))
     fates = Fates.settle(executor, scored, classes, drop_rule, odd.dropped)
     finish = _Finishing(executor.writer(), odd, fates, rules, settings.rule, groups, columns, telling, edges)
     row_counts, shortlist = scored.map_reduce(finish)
@@ -120,24 +142,20 @@ def audit_rows(
     return _with_scans(findings, executor, scorer, settings) if of_slices else findings
 
 
-def _find_copies(
-    executor: Executor, scorer: Scorer, group_by: str | None, classes: Classes
-) -> tuple[DuplicateStats, Copies, Classes]:
-    keys_of = functools.partial(
-        with_keys, space=scorer.space, group_by=group_by, appearance_spec=scorer.appearance_spec
-    )
-    keys = executor.store(keys_of, "Checking")
-    clusters = find_clusters(executor, keys_of, keys, scorer.near_copies)
-    copies = Copies.stored(clusters, executor.blob_store("Copies"))
-    return clusters.map_reduce(DuplicateStats.of), copies, classes.among(keys)
+def _counted(classes: Classes, table: pa.Table) -> Both[DuplicateStats, Census]:
+    return Both(DuplicateStats.of(table), classes.census_of(table))
 
 
 def _compare(
-    executor: Executor, duplicates: DuplicateStats, scorer: Scorer, index: ShardedIndex, things: str
+    executor: Executor,
+    samples: Samples,
+    trusted: TrustedUnits,
+    scorer: Scorer,
+    index: ShardedIndex,
+    of_slices: bool,
 ) -> tuple[TrustedUnits, Learned | None, SampleFindings]:
     """Do all that takes only a sample of each side. Return the calibration units to use, and what was learned."""
-    trusted = TrustedUnits.draw(index, scorer.calibration)
-    samples = Samples.draw(executor, duplicates, trusted, scorer, index)
+    things = "scans" if of_slices else "images"
     if scorer.provenance.measures_images:
         warn_if_unmeasured(samples)
     candidates = property_changes(samples, things)
@@ -154,77 +172,30 @@ def _compare(
     )
 
 
-def _suited(scorer: Scorer, duplicates: DuplicateStats) -> Scorer:
-    """Warn of the rows that lack a hash or an appearance. Only if all lack an appearance is that view dropped."""
+def _warn_of_lacks(duplicates: DuplicateStats, scorer: Scorer) -> None:
     if duplicates.unhashed and scorer.near_copies:
         note(
             "embed_again",
             f"{duplicates.unhashed:,} row(s) have no near_hash, so only their exact copies count once. Resized "
             "copies among them can raise a false alarm. Give the images, or embed them again.",
         )
-    if not duplicates.unseen:
-        return scorer
-    note(
-        "embed_again",
-        f"{duplicates.unseen:,} row(s) have no appearance, so they are judged by the distance of their content "
-        "alone. The result holds, and damage such as blur will mostly go unseen in them. Give the images, or embed "
-        "them again.",
-    )
-    if duplicates.unseen < duplicates.scored:
-        return scorer
-    return replace(scorer.content_only(), learns_ranking=False)
-
-
-@dataclass(frozen=True)
-class _Scoring:
-    """Adds to the scores of each row its unit, its learned score, and a sketch if it could become a suspect."""
-
-    scorer: Scorer
-    index: ShardedIndex
-    learned: Learned | None
-    copies: Copies
-    settings: AuditSettings
-    passthrough: Sequence[str]
-    calibrations: Calibrations
-    sketcher: Sketcher
-    classes: Classes
-
-    def __call__(self, table: pa.Table) -> pa.Table:
-        scorer, settings = self.scorer, self.settings
-        keys = with_keys(table, scorer.space, settings.group_by, scorer.appearance_spec)
-        cluster = self.copies.columns(keys)
-        good = usable(keys)
-        scored = scorer.score(table, self.index, settings.alpha, self.passthrough, for_audit=True)
-        learned = pa.nulls(len(table), pa.float64())
-        if self.learned:
-            # A calibration image that comes again is in the pool twice, and each would vouch for the other.
-            # A row without an appearance was embedded elsewhere, perhaps with other rounding.
-            unranked = scored[KNOWN].drop_null().to_numpy() | keys[UNSEEN].to_numpy()[good]
-            vectors = scorer.space.vectors(table)[1]
-            learned = spread(self.learned.scores(vectors, cluster[UNIT].to_numpy()[good], unranked), good)
-        labels = table[settings.by].to_pylist() if settings.by else [None] * len(table)
-        values = pa.array([None if label is None else str(label) for label in labels], pa.string())
-        added = {
-            **cluster,
-            VALUE: values,
-            LEARNED: learned,
-            FILED_AS: self.classes.of(table),
-            SPLIT: self.classes.splits_of(table),
-        }
-        for name, column in added.items():
-            scored = scored.append_column(name, column)
-        # Benjamini–Hochberg names no row whose p-value is over its level.
-        p_values = [Discoveries(self.calibrations, {}).p_values(scored, kind) for kind in self.calibrations]
-        in_reach = good & (np.min(p_values, axis=0) <= 1.001 * settings.fdr)
-        return scored.append_column(SKETCH, self.sketcher(table, scorer, scored[VIEW], in_reach))
+    if duplicates.unseen:
+        note(
+            "embed_again",
+            f"{duplicates.unseen:,} row(s) have no appearance, so they are judged by the distance of their content "
+            "alone. The result holds, and damage such as blur will mostly go unseen in them. Give the images, or embed "
+            "them again.",
+        )
 
 
 def _weigh(
     scored: Blocks, calibrations: Calibrations, settings: AuditSettings
 ) -> tuple[RankHistogram, Discoveries, dict[str, Any] | None]:
     """Rank one row of each unit among the calibration scores, and find the thresholds for suspects."""
-    narrow = [ROW, ERROR, COPY, UNIT, DISTINCT, REPEATS, "score", "is_outlier", LEARNED, VALUE]
-    units = scored.shuffle(lambda table: table.select(narrow), UNIT)
+    units = scored
+    if settings.group_by:  # otherwise one row stands for a unit, wherever the others are
+        narrow = [ROW, ERROR, COPY, UNIT, DISTINCT, REPEATS, "score", "is_outlier", LEARNED, VALUE]
+        units = scored.mapped(lambda table: table.select(narrow)).shuffle(UNIT, "Units")
     rank_histogram = units.map_reduce(functools.partial(RankHistogram.of, calibrations=calibrations))
     discoveries = Discoveries.at(calibrations, rank_histogram.images, settings.fdr)
     breakdown = break_down(units, settings.by, discoveries, settings.risk) if settings.by else None

@@ -58,7 +58,10 @@ class Sketcher:
     def __call__(
         self, table: pa.Table, scorer: Scorer, views: pa.ChunkedArray, wanted: np.ndarray
     ) -> pa.Array:
-        """Return the direction in which each wanted row lies from the trusted ones. Other rows get null."""
+        """Return the direction in which each wanted row lies from the trusted ones. Other rows get null.
+
+        If the table has no appearance, that part of the direction is zero.
+        """
         table = table.filter(wanted)
         vectors = scorer.space.vectors(table)[1]
         rows = unit_length(

@@ -11,20 +11,24 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.auditing.evidence.ranking import AcceptedRegion
-from forte_ray.cleaning.units import SAMPLE_ROWS, DuplicateStats, firsts
-from forte_ray.columns import ID, PROPERTIES, ROW, list_array, to_matrix
+from forte_ray.cleaning.units import SAMPLE_ROWS, UNIT, DuplicateStats, firsts
+from forte_ray.columns import ID, PROPERTIES, ROW, list_array, spread, to_matrix, usable
 from forte_ray.detection.calibration import Calibration
 from forte_ray.detection.scorer import Scorer
-from forte_ray.detection.space import features
-from forte_ray.executor import Executor
+from forte_ray.detection.space import Space, features
+from forte_ray.executor import Blocks, Declared, Executor
 from forte_ray.index.shard import Shard, Side
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.options.shared import USUAL_ALPHA
+from forte_ray.pages import in_order_of
 from forte_ray.schema.properties import property_texts
 
 SHOWN = 4  # examples on each side of a change
 
-_FEATURES = "features"
+SAMPLE_COLUMNS = "__features", "__properties"
+
+_FEATURES, _PROPERTIES = SAMPLE_COLUMNS
+_SPARE = 1.5  # times as many rows as a sample needs, since some are copies
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class Samples:
     def draw(
         cls,
         executor: Executor,
+        scored: Blocks,
         duplicates: DuplicateStats,
         trusted: TrustedUnits,
         scorer: Scorer,
@@ -96,8 +101,8 @@ class Samples:
     ) -> Self:
         held_out = _held_out(trusted, index)
         batch = held_out.select(np.arange(0))
-        if duplicates.units:
-            batch = _of_batch(executor, duplicates, scorer, index, held_out.features.shape[1])
+        if duplicates.distinct:
+            batch = _of_batch(executor, scored, duplicates, scorer.space, held_out.features.shape[1])
         fitted = features(index.vectors(np.sort(trusted.others)))
         return cls(
             batch, held_out, fitted[np.argsort(np.argsort(trusted.others))], _accepted_region(index, trusted)
@@ -117,27 +122,45 @@ class Samples:
         return batch, held_out
 
 
+def for_sample(table: pa.Table, keys: pa.Table, space: Space, batch_rows: int) -> dict[str, pa.Array]:
+    """Return SAMPLE_COLUMNS for those of these rows whose units are likely to be drawn, and null for the others.
+
+    Storing them with the scores saves reading the embeddings again, in which a sample touches nearly every row group.
+    """
+    share = _SPARE * SAMPLE_ROWS / batch_rows
+    is_likely = usable(keys) & (keys[UNIT].to_numpy() / 2**64 + 0.5 < share)
+    described = _described(table.filter(is_likely), space)
+    return {name: spread(described[name].combine_chunks(), is_likely) for name in SAMPLE_COLUMNS}
+
+
+def _described(table: pa.Table, space: Space) -> pa.Table:
+    columns = list_array(features(space.vectors(table)[1])), property_texts(table)
+    return pa.table([table[ROW], *columns], [ROW, *SAMPLE_COLUMNS])
+
+
 def _of_batch(
-    executor: Executor, duplicates: DuplicateStats, scorer: Scorer, index: ShardedIndex, width: int
+    executor: Executor, scored: Blocks, duplicates: DuplicateStats, space: Space, width: int
 ) -> UnitSample:
-    keys, rows = duplicates.lowest.T
-    table = executor.gather(
-        functools.partial(_described, scorer=scorer, index=index), "Sampling", np.sort(rows)
-    )
-    table = table.take(np.argsort(np.argsort(rows)))
-    ids, scores, properties = (table[name].to_numpy() for name in (ID, "score", PROPERTIES))
-    return UnitSample(keys, rows, ids, scores, to_matrix(table[_FEATURES], width), properties)
+    keys, _, rows = duplicates.lowest.T
 
+    def drawn(table: pa.Table) -> list[pa.Table]:
+        return [
+            table.select([ROW, ID, "score", *SAMPLE_COLUMNS]).filter(np.isin(table[ROW].to_numpy(), rows))
+        ]
 
-def _described(table: pa.Table, scorer: Scorer, index: ShardedIndex) -> pa.Table:
-    return pa.table(
-        {
-            ROW: table[ROW],
-            ID: table[ID],
-            "score": scorer.score(table, index, USUAL_ALPHA, for_audit=True)["score"],
-            _FEATURES: list_array(features(scorer.space.vectors(table)[1])),
-            PROPERTIES: property_texts(table),
-        }
+    table = pa.concat_tables(scored.map_reduce(drawn)).take(np.argsort(np.argsort(rows)))
+    described = table.select([ROW, *SAMPLE_COLUMNS])
+    if len(
+        lacking := np.sort(rows[table[_FEATURES].is_null().to_numpy()])
+    ):  # the batch has few distinct images
+        step = Declared(
+            functools.partial(_described, space=space), [*space.columns, PROPERTIES], SAMPLE_COLUMNS
+        )
+        gathered = executor.gather(step, "Sampling", lacking)
+        described = in_order_of(table, pa.concat_tables([gathered.cast(described.schema), described]))
+    ids, scores = (table[name].to_numpy() for name in (ID, "score"))
+    return UnitSample(
+        keys, rows, ids, scores, to_matrix(described[_FEATURES], width), described[_PROPERTIES].to_numpy()
     )
 
 

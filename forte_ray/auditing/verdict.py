@@ -214,7 +214,7 @@ def _measured(findings: Findings) -> dict[str, Any]:
         "repeats": findings.repeats,
         "views": findings.views,
         "scans": findings.scans,
-        "units": duplicates.units,
+        "units": findings.units,
         "calibration_units": findings.exceedances["distance"].calibration,
         "mix_matched": findings.comparison.mix_matched,
         "suspect_groups": findings.groups,
@@ -231,12 +231,12 @@ def _is_comparable(findings: Findings, settings: AuditSettings) -> bool:
     grouped.
     """
     duplicates = findings.duplicates
-    if findings.model_has_groups or not settings.group_by or duplicates.units == duplicates.distinct:
+    if findings.model_has_groups or not settings.group_by or findings.units == duplicates.distinct:
         return True
     return (
         findings.scans is not None
         and settings.group_by == PATIENT
-        and 2 * findings.scans["patients"] < duplicates.units
+        and 2 * findings.scans["patients"] < findings.units
     )
 
 
@@ -333,6 +333,6 @@ def _too_few(findings: Findings, group_by: str | None, batch_units: int, units_o
     if units_on_each_side < batch_units:
         cure += f", or {units_on_each_side} with a model fitted on {3 * units_on_each_side}"
     return (
-        f"There are too few {units} to conclude anything: {findings.duplicates.units:,} in the batch, and "
+        f"There are too few {units} to conclude anything: {findings.units:,} in the batch, and "
         f"{findings.exceedances['distance'].calibration:,} that the model holds back to compare with. {cure}."
     )

@@ -1,4 +1,7 @@
-"""A batch's copies, found wherever its rows are held, and looked up again by whoever scores them."""
+"""A batch's copies, found wherever its rows are held, and looked up again by whoever needs them.
+
+One shuffle of all the rows' hashes proposes clusters. Only the rows in those are moved again, with their signatures.
+"""
 
 import functools
 from dataclasses import dataclass
@@ -8,116 +11,141 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.cleaning.pages import Pages
+from forte_ray.cleaning.phases import phase
 from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT
 from forte_ray.columns import ID, PIXEL_SIGNATURE, ROW, usable, with_columns
 from forte_ray.dedup.clusters import (
     BUCKET,
     COPY,
     ORIGINAL,
-    PERCEPTUAL_HASH,
     QUALITY,
     REPRESENTATIVE,
-    clustering_steps,
+    Bands,
+    best_first,
+    original_places,
     representative_places,
 )
 from forte_ray.dedup.confirmation import confirm, needs_signature, signatures_in
-from forte_ray.executor import BlobStore, Blocks, Executor, Step
+from forte_ray.executor import Blocks, Executor, Stored
+from forte_ray.index.hits import ranks
+from forte_ray.pages import Pages, in_order_of
 
 COPY_OF = "__copy_of"  # the id of the best file that this row counts as one with
 CLUSTER = "__cluster"  # that file's row, or this one's own
-_COMPARED = "__compared"
+COMPARED = "__compared"  # this row stands for its exact image, which must be compared with another
 
-
-def find_clusters(executor: Executor, keys_of: Step, keys: Blocks, near: bool) -> Blocks:
-    """Cluster the executor's rows. ``keys`` holds what ``keys_of`` gives of them, which is as ``with_keys`` has it.
-
-    The keys gain the columns of ``Copies``, and each unit's rows end in one table. Signatures stay out of the shuffles
-    that propose clusters. They are read in a second pass, for the proposed rows.
-    """
-    proposed = keys.shuffle(lambda table: table, COPY)
-    for step, key in clustering_steps(near):
-        proposed = proposed.shuffle(step, key)
-    proposals = Pages.stored(proposed, _proposals, executor.blob_store("Proposals"))
-    if len(proposals):
-        evidence = functools.partial(_with_evidence, keys_of=keys_of, proposals=proposals)
-        proposed = executor.store(evidence, "Confirming").shuffle(lambda table: table, REPRESENTATIVE)
-    return proposed.shuffle(_described, UNIT)
-
-
-def _proposals(table: pa.Table) -> pa.Table:
-    _, cluster, sizes = np.unique(table[REPRESENTATIVE].to_numpy(), return_inverse=True, return_counts=True)
-    table = table.append_column(_COMPARED, [needs_signature(table)])
-    return table.select([ROW, REPRESENTATIVE, ORIGINAL, _COMPARED]).filter(sizes[cluster] > 1)
-
-
-def _with_evidence(table: pa.Table, keys_of: Step, proposals: Pages) -> pa.Table:
-    """Return the keys with their proposed clusters, and the signatures that must be compared."""
-    alone = {
-        ROW: table[ROW],
-        REPRESENTATIVE: table[ROW],
-        ORIGINAL: np.ones(len(table), bool),
-        _COMPARED: np.zeros(len(table), bool),
-    }
-    proposed = proposals.in_place_of(pa.table(alone))
-    nothing = pa.nulls(len(table), pa.string())
-    evidence = {
-        REPRESENTATIVE: proposed[REPRESENTATIVE],
-        ORIGINAL: proposed[ORIGINAL],
-        PIXEL_SIGNATURE: pc.if_else(proposed[_COMPARED], signatures_in(table), nothing),
-    }
-    return with_columns(keys_of(table), evidence)
-
-
-def _described(proposed: pa.Table) -> pa.Table:
-    """Confirm whole clusters, and add each row's place in its cluster.
-
-    A copy that is in no group joins its representative's unit, so that what is learned from one leaves out the
-    other.
-    """
-    table = confirm(proposed).sort_by(ROW)
-    best = representative_places(table)
-    is_best = best == np.arange(len(table))
-    units = table[UNIT].to_numpy()
-    added = {
-        UNIT: np.where(units == table[COPY].to_numpy(), units[best], units),
-        DISTINCT: usable(table) & is_best,
-        REPEATS: np.bincount(best)[best] - 1,
-        COPY_OF: table[ID].take(pa.array(best, mask=is_best)),
-        CLUSTER: table[REPRESENTATIVE],
-    }
-    spent = {ID, REPRESENTATIVE, PERCEPTUAL_HASH, QUALITY, BUCKET} & {*table.column_names}
-    return with_columns(table, added).drop_columns(list(spent))
-
-
-_DESCRIPTION = (UNIT, DISTINCT, REPEATS, COPY_OF, CLUSTER)
-
-
-def _repeated(table: pa.Table) -> pa.Table:
-    return table.filter(pc.field(REPEATS) > 0).select([ROW, *_DESCRIPTION])
+_MOST_FILES = 2000  # that are read again for one cluster. Its other pictures are kept.
+_PROPOSALS = pa.schema(
+    {ROW: pa.int64(), REPRESENTATIVE: pa.int64(), QUALITY: pa.int64(), COMPARED: pa.bool_()}
+)
+DESCRIPTION = (UNIT, DISTINCT, REPEATS, COPY_OF, CLUSTER, ORIGINAL, COMPARED)
 
 
 @dataclass(frozen=True)
 class Copies:
     """The rows that are in a cluster of more than one."""
 
+    keys: Pages  # of all the rows
     pages: Pages
 
     @classmethod
-    def stored(cls, described: Blocks, store: BlobStore) -> Self:
-        """Store the copies among the rows that ``find_clusters`` has described."""
-        return cls(Pages.stored(described, _repeated, store))
+    def find(cls, executor: Executor, keys: Stored, near: bool) -> Self:
+        """Cluster the executor's rows. ``keys`` has the columns of ``with_keys`` for each."""
+        bands = Bands(executor.count, near)
 
-    def columns(self, keys: pa.Table) -> dict[str, pa.ChunkedArray]:
-        """Return UNIT, DISTINCT, REPEATS, COPY_OF, CLUSTER, COPY and QUALITY for some rows of ``with_keys``."""
-        alone = [
-            keys[UNIT],
-            usable(keys),
-            np.zeros(len(keys), np.int64),
-            pa.nulls(len(keys), pa.string()),
-            keys[ROW],
-        ]
-        described = self.pages.in_place_of(pa.table([keys[ROW], *alone], [ROW, *_DESCRIPTION]))
-        return {name: described[name] for name in _DESCRIPTION} | {
-            name: keys[name] for name in (COPY, QUALITY)
+        def proposed() -> Blocks:
+            buckets = keys.blocks.mapped(bands.dealt).shuffle(BUCKET, "Hashes")
+            return buckets.mapped(functools.partial(_proposals, bands=bands))
+
+        def confirmed() -> Blocks | None:
+            proposals = phase(executor, "Proposals", proposed)
+            if not len(proposals):
+                return None
+            evidence = functools.partial(_with_evidence, keys=keys.pages, proposals=proposals)
+            rows = executor.blocks([PIXEL_SIGNATURE] if near else []).mapped(evidence)
+            return rows.shuffle(REPRESENTATIVE, "Signatures").mapped(_described)
+
+        return cls(keys.pages, phase(executor, "Copies", confirmed))
+
+    def of(self, table: pa.Table) -> pa.Table:
+        """Return the keys of any rows, as ``added_to`` gives them."""
+        return self.added_to(self.keys.of(table))
+
+    def are_distinct(self, table: pa.Table) -> np.ndarray:
+        return self.of(table)[DISTINCT].to_numpy()
+
+    def added_to(self, keys: pa.Table) -> pa.Table:
+        """Add to some rows of ``with_keys`` their final UNIT, and their place in their cluster."""
+        count = len(keys)
+        alone = {
+            ROW: keys[ROW],
+            UNIT: keys[UNIT],
+            DISTINCT: usable(keys),
+            REPEATS: np.zeros(count, np.int64),
+            COPY_OF: pa.nulls(count, pa.string()),
+            CLUSTER: keys[ROW],
+            ORIGINAL: np.ones(count, bool),
+            COMPARED: np.zeros(count, bool),
         }
+        described = self.pages.in_place_of(pa.table(alone))
+        return with_columns(keys, {name: described[name] for name in DESCRIPTION})
+
+
+def _proposals(dealt: pa.Table, bands: Bands) -> pa.Table:
+    """Return the rows of whole buckets that are in a cluster there, with the QUALITY of its representative."""
+    proposals = [_PROPOSALS.empty_table()]
+    for table in bands.proposed(dealt):
+        best = pc.index_in(table[REPRESENTATIVE], table[ROW].combine_chunks()).to_numpy()
+        columns = [table[ROW], table[REPRESENTATIVE], table[QUALITY].take(best), needs_signature(table)]
+        proposals.append(pa.table(columns, _PROPOSALS).filter(np.bincount(best)[best] > 1))
+    return pa.concat_tables(proposals)
+
+
+def _with_evidence(table: pa.Table, keys: Pages, proposals: Pages) -> pa.Table:
+    """Return the keys of the proposed rows, with the best of each one's representatives, and signatures to compare."""
+    proposed = proposals.along(table, _PROPOSALS).sort_by(
+        [(QUALITY, "descending"), (REPRESENTATIVE, "ascending")]
+    )
+    is_compared = pc.is_in(table[ROW], proposed[ROW].filter(proposed[COMPARED]).combine_chunks())
+    evidence = {
+        REPRESENTATIVE: in_order_of(table, proposed)[REPRESENTATIVE],
+        PIXEL_SIGNATURE: pc.if_else(is_compared, signatures_in(table), pa.scalar(None, pa.string())),
+    }
+    rows = with_columns(keys.of(table).select([ROW, ID, COPY, QUALITY, UNIT]), evidence)
+    return rows.filter(rows[REPRESENTATIVE].is_valid())
+
+
+def among_first(groups: np.ndarray) -> np.ndarray:
+    """Return a mask of as many of each group's first members as are read again for it."""
+    order = np.argsort(groups, kind="stable")
+    mask = np.empty(len(groups), bool)
+    mask[order] = ranks(groups[order]) < _MOST_FILES
+    return mask
+
+
+def _described(proposed: pa.Table) -> pa.Table:
+    """Confirm whole clusters, and describe the rows that still have copies.
+
+    A copy that is in no group joins its representative's unit, so that what is learned from one leaves out the
+    other.
+    """
+    table = proposed.sort_by(ROW)
+    rows, order = table[ROW].to_numpy(), best_first(table)
+    # A representative may itself have joined a better one, in a band that its own cluster is not in.
+    places = pc.index_in(table[REPRESENTATIVE], table[REPRESENTATIVE].take(order).combine_chunks()).to_numpy()
+    is_original = original_places(table) == np.arange(len(table))
+    table = confirm(with_columns(table, {REPRESENTATIVE: rows[order[places]], ORIGINAL: is_original}))
+
+    best = representative_places(table)
+    is_best = best == np.arange(len(table))
+    units = table[UNIT].to_numpy()
+    compared = order[needs_signature(table)[order]]
+    added = {
+        UNIT: np.where(units == table[COPY].to_numpy(), units[best], units),
+        DISTINCT: is_best,
+        REPEATS: np.bincount(best)[best] - 1,
+        COPY_OF: table[ID].take(pa.array(best, mask=is_best)),
+        CLUSTER: table[REPRESENTATIVE],
+        COMPARED: np.isin(np.arange(len(table)), compared[among_first(best[compared])]),
+    }
+    return with_columns(table, added).select([ROW, *DESCRIPTION]).filter(pc.field(REPEATS) > 0)

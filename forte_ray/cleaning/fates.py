@@ -6,6 +6,7 @@ the files that must be compared together, and each row's fate is stored where th
 
 import functools
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,18 +19,20 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from forte_ray.annotations.classes import Classes
+from forte_ray.annotations.layout import Place
 from forte_ray.annotations.originals import AnyOriginals, Asked, Original, Originals
-from forte_ray.cleaning.duplicates import CLUSTER, COPY_OF
+from forte_ray.cleaning.duplicates import CLUSTER, COMPARED, COPY_OF, among_first
 from forte_ray.cleaning.look_alikes import LOOK_ALIKES, placement_of
-from forte_ray.cleaning.pages import Pages
+from forte_ray.cleaning.phases import phase
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, Shortlist
-from forte_ray.cleaning.units import REPEATS
+from forte_ray.cleaning.units import DISTINCT, REPEATS
 from forte_ray.columns import ID, PATIENT, ROW, VOLUME, are_parts, usable, with_columns
 from forte_ray.dedup.clusters import COPY, QUALITY
 from forte_ray.dedup.dropping import DROPPED_KINDS, KEPT_KINDS, Entry, Identicals, fates_among, proved
 from forte_ray.detection.row_keys import hash_key
-from forte_ray.executor import Blocks, Executor
+from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.notes import note
+from forte_ray.pages import Pages, in_order_of
 
 SPLIT = "__split"
 WHOLES = "__wholes"  # LOOK_ALIKES: the picture in its own set that this one seems to be a crop or a mirror image of
@@ -41,7 +44,6 @@ PROVED_LEAK = "__proved_leak"  # the id in the other set
 _GROUP = "__group"  # equal for the rows that are decided together
 _SIGN_BIT = -(2**63)  # keeps the group of a patient apart from those that a row stands for
 _ROWS_PER_TASK = 20_000  # of those that are read again
-_MOST_FILES = 2000  # that are read again for one group. Its other pictures are kept.
 _MEMBERS = pa.schema(
     {
         ROW: pa.int64(),
@@ -80,8 +82,7 @@ class DropRule:
 
 @dataclass(frozen=True)
 class Fates:
-    copies: Pages
-    leaks: Pages
+    results: Pages  # of _RESULTS
 
     @classmethod
     def settle(
@@ -92,52 +93,62 @@ class Fates:
         rule: DropRule,
         is_dropped: Callable[[pa.Table], np.ndarray],
     ) -> Self:
-        """Decide on scored rows. ``is_dropped`` gives a mask of those that something else drops."""
-        links = scored.map_reduce(_links)
-        pick = functools.partial(
-            _members, classes=classes, rule=rule, groups=_groups(links), is_dropped=is_dropped
-        )
-        grouped = scored.shuffle(pick, _GROUP)
-        members = Pages.stored(grouped, _asking_for_files, executor.blob_store("Related"))
-        stores = executor.blob_store("Fates"), executor.blob_store("Leaks")
-        if not len(members):
-            return cls(*(Pages(store, Counter()) for store in stores))
+        """Decide on scored rows, which are in order. ``is_dropped`` gives a mask of those that something else drops."""
 
-        tasks = -(-len(members) // _ROWS_PER_TASK)
-        jobs: list[Callable[[], pa.Table]] = [
-            functools.partial(_with_originals, members, rule.ignore_labels, None, executor.count)
-        ]
-        if originals := rule.originals:
-            originals = originals.knowing_labels(
-                lambda: dict(grouped.map_reduce(_numbered_ids)),
-                lambda: [name for _, name in sorted(scored.map_reduce(_numbered_ids))],
-            )
-            shares = originals.shares(max(tasks, executor.workers))
-            jobs = [
-                functools.partial(_with_originals, members, rule.ignore_labels, share, share.stop)
-                for share in shares
+        def related() -> Blocks:
+            links, scans = scored.map_reduce(lambda table: Both(_links(table), _scans(table)))
+            repeated = [
+                patient for patient, count in Counter(patient for patient, _ in scans).items() if count > 1
             ]
-        if rule.held_out and (asked := sorted(set(grouped.map_reduce(_asked_of_other_set)))):
-            for share in rule.held_out.shares(max(tasks, executor.workers)):
-                jobs.append(
-                    functools.partial(
-                        _held_out, share, [a for a in asked if share.start <= a.row < share.stop]
-                    )
-                )
-        decide = functools.partial(_decided, drop_crops=rule.drop_crops)
-        results = executor.made_by(jobs).shuffle(lambda table: table, _GROUP).shuffle(decide, ROW)
-        return cls(
-            Pages.stored(results, _of_own_set, stores[0]), Pages.stored(results, _of_other_set, stores[1])
-        )
+            return scored.mapped(
+                _Picking(classes, rule, _groups(links), np.array(repeated, np.int64), is_dropped)
+            )
+
+        def decided() -> Blocks | None:
+            members = phase(executor, "Related", related, in_order=True)
+            if not len(members):
+                return None
+            groups = executor.made_by(_reading_again(executor, scored, members, rule)).shuffle(
+                _GROUP, "Proving"
+            )
+            return groups.mapped(functools.partial(_decided, drop_crops=rule.drop_crops))
+
+        return cls(phase(executor, "Fates", decided))
 
     def added_to(self, table: pa.Table) -> pa.Table:
         """Return scored rows with their final COPY_OF, and with COPY_KIND, CROSSING and PROVED_LEAK."""
+        results = self.results.along(table, _RESULTS)
         nothing = pa.nulls(len(table), pa.string())
-        copies = self.copies.in_place_of(pa.table([table[ROW], table[COPY_OF], nothing, nothing], _FATES))
-        leaks = self.leaks.in_place_of(pa.table([table[ROW], nothing], _LEAKS))
+        of_own_set = results.filter(results[PROVED_LEAK].is_null()).select(_FATES.names)
+        unrelated = pa.table([table[ROW], table[COPY_OF], nothing, nothing], _FATES)
+        copies = in_order_of(table, pa.concat_tables([of_own_set, unrelated]))
+        leaks = in_order_of(table, results.select(_LEAKS.names).drop_null().sort_by(PROVED_LEAK))
         return with_columns(
             table, {name: copies[name] for name in _FATES.names} | {PROVED_LEAK: leaks[PROVED_LEAK]}
         )
+
+
+def _reading_again(
+    executor: Executor, scored: Blocks, members: Pages, rule: DropRule
+) -> list[Callable[[], pa.Table]]:
+    """Return jobs that give the members with their files, and the files of the other set that they look like."""
+    tasks = max(math.ceil(len(members) / _ROWS_PER_TASK), executor.workers)
+    read = functools.partial(_with_originals, members, rule.ignore_labels)
+    jobs: list[Callable[[], pa.Table]] = []
+    if rule.originals:
+        originals = rule.originals.knowing_labels(
+            lambda: dict(itertools.chain(*map(_numbered_ids, members.between(0, executor.count)))),
+            lambda: [name for _, name in scored.map_reduce(_numbered_ids)],
+        )
+        jobs += [functools.partial(read, share, share.start, share.stop) for share in originals.shares(tasks)]
+    else:
+        cuts = (executor.count * task // tasks for task in range(tasks + 1))
+        jobs += [functools.partial(read, None, start, stop) for start, stop in itertools.pairwise(cuts)]
+    if rule.held_out and (asked := sorted(set(scored.map_reduce(_asked_of_other_set)))):
+        for share in rule.held_out.shares(tasks):
+            of_share = [one for one in asked if share.start <= one.row < share.stop]
+            jobs.append(functools.partial(_held_out, share, of_share))
+    return jobs
 
 
 def _numbered_ids(table: pa.Table) -> list[tuple[int, str]]:
@@ -152,51 +163,79 @@ def _links(table: pa.Table) -> list[tuple[int, int]]:
     return [(part[CLUSTER], whole["row"]) for part in parts for whole in part[WHOLES]]
 
 
+def _patients(slices: pa.Table) -> np.ndarray:
+    """Return the _GROUP of each slice, which stands for its patient."""
+    names = zip(slices[PATIENT].to_pylist(), slices[VOLUME].to_pylist(), strict=True)
+    return np.array(
+        [hash_key(str(patient or scan).encode()) | _SIGN_BIT for patient, scan in names], np.int64
+    )
+
+
+def _scans(table: pa.Table) -> Counter[tuple[int, str]]:
+    """Count the slices of each patient and scan."""
+    slices = table.filter(are_parts(table))
+    return Counter(
+        zip(_patients(slices).tolist(), slices[VOLUME].to_pylist(), strict=True) if len(slices) else ()
+    )
+
+
 def _groups(links: Sequence[tuple[int, int]]) -> pa.Table:
     """Return each linked CLUSTER with its _GROUP, which is the first cluster that it is connected with."""
     clusters, ends = np.unique(np.array(links, np.int64).reshape(-1, 2), return_inverse=True)
     graph = coo_array((np.ones(len(links)), tuple(ends.reshape(-1, 2).T)), shape=(len(clusters),) * 2)
     _, firsts, components = np.unique(connected_components(graph)[1], return_index=True, return_inverse=True)
-    return pa.table({CLUSTER: clusters, _GROUP: clusters[firsts][components]})
+    return pa.table(
+        {CLUSTER: clusters, _GROUP: clusters[firsts][components], COMPARED: among_first(components)}
+    )
 
 
-def _members(
-    table: pa.Table,
-    classes: Classes,
-    rule: DropRule,
-    groups: pa.Table,
-    is_dropped: Callable[[pa.Table], np.ndarray],
-) -> pa.Table:
-    """Return the rows that are related to another, and all slices, as _MEMBERS."""
-    missing = {
-        name: pa.nulls(len(table), _MEMBERS.field(name).type)
-        for name in (VOLUME, WHOLES, HELD_OUT)
-        if name not in table.column_names
-    }
-    table = with_columns(table, missing)
-    linked = groups[_GROUP].take(pc.index_in(table[CLUSTER], groups[CLUSTER].combine_chunks()))
-    is_slice, may_leak = are_parts(table), table[HELD_OUT].is_valid().to_numpy()
-    is_related = usable(table) & ((table[REPEATS].to_numpy() > 0) | linked.is_valid().to_numpy() | may_leak)
-    added = {
-        _GROUP: pc.coalesce(linked, table[CLUSTER]),
-        "may_stand_in": is_slice | ~(is_dropped(table) | may_leak),
-    }
-    table = with_columns(table, added).filter(is_related | is_slice)
-    members = table.select(
-        [name for name in (*_MEMBERS.names, FILED_AS, PATIENT) if name in table.column_names]
-    ).to_pylist()
-    for member, place in zip(members, classes.places_of(table), strict=True):
-        # An image with a companion is said to have that very one, so no other stands in for it.
-        said = [member[FILED_AS] if classes.column else None, "/".join(place.classes)]
-        said.append(member[ID] if place.is_paired and member[VOLUME] is None else None)
-        member["said"] = (
-            [] if rule.ignore_labels else [f"{kind}:{text}" for kind, text in enumerate(said) if text]
+@dataclass(frozen=True)
+class _Picking:
+    """Gives the rows that are related to another, as _MEMBERS. One file is asked for of each picture to compare."""
+
+    classes: Classes
+    rule: DropRule
+    groups: pa.Table
+    patients: np.ndarray  # those with several scans
+    is_dropped: Callable[[pa.Table], np.ndarray]
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        missing = {
+            name: pa.nulls(len(table), _MEMBERS.field(name).type)
+            for name in (VOLUME, WHOLES, HELD_OUT)
+            if name not in table.column_names
+        }
+        table = with_columns(table, missing)
+        linked = self.groups.take(pc.index_in(table[CLUSTER], self.groups[CLUSTER].combine_chunks()))
+        is_slice, may_leak = are_parts(table), table[HELD_OUT].is_valid().to_numpy()
+        has_copies = table[REPEATS].to_numpy() > 0
+        is_related = usable(table) & (has_copies | linked[_GROUP].is_valid().to_numpy() | may_leak)
+        groups, clusters = (
+            keys.to_numpy().copy() for keys in (pc.coalesce(linked[_GROUP], table[CLUSTER]), table[CLUSTER])
         )
-        if member[VOLUME] is not None:
-            member[VOLUME] = str(member[VOLUME])
-            patient = hash_key(str(member[PATIENT] or member[VOLUME]).encode())
-            member[_GROUP] = member[CLUSTER] = patient | _SIGN_BIT
-    return pa.Table.from_pylist(members, _MEMBERS)
+        if is_slice.any():
+            groups[is_slice] = clusters[is_slice] = _patients(table.filter(is_slice))
+            is_related[is_slice] = np.isin(groups[is_slice], self.patients)
+        stands_for_link = linked[COMPARED].fill_null(False).to_numpy() & table[DISTINCT].to_numpy()
+        added = {
+            _GROUP: groups,
+            CLUSTER: clusters,
+            VOLUME: table[VOLUME].cast(pa.string()),
+            "may_stand_in": is_slice | ~(self.is_dropped(table) | may_leak),
+            "with_file": ~is_slice & (table[COMPARED].to_numpy() | stands_for_link),
+        }
+        table = with_columns(table, added).filter(is_related)
+        members = table.select([name for name in (*_MEMBERS.names, FILED_AS) if name in table.column_names])
+        return pa.Table.from_pylist(
+            list(map(self._with_class, members.to_pylist(), self.classes.places_of(table))), _MEMBERS
+        )
+
+    def _with_class(self, member: Member, place: Place) -> Member:
+        # An image with a companion is said to have that very one, so no other stands in for it.
+        companion = member[ID] if place.is_paired and member[VOLUME] is None else None
+        said = [member[FILED_AS] if self.classes.column else None, "/".join(place.classes), companion]
+        statements = [f"{kind}:{text}" for kind, text in enumerate(said) if text]
+        return member | {"said": [] if self.rule.ignore_labels else statements}
 
 
 def _by(key: str, members: Sequence[Member]) -> Iterator[list[Member]]:
@@ -206,33 +245,11 @@ def _by(key: str, members: Sequence[Member]) -> Iterator[list[Member]]:
     return iter(alike.values())
 
 
-def _best_first(members: Sequence[Member]) -> list[Member]:
-    return sorted(members, key=lambda member: (-member[QUALITY], member[ROW]))
-
-
-def _asking_for_files(table: pa.Table) -> pa.Table:
-    """Ask for one file of each picture that must be compared with another. A patient's only scan is let go."""
-    members = []
-    for group in _by(_GROUP, table.to_pylist()):
-        if group[0][VOLUME] is not None:
-            members += group if len({member[VOLUME] for member in group}) > 1 else []
-            continue
-        pictures = list(_by(COPY, _best_first(group)))
-        for alike in pictures[:_MOST_FILES] if len(pictures) > 1 else ():
-            alike[0]["with_file"] = True
-        members += group
-    return pa.Table.from_pylist(members, _MEMBERS)
-
-
 def _with_originals(
-    members: Pages, ignore_labels: bool, originals: AnyOriginals | None, stop: int
+    members: Pages, ignore_labels: bool, originals: AnyOriginals | None, start: int, stop: int
 ) -> pa.Table:
     """Return some members with their files and all that is said of them. A row comes again for each possible leak."""
-    rows = [
-        row
-        for table in members.between(originals.start if originals else 0, stop)
-        for row in table.to_pylist()
-    ]
+    rows = [row for table in members.between(start, stop) for row in table.to_pylist()]
     asked = [Asked(row[ROW], row[ID], bool(row["with_file"] or row[HELD_OUT])) for row in rows]
     trials = []
     for row, original in zip(
@@ -315,14 +332,6 @@ def _entry_of(rows: Sequence[Member]) -> Entry:
     return Entry(
         rows[0][VOLUME] or rows[0][ID], rows[0][SPLIT], said, all(row["may_stand_in"] for row in rows)
     )
-
-
-def _of_own_set(results: pa.Table) -> pa.Table:
-    return results.filter(results[PROVED_LEAK].is_null()).select(_FATES.names)
-
-
-def _of_other_set(results: pa.Table) -> pa.Table:
-    return results.select(_LEAKS.names).drop_null().sort_by(PROVED_LEAK)
 
 
 def copy_flags(table: pa.Table) -> dict[str, np.ndarray]:

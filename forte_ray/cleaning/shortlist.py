@@ -43,6 +43,14 @@ _SHOWN = (
 )
 
 
+def random_order(table: pa.Table) -> np.ndarray:
+    """Return a uniform uint64 for each row, which depends on its number alone."""
+    mixed = table[ROW].to_numpy().astype(np.uint64) + np.uint64(1)
+    for factor in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(factor)
+    return mixed
+
+
 @dataclass(frozen=True)
 class Lowest:
     """Of all the rows that are added up, those that are lowest in ORDER, in that order."""
@@ -56,11 +64,8 @@ class Lowest:
 
     @classmethod
     def drawn(cls, table: pa.Table, most: int) -> Self:
-        """Return a random sample, which depends on the rows' numbers alone."""
-        mixed = table[ROW].to_numpy().astype(np.uint64) + np.uint64(1)
-        for factor in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
-            mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(factor)
-        return cls.of(table.append_column(ORDER, [mixed]), most)
+        """Return a random sample."""
+        return cls.of(table.append_column(ORDER, [random_order(table)]), most)
 
     def __add__(self, other: Self) -> Self:
         return self.of(pa.concat_tables([self.table, other.table]), self.most)

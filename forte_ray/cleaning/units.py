@@ -58,7 +58,7 @@ def counted(table: pa.Table, *within: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class DuplicateStats:
-    """How many distinct images and units a batch has, with a random sample of the units."""
+    """How many distinct images a batch has, with a random sample of its units."""
 
     distinct: int  # clusters of copies
     most_repeats: int  # of one image
@@ -67,23 +67,22 @@ class DuplicateStats:
     scored: int  # rows that have not failed
     unseen: int
     unhashed: int
-    units: int
-    lowest: np.ndarray  # (≤ SAMPLE_ROWS, 2): the lowest keys of units, ascending, and their counted rows
+    # (≤ SAMPLE_ROWS, 3): the lowest keys of units, ascending, with the COPY and the ROW of their counted rows
+    lowest: np.ndarray
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
         copies = table[COPY].to_numpy()[table[ORIGINAL].to_numpy() & usable(table)]
-        units = table.filter(counted(table))
+        distinct = table[DISTINCT].to_numpy()
         return cls(
-            int(table[DISTINCT].to_numpy().sum()),
+            int(distinct.sum()),
             int(table[REPEATS].to_numpy().max(initial=0)),
             len(copies),
             int(copies.view(np.uint64).sum()),
             int(usable(table).sum()),
             int(table[UNSEEN].to_numpy().sum()),
             int(table[UNHASHED].to_numpy().sum()),
-            len(units),
-            _lowest(np.column_stack([units[UNIT].to_numpy(), units[ROW].to_numpy()])),
+            _lowest(np.column_stack([table[name].to_numpy() for name in (UNIT, COPY, ROW)])[distinct]),
         )
 
     @property
@@ -99,10 +98,10 @@ class DuplicateStats:
             self.scored + other.scored,
             self.unseen + other.unseen,
             self.unhashed + other.unhashed,
-            self.units + other.units,
             _lowest(np.vstack([self.lowest, other.lowest])),
         )
 
 
-def _lowest(pairs: np.ndarray) -> np.ndarray:
-    return pairs[np.argsort(pairs[:, 0])[:SAMPLE_ROWS]]
+def _lowest(rows: np.ndarray) -> np.ndarray:
+    rows = rows[np.lexsort((rows[:, 1], rows[:, 0]))]
+    return rows[np.unique(rows[:, 0], return_index=True)[1][:SAMPLE_ROWS]]

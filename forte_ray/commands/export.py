@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -19,16 +18,14 @@ from forte_ray.engine.jobs import run_jobs
 from forte_ray.engine.progress import progress_bar
 from forte_ray.engine.session import Session
 from forte_ray.errors import InputError
-from forte_ray.exporting.copying import changes
 from forte_ray.exporting.corrections import Corrections
 from forte_ray.exporting.lists import export_list
-from forte_ray.exporting.plan import ExportPlan, stretches_of
+from forte_ray.exporting.plan import ExportPlan, Survey
 from forte_ray.notes import note, note_again, with_warnings
 from forte_ray.options.base import PathLike
 from forte_ray.options.commands import ExportOptions
 from forte_ray.options.signatures import takes
 from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
-from forte_ray.sources.formats.base import key_of
 from forte_ray.sources.list_files import is_system
 from forte_ray.sources.plan_reads import Job
 from forte_ray.sources.runs.fair_samples import FAIR_SAMPLE, chooses_by_score
@@ -134,16 +131,13 @@ def _export_images(
     session = Session(options, [scores.parts[0]])
     run_all = functools.partial(_run_with_retries, session, manifest)
     with folder.leased(), session.held:
-        shares = enumerate(stretches_of(manifest))
-        checks = [
-            Job(key_of("check", number), functools.partial(changes, manifest[share]))
-            for number, share in shares
-        ]
-        changed = frozenset(itertools.chain(*run_all("Checking", checks, None)))
-        _refuse_or_warn_of(changed, options.skip_changed)
-        selection = selection.with_copies_of(changed)
+        survey = Survey.of(run_all("Checking", Survey.jobs(manifest, selection), None))
+        _refuse_or_warn_of(survey.changed, options.skip_changed)
+        if survey.changed:
+            selection = selection.with_copies_of(survey.changed)
+            survey = Survey.of(run_all("Checking", Survey.jobs(manifest, selection), None))
         with accessing(manifest.locations[0]):
-            plan = ExportPlan.of(manifest, selection, out, changed, options.skip_changed, corrections)
+            plan = ExportPlan.of(manifest, selection, out, survey, options.skip_changed, corrections)
         folder.begin()
         session.shared = [*session.shared, folder.record]
         try:
@@ -189,7 +183,7 @@ def _carry_out(plan: ExportPlan, folder: RunFolder, run_all: Callable[..., list[
         (Counter(result["counts"]) for result in results),
         Counter(changed=plan.changed, relabelled=plan.relabelled),
     )
-    wanted = int(plan.selection.mask()[list(plan.corrections.labels)].sum()) if plan.corrections.labels else 0
+    wanted = plan.selection.count_among(list(plan.corrections.labels)) if plan.corrections.labels else 0
     if counts["relabelled"] < wanted:
         note(
             "labels_not_corrected",
@@ -251,16 +245,16 @@ def _identity(selection: Selection, corrections: Corrections) -> dict[str, Any]:
 def _run_with_retries(
     session: Session, manifest: SourceManifest, label: str, jobs: Sequence[Job], saved: Location | None
 ) -> list[Any]:
-    """Return the jobs' results in any order. After a transient fault they are run again, less those that are saved."""
+    """Return the jobs' results in order. After a transient fault they are run again, less those that are saved."""
     done: set[int] = set()
 
     def attempt() -> list[Any]:
         session.expect(int(manifest.counts.sum()), pc.sum(manifest.table["size"]).as_py())
         workers = session.start()
-        results = []
+        results: list[Any] = [None] * len(jobs)
         with progress_bar(label, len(jobs), "jobs", session.options) as bar:
             for number, result in run_jobs(jobs, saved, workers):
-                results.append(result)
+                results[number] = result
                 done.add(number)
                 bar.update()
         return results

@@ -80,7 +80,7 @@ def monitor(options: MonitorOptions) -> MonitorSummary:
     with accessing(history):
         try:
             claim = arrivals.claim(
-                (file for listing in listings for file in listing.files), audits_in(history)
+                lambda: (file for listing in listings for file in listing.files), audits_in(history)
             )
         except FileExistsError:
             claim = None

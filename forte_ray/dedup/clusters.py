@@ -1,13 +1,13 @@
 """Propose duplicate clusters by their hashes. ``confirmation`` then decides which rows really show one picture.
 
-A cluster's representative is its best file, and of equals the first.
-Each row carries its representative's
-number and hash, so a cluster is never parted by a shuffle, and only representatives are compared. In each round,
+A cluster's representative is its best file, and of equals the first. Only representatives are compared. In each round,
 they are sorted by some of their hashes' bits and meet their neighbours in that order. Time grows as n log n, and
 memory as n.
 """
 
 import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.columns import ROW, with_columns
-from forte_ray.executor import Step
 from forte_ray.images.perceptual_hash import COARSE, FINE, SIZE
 
 COPY = "__copy"  # a hash of the exact image
@@ -25,11 +24,14 @@ REPRESENTATIVE = "__representative"  # the row that stands for this one
 ORIGINAL = "__original"  # whether this is the best row with its exact image
 BUCKET = "__bucket"
 
+_KEYS = [ROW, COPY, PERCEPTUAL_HASH, QUALITY]
 _BYTES = COARSE + FINE + SIZE
 _COARSE_LIMIT, _FINE_LIMIT = 28, 32  # bits that may differ, of 256 each
 _TINY, _TINY_FINE_LIMIT = 64**2, 72  # a picture with fewer pixels loses its fine detail to compression
 _ROUNDS, _SORTS, _WINDOW = 8, 2, 6
-_BUCKET_BITS = 10  # only rows that share these meet in a round, so the result doesn't depend on the tasks
+_BUCKET_BITS = 10  # only rows that share these meet in a round
+_BANDS = 4
+_BUCKET_ROWS = 1 << 18  # on average, at most
 _KEY_BITS = 40
 _CROWD_SAMPLE, _CROWD_MARGIN, _CROWDED = 1000, 1.5, 0.2
 
@@ -158,33 +160,59 @@ def _join_near(table: pa.Table, number: int) -> pa.Table:
     return table
 
 
-def _then_bucket(table: pa.Table, step: Step, number: int) -> pa.Table:
-    table = step(table)
-    hashed = table[PERCEPTUAL_HASH].is_valid().to_numpy()
-    buckets = table[REPRESENTATIVE].to_numpy().copy()
-    key = _Hashes.of(table.select([ROW, PERCEPTUAL_HASH]).filter(hashed)).key(number)
-    buckets[hashed] = key >> _KEY_BITS - _BUCKET_BITS
-    return with_columns(table, {BUCKET: buckets})
-
-
-def clustering_steps(near: bool) -> list[tuple[Step, str]]:
-    """Return the steps that give each row its REPRESENTATIVE, each with the key to shuffle by afterwards.
-
-    Rows with the same COPY must be together at the start. Unless ``near`` is set, only exact copies are joined.
-    """
-    joins: list[Step] = [_join_exact]
-    if near:
-        joins += [functools.partial(_join_near, number=number) for number in range(_ROUNDS)]
-    bucketed = [functools.partial(_then_bucket, step=step, number=n) for n, step in enumerate(joins[:-1])]
-    return [*((step, BUCKET) for step in bucketed), (joins[-1], REPRESENTATIVE)]
+def _joined(table: pa.Table, rounds: Iterable[int]) -> pa.Table:
+    return functools.reduce(_join_near, rounds, _join_exact(table))
 
 
 def propose(keys: pa.Table, near: bool) -> pa.Table:
-    """Return the rows with their REPRESENTATIVE and ORIGINAL, if all of them are in this table."""
-    table = keys.select([ROW, COPY, PERCEPTUAL_HASH, QUALITY])
-    for step, _ in clustering_steps(near):
-        table = step(table)
-    return table
+    """Return the rows with their REPRESENTATIVE and ORIGINAL, if all of them are in this table.
+
+    Unless ``near`` is set, only exact copies are joined.
+    """
+    return _joined(keys.select(_KEYS), range(_ROUNDS if near else 0))
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Proposes clusters among rows that no task could hold, with one shuffle.
+
+    A row goes to one bucket in each band, by a few bits of its hash, and each band does some of the rounds. A further
+    band joins exact copies. A small set is one bucket, which does them all.
+    """
+
+    rows: int
+    near: bool
+
+    @property
+    def _bits(self) -> int:
+        return ((self.rows - 1) // _BUCKET_ROWS).bit_length()
+
+    def dealt(self, keys: pa.Table) -> pa.Table:
+        """Return each row once for each BUCKET that it is in."""
+        keys = keys.select(_KEYS)
+        if not self._bits:
+            return with_columns(keys, {BUCKET: np.zeros(len(keys), np.int64)})
+        by_copy = keys[COPY].to_numpy() % (1 << self._bits)
+        bands = [
+            with_columns(keys, {PERCEPTUAL_HASH: pa.nulls(len(keys), pa.large_binary()), BUCKET: by_copy})
+        ]
+        hashed = keys.filter(keys[PERCEPTUAL_HASH].is_valid())
+        for band in range(1, _BANDS + 1) if self.near else ():
+            bits = _Hashes.of(hashed).key(_rounds_of(band)[0]) >> _KEY_BITS - self._bits
+            bands.append(with_columns(hashed, {BUCKET: band << self._bits | bits}))
+        return pa.concat_tables(bands)
+
+    def proposed(self, dealt: pa.Table) -> Iterator[pa.Table]:
+        """Yield the rows of each bucket, with their REPRESENTATIVE and ORIGINAL there."""
+        for bucket in dealt[BUCKET].unique().to_pylist():
+            rows = dealt.filter(pc.field(BUCKET) == bucket).combine_chunks()
+            yield _joined(rows, _rounds_of(bucket >> self._bits)) if self._bits else propose(rows, self.near)
+
+
+def _rounds_of(band: int) -> range:
+    """Band 0 is that of exact copies."""
+    each = _ROUNDS // _BANDS
+    return range((band - 1) * each, band * each) if band else range(0)
 
 
 def representative_places(clusters: pa.Table) -> np.ndarray:

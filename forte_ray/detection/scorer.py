@@ -19,7 +19,6 @@ from forte_ray.columns import (
     VIEW,
     VOLUME,
     appearance_column,
-    embedding_column,
     spread,
     usable,
 )
@@ -120,7 +119,7 @@ class Scorer:
     def vector_columns(self) -> list[str]:
         """The columns of vectors that ``score`` reads."""
         appearance = [appearance_column(self.appearance_spec.encoder)] if self.appearance_spec else []
-        return [*map(embedding_column, self.space.widths), *appearance]
+        return [*self.space.columns, *appearance]
 
     @property
     def reads(self) -> list[str]:

@@ -40,7 +40,6 @@ def judge_scans(
 
     Slices are summed where they are read, and a scan is judged where its sums meet.
     """
-    sums = executor.blocks().shuffle(
-        functools.partial(scorer.summariser.sums, by=by, group_by=group_by), VOLUME_KEY
-    )
+    of_slices = executor.blocks().mapped(functools.partial(scorer.summariser.sums, by=by, group_by=group_by))
+    sums = of_slices.shuffle(VOLUME_KEY, "Scans")
     return pa.concat_tables(sums.map_reduce(lambda table: [scorer.judge(table, alpha)])).sort_by(VOLUME)

@@ -19,6 +19,10 @@ class Space:
     widths: dict[str, int]  # for each encoder
     unit_length: bool
 
+    @property
+    def columns(self) -> list[str]:
+        return list(map(embedding_column, self.widths))
+
     def bytes_of(self, rows: int) -> int:
         """Return the bytes of this many rows' vectors."""
         return 4 * rows * sum(self.widths.values())

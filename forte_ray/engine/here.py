@@ -5,13 +5,12 @@ They get the same chunks and tasks as Ray's do, so the same bytes come out, and 
 
 import functools
 import math
-import operator
 import os
 import queue
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -25,8 +24,7 @@ from forte_ray.engine.cluster.index_actors import HeldIndex
 from forte_ray.engine.cluster.plan import Hardware, IndexPlan, Node, Plan, make_plan
 from forte_ray.engine.encoding import Encode, Then
 from forte_ray.engine.reading import one_ahead
-from forte_ray.engine.workers import Encoding, Flow, Inputs, Result, Workers, finishing, slices_of, sum_of
-from forte_ray.executor import Blocks, Step, Sum
+from forte_ray.engine.workers import Encoding, Flow, Result, Workers, finishing
 from forte_ray.hardware import has_gpu_driver
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.notes import note, unheard
@@ -69,8 +67,8 @@ class Here(Workers):
         future.set_result(unheard(function)(*args))
         return future
 
-    def blocks(self, inputs: Sequence[Inputs]) -> Blocks:
-        return _Blocks(inputs)
+    def share(self, value: Result) -> Callable[[], Result]:
+        return lambda: value
 
     def index(self, makers: Sequence[ShardMaker], plan: IndexPlan) -> AbstractContextManager[ShardedIndex]:
         return nullcontext(HeldIndex(makers, plan.gpus > 0))
@@ -101,15 +99,3 @@ class Here(Workers):
 
         decoded = mapped_ahead(unheard(encoding.decode), chunks, encoding.plan.decoders)
         return mapped_ahead(unheard(encode), decoded, idle.qsize())
-
-
-@dataclass(frozen=True)
-class _Blocks:
-    inputs: Sequence[Inputs]
-
-    def shuffle(self, step: Step, key: str) -> "_Blocks":
-        slices = [unheard(slices_of)(step, key, len(self.inputs), *inputs) for inputs in self.inputs]
-        return _Blocks(list(zip(*slices, strict=True)))
-
-    def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
-        return functools.reduce(operator.add, (unheard(sum_of)(step, *inputs) for inputs in self.inputs))

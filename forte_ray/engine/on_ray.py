@@ -1,12 +1,9 @@
 """The workers of a Ray cluster."""
 
 import functools
-import operator
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -20,15 +17,12 @@ from forte_ray.engine.cluster.plan import Hardware, IndexPlan, Plan, make_plan, 
 from forte_ray.engine.cluster.survey import require_shared, survey
 from forte_ray.engine.encoding import apply, encode
 from forte_ray.engine.reading import read
-from forte_ray.engine.workers import Flow, Inputs, Result, Workers, finishing, slices_of, sum_of
-from forte_ray.executor import Blocks, Step, Sum
+from forte_ray.engine.workers import Flow, Result, Workers, finishing
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.notes import note
 from forte_ray.options.shared import RunOptions
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.storage.paths import Location
-
-_TASKS_PER_CPU = 4  # whose sums may wait to be added up
 
 
 class OnRay(Workers):
@@ -53,8 +47,9 @@ class OnRay(Workers):
     def submit(self, function: Callable[..., Result], *args: Any, cpus: int = 1) -> Future[Result]:
         return _task(function, cpus).remote(*args).future()
 
-    def blocks(self, inputs: Sequence[Inputs]) -> Blocks:
-        return RayBlocks(inputs)
+    def share(self, value: Result) -> Callable[[], Result]:
+        reference = ray.put(value)
+        return lambda: ray.get(reference)
 
     def index(self, makers: Sequence[ShardMaker], plan: IndexPlan) -> AbstractContextManager[ShardedIndex]:
         return actor_index(makers, plan)
@@ -99,39 +94,3 @@ class OnRay(Workers):
 @functools.cache
 def _task(function: Callable[..., Any], cpus: int) -> Any:
     return ray.remote(num_cpus=cpus, max_retries=TASK_RETRIES)(function)
-
-
-@dataclass(frozen=True)
-class RayBlocks:
-    """Blocks in Ray's object store. They use plain tasks, since Ray Data's shuffle needs CPUs that a small cluster
-    lacks.
-    """
-
-    inputs: Sequence[Inputs]
-
-    def shuffle(self, step: Step, key: str) -> "RayBlocks":
-        count = len(self.inputs)
-        shared_step = ray.put(step)
-        cut = _task(_cut, 1).options(num_returns=count)
-        slices: list[Any] = [cut.remote(shared_step, key, count, *inputs) for inputs in self.inputs]
-        return RayBlocks([slices] if count == 1 else list(zip(*slices, strict=True)))
-
-    def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
-        shared_step = ray.put(step)
-        most_at_once = _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
-
-        def sums() -> Iterator[Sum]:
-            running = deque[ray.ObjectRef]()
-            for inputs in self.inputs:
-                running.append(_task(sum_of, 1).remote(shared_step, *inputs))
-                if len(running) > most_at_once:
-                    yield ray.get(running.popleft())
-            while running:
-                yield ray.get(running.popleft())
-
-        return functools.reduce(operator.add, sums())
-
-
-def _cut(step: Step, key: str, count: int, *inputs: Any) -> Any:
-    slices = slices_of(step, key, count, *inputs)
-    return slices[0] if count == 1 else slices  # Ray doesn't unpack a single result

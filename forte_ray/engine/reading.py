@@ -29,6 +29,7 @@ _LEAST_ROWS, _LEAST_QUICK_ROWS = 32, 128
 _MOSTLY_DECODING = 0.25  # of the work on an image
 _CHUNK_PIXEL_BYTES = 300 << 20
 _MOST_CHUNK_ROWS = 2048
+_MOST_EMBEDDINGS = 16_384  # in a chunk
 _MOST_PARTITIONS = 16_384
 _STALLED_SECONDS = 3600
 
@@ -54,15 +55,20 @@ def _power_of_two_below(count: int) -> int:
     return 2 ** count.bit_length() // 2
 
 
+def _power_of_two_above(count: float) -> int:
+    return 2 ** math.ceil(math.log2(count))
+
+
 def sizes(rows: int, specs: Sequence[EncoderSpec], plan: Plan | None) -> tuple[int, int]:
     """Return the rows in a chunk, which is the most that a fault costs a worker, and the rows in a partition.
 
     Both are steps of two, so a few more files rarely change them.
     """
-    partition = 2 ** math.ceil(math.log2(max(math.sqrt(rows), rows / _MOST_PARTITIONS, 1)))
     if not plan:
-        partition = max(8 * partition, 1024)
-        return min(partition, 8192), partition
+        # A partition ends with a row group. If it still fits in one chunk, its rows are written only once.
+        partition = _power_of_two_above(max(min(8 * math.sqrt(rows), 4096), rows / _MOST_PARTITIONS, 1024))
+        return min(2 * partition, _MOST_EMBEDDINGS), partition
+    partition = _power_of_two_above(max(math.sqrt(rows), rows / _MOST_PARTITIONS, 1))
     pool = plan.pools[0]
     chunk = _power_of_two_below(rows // (_CHUNKS_ON_GPUS if pool.gpus else _CHUNKS))
     chunk = min(max(chunk, _least_chunk(specs, plan)), largest_chunk(specs, plan))

@@ -39,7 +39,7 @@ from forte_ray.sources.sampling import SampleRequest, drawn
 from forte_ray.sources.source import Source
 from forte_ray.storage.parts import parts_in
 from forte_ray.storage.paths import File, LocalPath, Location, thread_map
-from forte_ray.storage.repeats import note_repeats
+from forte_ray.storage.repeats import repeats_among
 from forte_ray.storage.run_folder import FINISHED, STARTED, RunFolder
 
 
@@ -53,6 +53,13 @@ def _may_repeat_ids(reader: RowReader) -> bool:
 def _ids_in(part: File) -> pa.ChunkedArray:
     with open_parquet(part) as parquet:
         return parquet.read([ID], use_threads=False)[ID]
+
+
+def _written_ids(run: Location) -> Iterator[str]:
+    parts = iter((parts_in(run) or parts_in(run / "scores")).values())
+    while some := list(itertools.islice(parts, 16)):
+        for ids in thread_map(_ids_in, some):
+            yield from ids.to_pylist()
 
 
 def run_identity(
@@ -165,14 +172,10 @@ class Run:
 
     def check_ids(self) -> None:
         """Warn if ids repeat among the rows that were written."""
-        if any(map(_may_repeat_ids, self.rows.readers)):
-            note_repeats(self._written_ids)
-
-    def _written_ids(self) -> Iterator[str]:
-        parts = iter((parts_in(self.folder.location) or parts_in(self.folder.location / "scores")).values())
-        while some := list(itertools.islice(parts, 16)):
-            for ids in thread_map(_ids_in, some):
-                yield from ids.to_pylist()
+        ids = functools.partial(_written_ids, self.folder.location)
+        may_repeat = any(map(_may_repeat_ids, self.rows.readers))
+        if may_repeat and (warning := self.session.workers.submit(repeats_among, ids).result()):
+            note("repeated_ids", warning)
 
     def plan(self, index_bytes: int = 0, shards: int = 1) -> Plan:
         """Resolve the encoders' precision and bit depth, and return the plan for their actors."""

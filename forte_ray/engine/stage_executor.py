@@ -4,20 +4,20 @@ import functools
 import io
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import deserialize, serialize
-from forte_ray.engine.cluster.plan import index_room
 from forte_ray.engine.runs import Run
 from forte_ray.engine.searching import Search
+from forte_ray.engine.shuffling import TaskBlocks
 from forte_ray.engine.stages import Stage
-from forte_ray.engine.workers import tables_in
 from forte_ray.executor import (
     Arrays,
     BlobStore,
@@ -25,18 +25,22 @@ from forte_ray.executor import (
     Declared,
     Executor,
     Step,
+    Stored,
     TableReader,
 )
 from forte_ray.index.sharded import ShardedIndex, ShardSet
-from forte_ray.sources.rows import Rows
-from forte_ray.storage.parts import WriteStats, parts_in, write_part
-from forte_ray.storage.paths import Location
+from forte_ray.pages import Pages
+from forte_ray.sources.formats.footers import open_parquet
+from forte_ray.sources.rows import Partition, Rows
+from forte_ray.storage.parts import WriteStats, parts_in, read_part, write_part
+from forte_ray.storage.paths import File, Location, thread_map
 
-_NARROW_TASK_ROWS = 1_000_000  # of a stored stage, for which a task holds about 200 bytes each
-_TASK_BYTES = 512 << 20  # of a stored stage's files
-_WIDE_TASK_ROWS = 50_000  # of embeddings
-_READER_ROWS = 8192
+# The most and the fewest rows that a task gets. Between those, a job is cut into _MOST_SMALL_TASKS tasks.
+_NARROW_TASK_ROWS, _LEAST_NARROW_ROWS = 1_000_000, 50_000  # of a stored stage, at about 200 bytes each
+_WIDE_TASK_ROWS, _LEAST_WIDE_ROWS = 50_000, 2048  # of embeddings
 _MOST_SMALL_TASKS = 128  # since a shuffle has a piece for each pair of tasks
+_TASK_BYTES = 512 << 20  # of a stored stage's files
+_READER_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -62,40 +66,46 @@ class StageExecutor(Executor):
     def count(self) -> int:
         return self.rows.count
 
-    def blocks(self) -> Blocks:
-        return self.run.session.workers.blocks(
-            [[partition] for partition in self.rows.partitions(_WIDE_TASK_ROWS)]
-        )
+    def _blocks(self, readers: Sequence[TableReader]) -> TaskBlocks:
+        tasks = max(self.count / _NARROW_TASK_ROWS, min(self.count / _LEAST_NARROW_ROWS, _MOST_SMALL_TASKS))
+        return TaskBlocks(readers, self.run.session.workers, self.run.folder.work, math.ceil(tasks))
+
+    def blocks(self, columns: Collection[str] | None = None) -> Blocks:
+        rows = self.rows if columns is None else self.rows.with_only(columns)
+        size = min(max(self.count // _MOST_SMALL_TASKS, _LEAST_WIDE_ROWS), _WIDE_TASK_ROWS)
+        return self._blocks([partition.read for partition in rows.partitions(size)])
 
     @property
     def workers(self) -> int:
         return min(self.run.session.workers.cpus, _MOST_SMALL_TASKS)
 
     def made_by(self, jobs: Sequence[Callable[[], pa.Table]]) -> Blocks:
-        return self.run.session.workers.blocks([[job] for job in jobs])
+        blocks = self._blocks([functools.partial(map, operator.call, [job]) for job in jobs])
+        return replace(blocks, tasks=len(jobs))
 
-    def store(self, step: Step, label: str) -> Blocks:
-        folder = Stage(self.run, label, self.rows, step).store()
-        parts = parts_in(folder).values()
-        files = [file.location for file in parts]
-        load = max(self.count / _NARROW_TASK_ROWS, sum(file.size for file in parts) / _TASK_BYTES)
-        tasks = min(math.ceil(load), len(files))
-        cuts = (len(files) * task // tasks for task in range(tasks + 1))
-        return self.run.session.workers.blocks(
-            [files[start:stop] for start, stop in itertools.pairwise(cuts)]
+    def store(self, step: Step, label: str) -> Stored:
+        parts = list(parts_in(Stage(self.run, label, self.rows, step).store()).values())
+        files = [part.location for part in parts]
+        tasks = max(self._blocks([]).tasks, math.ceil(sum(part.size for part in parts) / _TASK_BYTES))
+        cuts = dict.fromkeys(len(files) * task // tasks for task in range(tasks + 1))
+        readers = [
+            functools.partial(map, read_part, files[start:stop]) for start, stop in itertools.pairwise(cuts)
+        ]
+        lengths = np.array(thread_map(_length_of, parts))
+        firsts = np.cumsum(lengths) - lengths
+        spans = np.column_stack([firsts, firsts + lengths - 1, lengths])
+        return Stored(
+            self._blocks(readers), Pages(_Parts(dict(zip(firsts.tolist(), files, strict=True))), spans)
         )
 
     def gather(self, step: Step, label: str, rows: np.ndarray | None = None) -> pa.Table:
         return Stage(self.run, label, self.rows, step, only=rows).gather()
 
     def reader(self, rows: np.ndarray) -> TableReader:
-        return functools.partial(tables_in, self.rows.partitions(_READER_ROWS, rows))
+        return functools.partial(_tables_in, self.rows.partitions(_READER_ROWS, rows))
 
     def hold(self, shards: ShardSet, gpu_share: float = 1) -> ShardedIndex:
         return self._actors.enter_context(self.run.session.index(shards, self.count, gpu_share))
-
-    def has_room(self, size: int) -> bool:
-        return size <= index_room(self.run.session.workers.hardware)
 
     def blob_store(self, label: str) -> BlobStore:
         return _FolderStore(self.run.folder.work / label.lower())
@@ -106,6 +116,7 @@ class StageExecutor(Executor):
             buffer = io.BytesIO()
             np.savez(buffer, allow_pickle=False, **make())
             file.write(buffer.getvalue())
+            self.run.finished.add(hash(label))
         return dict(np.load(io.BytesIO(file.read()), allow_pickle=False))
 
     def writer(self) -> Callable[[pa.Table], None]:
@@ -129,6 +140,23 @@ class StageExecutor(Executor):
         return Stage(self.run, label, self.rows, search, plan=plan, numbered=False, alone=from_source).write(
             self.out
         )
+
+
+def _tables_in(partitions: Sequence[Partition]) -> Iterator[pa.Table]:
+    return (table for partition in partitions for table in partition.read())
+
+
+def _length_of(part: File) -> int:
+    with open_parquet(part) as parquet:
+        return parquet.metadata.num_rows
+
+
+@dataclass(frozen=True)
+class _Parts:
+    files: Mapping[int, Location]
+
+    def __getitem__(self, number: int) -> pa.Table:
+        return read_part(self.files[number])
 
 
 @dataclass(frozen=True)

@@ -58,10 +58,9 @@ class Stage:
         run.session.expect(self.rows.count)
         name = self.label.lower()
         chunk, size = sizes(self.rows.count, run.specs, self.plan)
-        partitions = self.rows.partitions(size, self.only)
-        if (declared := self._declared) and not self.plan:
-            schema = pa.schema(column for column in self.rows.schema if declared.needs(column.name))
-            partitions = [replace(partition, schema=schema) for partition in partitions]
+        declared = self._declared
+        rows = self.rows.with_only(declared.reads) if declared and not self.plan else self.rows
+        partitions = rows.partitions(size, self.only)
         if not self.alone:
             source_key = key_of(run.folder.run["source"], self.rows.schema.types)
             partitions = [replace(partition, source_key=source_key) for partition in partitions]

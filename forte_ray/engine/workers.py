@@ -1,11 +1,9 @@
 """What the engine asks of the place where its work runs. That is a Ray cluster, or this process for a small job."""
 
-import functools
-import operator
 import pickle
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -20,15 +18,11 @@ from forte_ray.engine.limits import FINISHING
 from forte_ray.engine.reading import ChunkStep, Read
 from forte_ray.engine.searching import Search
 from forte_ray.engine.writing import Output
-from forte_ray.executor import Blocks, Step, Sum, cut_by_key
+from forte_ray.executor import Step
 from forte_ray.index.sharded import ShardedIndex, ShardMaker
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.sources.rows import Partition
-from forte_ray.storage.parts import read_part
-from forte_ray.storage.paths import Location
 
 Result = TypeVar("Result")
-Inputs = Sequence[Any]  # of one task: files, partitions, jobs, or tables from a shuffle
 
 
 @dataclass(frozen=True)
@@ -69,8 +63,8 @@ class Workers(ABC):
         """Run a function as a task, which reserves so many ``cpus``."""
 
     @abstractmethod
-    def blocks(self, inputs: Sequence[Inputs]) -> Blocks:
-        """Return the tables that these inputs give, with a task for each."""
+    def share(self, value: Result) -> Callable[[], Result]:
+        """Return a function that gives a large value to any task, and is itself quick to send."""
 
     @abstractmethod
     def index(
@@ -97,23 +91,3 @@ def finishing(step: Step | Search | None, output: Output | None, gpu: bool) -> F
         return pa.table({"news": [pickle.dumps((written, chunk.remarks, seconds, chunk.busy_cores))]})
 
     return finish
-
-
-def tables_in(inputs: Inputs) -> Iterator[pa.Table]:
-    """Files are read one at a time. The slices from a shuffle belong together."""
-    if not inputs or isinstance(inputs[0], Partition):
-        return (table for partition in inputs for table in partition.read())
-    if isinstance(inputs[0], Location):
-        return map(read_part, inputs)
-    if callable(inputs[0]):
-        return (job() for job in inputs)
-    return iter([pa.concat_tables(inputs)])
-
-
-def slices_of(step: Step, key: str, count: int, *inputs: Any) -> list[pa.Table]:
-    """Do one task's part in a shuffle."""
-    return cut_by_key(pa.concat_tables(map(step, tables_in(inputs))).combine_chunks(), key, count)
-
-
-def sum_of(step: Callable[[pa.Table], Sum], *inputs: Any) -> Sum:
-    return functools.reduce(operator.add, map(step, tables_in(inputs)))

@@ -27,7 +27,6 @@ from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.tables import TableReader
 from forte_ray.sources.runs.manifest import ManifestEntry, SourceManifest
 from forte_ray.sources.runs.scored_runs import Selection
-from forte_ray.sources.runs.selection import changed_among
 from forte_ray.storage.paths import File, LocalPath, Location, thread_map
 
 _BLOCK = 8 << 20
@@ -126,12 +125,6 @@ class Copied(TypedDict):
     missing: list[str]  # the addresses of files that it should have written, and could not read
     samples: dict[str, int]  # by their addresses, how many are left in the archives that have lost some
     warnings: list[WarningRecord]
-
-
-def changes(manifest: SourceManifest) -> list[str]:
-    """Return the addresses of the scored files that have changed or gone."""
-    files = [file for entry in manifest if entry.kind != "skipped" for file in entry.files]
-    return [file.location.address for file in changed_among(files)]
 
 
 def copy_files(files: Files, destination: Destination) -> Copied:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,7 @@ from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
 from forte_ray.sources.plan_reads import Job
 from forte_ray.sources.runs.manifest import SourceManifest
 from forte_ray.sources.runs.scored_runs import Selection
+from forte_ray.sources.runs.selection import changed_among
 from forte_ray.storage.paths import File, Location, printable, thread_map
 
 _JOB_FILES = 2048
@@ -51,9 +52,45 @@ def _shares(sizes: np.ndarray, rows: np.ndarray | int = 0) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise([*cuts, len(sizes)]))
 
 
-def stretches_of(manifest: SourceManifest) -> list[slice]:
-    """Return each task's share of a manifest."""
-    return list(_shares(manifest.table["size"].to_numpy(), manifest.counts))
+def _stretches(manifest: SourceManifest, selection: Selection) -> Iterator[tuple[slice, range, Selection]]:
+    """Yield each task's share of a manifest, the numbers of its rows, and the selection among those."""
+    starts = np.append(0, np.cumsum(manifest.counts))
+    for share in _shares(manifest.table["size"].to_numpy(), manifest.counts):
+        start, stop = min(int(starts[share.start]), len(selection.scores) - 1), int(starts[share.stop])
+        yield share, range(start, stop), selection.between(start, max(stop, start + 1))
+
+
+class Survey(NamedTuple):
+    """What tasks have found out about each entry of a manifest. Only they see its rows."""
+
+    changed: frozenset[str]  # the addresses of the scored files that have changed or gone
+    selected: np.ndarray  # how many of each entry's rows are chosen
+    unwanted: np.ndarray  # as ``Selection.unwanted`` has it
+
+    @staticmethod
+    def jobs(manifest: SourceManifest, selection: Selection) -> list[Job]:
+        return [
+            Job(
+                key_of("check", rows.start, int(share.start)),
+                functools.partial(_surveyed, manifest[share], rows, chosen),
+            )
+            for share, rows, chosen in _stretches(manifest, selection)
+        ]
+
+    @classmethod
+    def of(cls, results: Sequence[list[list[Any]]]) -> Self:
+        """Join the results of ``jobs``, in their order."""
+        changed, selected, unwanted = (itertools.chain(*lists) for lists in zip(*results, strict=True))
+        return cls(frozenset(changed), np.fromiter(selected, np.int64), np.fromiter(unwanted, np.int64))
+
+
+def _surveyed(stretch: SourceManifest, rows: range, selection: Selection) -> list[list[Any]]:
+    files = [file for entry in stretch if entry.kind != "skipped" for file in entry.files]
+    first = rows.start - int(selection.scores.starts[0])
+    own = slice(first, first + int(stretch.counts.sum()))
+    selected = stretch.count_among(selection.mask()[own])
+    unwanted = stretch.count_among(selection.unwanted()[own]) if stretch.of_kind("scan").any() else selected
+    return [[file.location.address for file in changed_among(files)], selected.tolist(), unwanted.tolist()]
 
 
 @dataclass(frozen=True)
@@ -77,15 +114,15 @@ class ExportPlan:
         manifest: SourceManifest,
         selection: Selection,
         out: Location,
-        changed: frozenset[str],
+        survey: Survey,
         skip: bool,
         corrections: Corrections,
     ) -> Self:
         """Plan an export, and warn of what it leaves behind. Raises ``InputError`` if it can't be made whole."""
         around = Surroundings.of(manifest, out)
         destination = Destination(out, _root(manifest, around), skip)
-        selected = manifest.count_among(selection.mask())
-        taken, changed_count = _taken(manifest, selection, selected, changed, around)
+        selected = survey.selected
+        taken, changed_count = _taken(manifest, selection, survey, around)
         shard_tables = _shard_tables(manifest, around)
         with_shards = [table.location.address for table in shard_tables.values()]
         loose = [files.where(~files.within(with_shards)) for files in around.others]
@@ -231,21 +268,20 @@ class ExportPlan:
     def jobs(self, out: Location) -> list[Job]:
         """Return the tasks that write to ``out``, which has the folder's lease."""
         destination = replace(self.destination, out=out)
-        starts = np.append(0, np.cumsum(self.manifest.counts))
         jobs = []
-        for share in stretches_of(self.manifest):
+        for share, rows, selection in _stretches(self.manifest, self.selection):
             if not (taken := self.taken[share]).any():
                 continue
             stretch = self.manifest[share]
-            start = min(int(starts[share.start]), len(self.selection.scores) - 1)
-            selection = self.selection.between(start, max(int(starts[share.stop]), start + 1))
             addresses = texts_of(stretch.table["address"]) if self.shard_tables else ()
             tables = {
                 address: self.shard_tables[address] for address in addresses if address in self.shard_tables
             }
             key = key_of(int(share.start), taken.tobytes(), tables, destination.root)
-            corrections = self.corrections.between(start, int(starts[share.stop]))
-            jobs.append(Job(key, Copying(stretch, taken, start, selection, destination, tables, corrections)))
+            corrections = self.corrections.between(rows.start, rows.stop)
+            jobs.append(
+                Job(key, Copying(stretch, taken, rows.start, selection, destination, tables, corrections))
+            )
         for files in self.copies:
             for share in _shares(files.table["size"].to_numpy()):
                 key = key_of(files[share].version(), destination.root)
@@ -294,16 +330,12 @@ def _leads_upwards(file: File) -> bool:
 def _taken(
     manifest: SourceManifest,
     selection: Selection,
-    selected: np.ndarray,
-    changed: frozenset[str],
+    survey: Survey,
     around: Surroundings,
 ) -> tuple[np.ndarray, int]:
-    """Return a mask of the entries to write, and how many chosen rows or scans are left out as changed.
-
-    ``selected`` has the number of each entry's chosen rows.
-    """
+    """Return a mask of the entries to write, and how many chosen rows or scans are left out as changed."""
+    changed, selected, unwanted = survey
     is_scan = manifest.of_kind("scan")
-    unwanted = manifest.count_among(selection.unwanted()) if is_scan.any() else selected
     taken = np.where(is_scan, selection.takes_scans(selected, unwanted), selected > 0)
     taken &= pc.binary_length(manifest.table["address"]).to_numpy() > 0
     # An archive with no image holds other things, and a saved data set doesn't load without one of its shards.

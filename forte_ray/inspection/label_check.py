@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from forte_ray.annotations.classes import Classes, named_class
 from forte_ray.cleaning.duplicates import Copies
 from forte_ray.cleaning.units import DISTINCT
-from forte_ray.columns import FOLDER, ID, ROW, spread
+from forte_ray.columns import FOLDER, ID, ROW, VOLUME, spread
 from forte_ray.detection.space import Space, features
 from forte_ray.errors import DeadEnd, InputError
-from forte_ray.executor import Executor, Step
+from forte_ray.executor import Executor
 from forte_ray.index.hits import ranks
 from forte_ray.inspection.label_model import FEWEST_IN_CLASS, ClassSums, LabelModel
 from forte_ray.notes import note
@@ -90,10 +90,11 @@ class LabelCheck:
         space: Space,
         sample: pa.Table,
         copies: Copies,
-        keys_of: Step,
     ) -> Self:
         """Fit on the distinct images. ``sample`` has the embeddings of some of them."""
-        sums = executor.blocks().map_reduce(functools.partial(_sums, column, space, copies, keys_of))
+        sums = executor.blocks([*space.columns, column.name, VOLUME]).map_reduce(
+            functools.partial(_sums, column, space, copies)
+        )
         if len(sums.by_label) > MOST_CLASSES:
             raise DeadEnd(
                 f"The column {column.name} has {len(sums.by_label):,} different values, and the limit is "
@@ -133,11 +134,9 @@ class LabelCheck:
         }
 
 
-def _sums(column: LabelColumn, space: Space, copies: Copies, keys_of: Step, table: pa.Table) -> ClassSums:
+def _sums(column: LabelColumn, space: Space, copies: Copies, table: pa.Table) -> ClassSums:
     labels = pa.array(column.of(table), pa.string())
-    counted = copies.columns(keys_of(table))[DISTINCT].to_numpy() & labels.is_valid().to_numpy(
-        zero_copy_only=False
-    )
+    counted = copies.are_distinct(table) & labels.is_valid().to_numpy(zero_copy_only=False)
     return ClassSums.of(labels.filter(counted).to_pylist(), features(space.vectors(table.filter(counted))[1]))
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.annotations.classes import Classes
-from forte_ray.cleaning.duplicates import CLUSTER, COPY_OF, Copies, find_clusters
+from forte_ray.cleaning.duplicates import CLUSTER, COPY_OF, DESCRIPTION, Copies
 from forte_ray.cleaning.fates import (
     CROSSING,
     HELD_OUT,
@@ -27,7 +27,7 @@ from forte_ray.cleaning.fates import (
     copy_flags,
     warn_of_copies,
 )
-from forte_ray.cleaning.pages import Pages
+from forte_ray.cleaning.phases import phase
 from forte_ray.cleaning.row_counts import RowCounts
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, SHOWN, Lowest, Shortlist, label_names
 from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, DuplicateStats, with_keys
@@ -44,10 +44,11 @@ from forte_ray.columns import (
     usable,
     with_columns,
 )
+from forte_ray.dedup.clusters import COPY, QUALITY
 from forte_ray.detection.appearance import AppearanceSpec
 from forte_ray.detection.row_keys import propose_copies
 from forte_ray.detection.space import Space
-from forte_ray.executor import Blocks, Both, Executor, Step
+from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.inspection.comparison_sample import FEWEST, SCORES, ComparisonSample
 from forte_ray.inspection.label_check import (
     GIVEN_LABEL,
@@ -59,9 +60,11 @@ from forte_ray.inspection.label_check import (
     LabelFindings,
 )
 from forte_ray.inspection.leaks import LEAK_OF, Leaks
+from forte_ray.inspection.pictures import PictureSet
 from forte_ray.inspection.recuts import Recuts
 from forte_ray.keeping import keep_and_reason
 from forte_ray.notes import note
+from forte_ray.pages import Pages
 from forte_ray.schema.properties import property_columns, property_texts
 
 _LABEL_RESULTS = (GIVEN_LABEL, SUGGESTED_LABEL, LABEL_SCORE)
@@ -111,19 +114,22 @@ class Inspection:
 def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet | None = None) -> Inspection:
     """Write each row once with its results, and return what they add up to."""
     space, appearance_spec = settings.space, settings.appearance_spec
-    keys_of = functools.partial(with_keys, space=space, group_by=settings.group_by, appearance_spec=None)
-    with_unseen = functools.partial(keys_of, appearance_spec=appearance_spec)
-    keys = executor.store(with_unseen, "Checking")
-    settings = replace(settings, classes=settings.classes.among(keys))
-    near_copies = _tells_near_copies(keys, settings.copy_rule)
-    duplicates, drawn, copies = _count_copies(
-        executor, find_clusters(executor, with_unseen, keys, near_copies)
+    keys_of = functools.partial(
+        with_keys, space=space, group_by=settings.group_by, appearance_spec=appearance_spec
     )
+    keys = executor.store(keys_of, "Checking")
+    settings = replace(
+        settings, classes=settings.classes.knowing(keys.blocks.map_reduce(settings.classes.census_of))
+    )
+    near_copies = _tells_near_copies(keys.blocks, settings.copy_rule)
+    copies = Copies.find(executor, keys, near_copies)
+    duplicates, lowest = keys.blocks.mapped(copies.added_to).map_reduce(_count_and_draw)
+    drawn = lowest.table.sort_by(ROW)
     if appearance_spec and duplicates.unseen:
         note("embed_again", f"{duplicates.unseen:,} row(s) have no appearance, so only content is judged.")
         appearance_spec = None
 
-    scoring = _Checking(settings, keys_of, copies)
+    scoring = _Checking(settings, copies)
     cutoff, edges = np.inf, np.linspace(0, 1, _BINS + 1)
     if duplicates.distinct:
         table = executor.take(drawn[ROW].to_numpy(), "Sampling")
@@ -132,9 +138,11 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
         cutoff, edges = _cutoff_and_edges(sample.scores(table, units)["score"].to_numpy(), settings.oddest)
         scoring = _with_checks(replace(scoring, sample=sample), executor, table, near_copies, other)
 
-    scored = executor.store(scoring, "Scoring")
-    originals_scores = Pages.stored(
-        scored.shuffle(_of_clusters, CLUSTER), _as_the_best, executor.blob_store("Shared")
+    scored = executor.store(scoring, "Scoring").blocks
+    originals_scores = phase(
+        executor,
+        "Shared",
+        lambda: scored.mapped(_of_clusters).shuffle(CLUSTER, "Clusters").mapped(_as_the_best),
     )
     judging = _Judging(originals_scores, cutoff, settings.oddest > 0)
     fates = Fates.settle(executor, scored, settings.classes, settings.drop_rule, judging.is_dropped)
@@ -159,9 +167,8 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
         any(place.split for place in settings.classes.layout.places.values()) or settings.classes.split_column
     )
     if has_splits and settings.group_by:
-        crossings = scored.shuffle(lambda table: table.select([UNIT, SPLIT]), UNIT).map_reduce(
-            _shared_patients
-        )
+        units = scored.mapped(lambda table: table.select([UNIT, SPLIT])).shuffle(UNIT, "Units")
+        crossings = units.map_reduce(_shared_patients)
     return Inspection(
         row_counts,
         edges,
@@ -185,15 +192,10 @@ def _tells_near_copies(keys: Blocks, copy_rule: str) -> bool:
     return bool(len(sample)) and propose_copies(sample, copy_rule, k=0)[1] == "near"
 
 
-def _count_copies(executor: Executor, clusters: Blocks) -> tuple[DuplicateStats, pa.Table, Copies]:
-    """Return the counts of duplicates, the ROW and UNIT of a random sample of the distinct images, and the copies."""
-
-    def count_and_draw(table: pa.Table) -> Both[DuplicateStats, Lowest]:
-        distinct = table.filter(table[DISTINCT]).select([ROW, UNIT])
-        return Both(DuplicateStats.of(table), Lowest.drawn(distinct, SAMPLED))
-
-    duplicates, drawn = clusters.map_reduce(count_and_draw)
-    return duplicates, drawn.table.sort_by(ROW), Copies.stored(clusters, executor.blob_store("Copies"))
+def _count_and_draw(table: pa.Table) -> Both[DuplicateStats, Lowest]:
+    """Return the counts of duplicates, and the ROW and UNIT of a random sample of the distinct images."""
+    distinct = table.filter(table[DISTINCT]).select([ROW, UNIT])
+    return Both(DuplicateStats.of(table), Lowest.drawn(distinct, SAMPLED))
 
 
 def _cutoff_and_edges(sample_scores: np.ndarray, oddest: float) -> tuple[float, np.ndarray]:
@@ -211,7 +213,6 @@ class _Checking:
     """Gives each row the results of all the checks that are made."""
 
     settings: InspectSettings
-    keys_of: Step
     copies: Copies
     sample: ComparisonSample | None = None
     recuts: Recuts | None = None
@@ -219,8 +220,8 @@ class _Checking:
     labels: LabelCheck | None = None
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        keys = self.keys_of(table)
-        cluster = self.copies.columns(keys)
+        keys = self.copies.of(table)
+        cluster = {name: keys[name] for name in (*DESCRIPTION, COPY, QUALITY)}
         good = usable(keys)
         scores = SCORES.empty_table()
         if self.sample:
@@ -228,7 +229,7 @@ class _Checking:
         columns = {name: spread(scores[name].combine_chunks(), good) for name in SCORES.names}
         columns |= cluster | {LEAK_OF: pa.nulls(len(table), pa.string())}
         if self.recuts:
-            columns[WHOLES] = self.recuts.wholes(table, cluster[DISTINCT].to_numpy())
+            columns[WHOLES] = self.recuts.wholes(table)
         if self.leaks:
             columns[LEAK_OF], columns[HELD_OUT] = self.leaks.of(table, good)
         columns |= {column.name: pa.nulls(len(table), column.type) for column in LABEL_COLUMNS}
@@ -248,16 +249,16 @@ def _with_checks(
     scoring: _Checking, executor: Executor, sample: pa.Table, near_copies: bool, other: OtherSet | None
 ) -> _Checking:
     """Prepare the checks that the settings ask for and the rows allow. ``sample`` has some rows' embeddings."""
-    settings, copies, keys_of = scoring.settings, scoring.copies, scoring.keys_of
+    settings, copies = scoring.settings, scoring.copies
     has_grids = PIXEL_GRID in sample.column_names and sample[PIXEL_GRID].null_count < len(sample)
     if near_copies and has_grids:
         first = Space(dict([next(iter(settings.space.widths.items()))]), unit_length=True)
-        scoring = replace(scoring, recuts=Recuts.among(executor, first, copies, keys_of))
+        distinct = PictureSet(executor, first, copies.are_distinct, with_signatures=False)
+        scoring = replace(scoring, recuts=Recuts.among(distinct, sample))
     if other:
-        scoring = replace(
-            scoring, leaks=Leaks.against(other.executor, other.space, settings.copy_rule != "exact")
-        )
-    lacks_grids = not has_grids or (scoring.leaks and not scoring.leaks.pictures.has_grids())
+        leaks = Leaks.against(executor, other.executor, other.space, sample, settings.copy_rule != "exact")
+        scoring = replace(scoring, leaks=leaks)
+    lacks_grids = not has_grids or (scoring.leaks and not scoring.leaks.has_grids)
     if lacks_grids and (near_copies or (other and settings.copy_rule != "exact")) and not settings.group_by:
         note(
             "embed_again",
@@ -266,12 +267,7 @@ def _with_checks(
         )
     if settings.labels:
         check = LabelCheck.fit(
-            executor,
-            settings.labels._replace(classes=settings.classes),
-            settings.space,
-            sample,
-            copies,
-            keys_of,
+            executor, settings.labels._replace(classes=settings.classes), settings.space, sample, copies
         )
         scoring = replace(scoring, labels=check)
     return scoring

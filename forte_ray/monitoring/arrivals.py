@@ -3,18 +3,25 @@
 A batch is claimed before it is audited and closed afterwards, so a monitor that is cut off goes on with the same files.
 """
 
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import xxhash
 
 from forte_ray.errors import InputError
+from forte_ray.storage.digests import digests_of
 from forte_ray.storage.paths import File, Location
 
 FORMAT_VERSION = b"1"
+
+_HASH = np.dtype("V16")  # of a file's key
 
 
 def key_of_file(file: File) -> str:
@@ -52,33 +59,45 @@ class Claim:
         raise InputError(f"{file} was written by a later release. Upgrade forte-ray.")
 
 
+def _hashes(keys: Iterable[str]) -> np.ndarray:
+    return np.fromiter((xxhash.xxh3_128_digest(key.encode()) for key in keys), _HASH)
+
+
+def _digest(claim: Location) -> bytes:
+    return _hashes(sorted(Claim.read(claim).keys)).tobytes()
+
+
+def _as_arrow(hashes: bytes | np.ndarray) -> pa.Array:
+    data = pa.py_buffer(hashes)
+    return pa.Array.from_buffers(pa.binary(_HASH.itemsize), data.size // _HASH.itemsize, [None, data])
+
+
 @dataclass(frozen=True)
 class Arrivals:
     history: Location
 
-    def _names(self) -> list[str]:
-        return sorted(file.location.name for file in (self.history / "arrivals").files())
-
-    def _claims(self, names: Sequence[str]) -> list[Location]:
-        return [self.history / f"arrivals/{name}" for name in names if re.fullmatch(r"\d+\.parquet", name)]
+    def _claims(self) -> tuple[list[File], set[str]]:
+        """Return the claims in their order, and the names of the markers."""
+        files = {file.location.name: file for file in (self.history / "arrivals").files()}
+        claims = sorted(name for name in files if re.fullmatch(r"\d+\.parquet", name))
+        return [files[name] for name in claims], files.keys() - claims
 
     def unfinished(self) -> Claim | None:
-        names = self._names()
-        known = set(names)
-        left = (file for file in self._claims(names) if file.name.replace(".parquet", ".done") not in known)
+        claims, markers = self._claims()
+        left = (file for file, _, _ in claims if file.name.replace(".parquet", ".done") not in markers)
         return next(map(Claim.read, left), None)
 
-    def claim(self, files: Iterable[File], audits_before: int) -> Claim | None:
+    def claim(self, files: Callable[[], Iterable[File]], audits_before: int) -> Claim | None:
         """Claim the files that no batch has had, if any. Of two monitors that try at once, one gets
         ``FileExistsError``.
         """
-        earlier = self._claims(self._names())
-        keys = set(map(key_of_file, files))
-        for file in earlier:
-            keys -= Claim.read(file).keys
+        earlier = self._claims()[0]
+        taken = b"".join(digests_of(earlier, _digest, self.history / "cache/arrivals"))
+        is_taken = pc.is_in(_as_arrow(_hashes(map(key_of_file, files()))), _as_arrow(taken))
+        keys = set(map(key_of_file, itertools.compress(files(), ~is_taken.to_numpy(zero_copy_only=False))))
         if not keys:
             return None
-        number = int(earlier[-1].name.partition(".")[0]) + 1 if earlier else 1
+        number = int(earlier[-1].location.name.partition(".")[0]) + 1 if earlier else 1
         about = {"format_version": FORMAT_VERSION, "audits_before": str(audits_before)}
         buffer = pa.BufferOutputStream()
         file = self.history / f"arrivals/{number:06d}.parquet"

@@ -4,13 +4,12 @@ Files are only ever created, each under a name that no one else can take at the 
 that run at once need no lock, and each gets a number of its own.
 """
 
-import itertools
 import json
 import re
 from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
 from forte_ray.auditing.evidence.bounds import Exceedances, orders
@@ -21,8 +20,9 @@ from forte_ray.columns import PATIENT
 from forte_ray.errors import InputError
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
+from forte_ray.storage.digests import digests_of
 from forte_ray.storage.migrations import upgrade_history_entry
-from forte_ray.storage.paths import Location, accessing, thread_map
+from forte_ray.storage.paths import File, Location, accessing
 from forte_ray.validation import parsing_stored, require_version, validate
 
 FORMAT_VERSION = 3
@@ -37,7 +37,7 @@ class HistoryEntry(NamedTuple):
 
     number: int
     evidence: Evidence
-    batch: str  # its fingerprint
+    verdict: Verdict  # without its details
 
 
 class _Place(TypedDict):
@@ -51,9 +51,6 @@ class History:
     model_fingerprint: str
     settings: AuditSettings
     ancestors: Sequence[str] = ()  # of the model. The series may have begun with one of them.
-    _known: dict[Location, HistoryEntry] = field(
-        default_factory=dict, init=False, repr=False
-    )  # files never change
 
     @property
     def _terms(self) -> dict[str, Any]:
@@ -107,7 +104,7 @@ class History:
             earlier = self._entries()
             for place, entry in enumerate(earlier):
                 this = duplicates.fingerprint, evidence.views, model
-                if (entry.batch, entry.evidence.views, entry.evidence.model) == this:
+                if (entry.verdict.batch_fingerprint, entry.evidence.views, entry.evidence.model) == this:
                     note(
                         "already_in_history",
                         f"These images are already audit {entry.number} of the history, so they count once.",
@@ -144,19 +141,14 @@ class History:
             "model_changed": this.model != (earlier[-1].evidence.model if earlier else ""),
         }
         verdict = Verdict.reach(findings, self.settings, bounds, history, **about)
-        return [
-            *thread_map(lambda entry: _read(self._file(entry.number), _brief), earlier[1 - SHOWN :]),
-            verdict,
-        ]
+        return [*(entry.verdict for entry in earlier[1 - SHOWN :]), verdict]
 
     def _file(self, number: int) -> Location:
         return self.location / _AUDITS / f"{number:06d}.json"
 
     def _entries(self) -> list[HistoryEntry]:
-        new = (file for file in _audit_files(self.location) if file not in self._known)
-        while files := list(itertools.islice(new, 256)):
-            self._known.update(zip(files, thread_map(lambda file: _read(file, _entry), files), strict=True))
-        return sorted(self._known.values(), key=lambda entry: entry.number)
+        digests = digests_of(_audit_files(self.location), _digest, self.location / "cache/audits")
+        return sorted((_entry(json.loads(digest)) for digest in digests), key=lambda entry: entry.number)
 
 
 def grouping_of(history: Location, of_scans: bool) -> str | None:
@@ -167,9 +159,8 @@ def grouping_of(history: Location, of_scans: bool) -> str | None:
     return PATIENT if of_scans else None
 
 
-def _audit_files(history: Location) -> list[Location]:
-    files = (file.location for file in (history / _AUDITS).files())
-    return [file for file in files if re.fullmatch(r"\d+\.json", file.name)]
+def _audit_files(history: Location) -> list[File]:
+    return [file for file in (history / _AUDITS).files() if re.fullmatch(r"\d+\.json", file.location.name)]
 
 
 def audits_in(history: Location) -> int:
@@ -178,7 +169,7 @@ def audits_in(history: Location) -> int:
 
 def latest_in(history: Location) -> Verdict | None:
     files = _audit_files(history)
-    return _read(files[-1], lambda content: Verdict.from_json(content["audit"])) if files else None
+    return _read(files[-1].location, lambda content: Verdict.from_json(content["audit"])) if files else None
 
 
 def _as_json(content: dict[str, Any]) -> bytes:
@@ -192,22 +183,22 @@ def _read(file: Location, parse: Callable[[dict[str, Any]], Any]) -> Any:
         return parse(content)
 
 
-def _brief(content: dict[str, Any]) -> Verdict:
-    return replace(
-        Verdict.from_json(content["audit"]),
-        breakdown=None,
-        failures=[],
-        suspect_groups=None,
-        changes=[],
-        warnings=[],
-    )
+def _digest(file: Location) -> bytes:
+    """Check an audit's file, and return it without what neither a later audit nor its report needs."""
+
+    def brief(content: dict[str, Any]) -> bytes:
+        verdict = Verdict.from_json(content["audit"])
+        verdict = replace(verdict, breakdown=None, failures=[], suspect_groups=None, changes=[], warnings=[])
+        content = upgrade_history_entry(content) | {"audit": asdict(verdict)}
+        _check(content)
+        return json.dumps(content).encode()
+
+    return _read(file, brief)
 
 
-def _entry(content: dict[str, Any]) -> HistoryEntry:
-    verdict = _brief(content)
-    place = content["audit"]["history"]
-    exceedances = {kind: Exceedances(**counts) for kind, counts in content["exceedances"].items()}
-    counts, model = exceedances["distance"], upgrade_history_entry(content)["later_model"]
+def _check(content: dict[str, Any]) -> None:
+    place, counts = content["audit"]["history"], _entry(content).evidence.exceedances["distance"]
+    model = content["later_model"]
     for value, form in ((place, _Place), (counts, Exceedances), (counts.above, list[int]), (model, str)):
         validate(value, form)
     if (
@@ -217,12 +208,16 @@ def _entry(content: dict[str, Any]) -> HistoryEntry:
         raise ValueError(counts)
     if place["number"] < 1 or counts.order is not None:
         raise ValueError(place, counts)
+
+
+def _entry(digest: dict[str, Any]) -> HistoryEntry:
+    verdict = Verdict(**digest["audit"])
     evidence = Evidence(
-        exceedances,
-        array("q", content["sketch"]),
+        {kind: Exceedances(**counts) for kind, counts in digest["exceedances"].items()},
+        array("q", digest["sketch"]),
         verdict.drift,
         tuple(verdict.views),
-        model,
+        digest["later_model"],
         verdict.mix_matched,
     )
-    return HistoryEntry(place["number"], evidence, verdict.batch_fingerprint)
+    return HistoryEntry(digest["audit"]["history"]["number"], evidence, verdict)

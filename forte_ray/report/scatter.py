@@ -31,7 +31,7 @@ def scatter(
     if len(ids) < 2:
         return []
     images = [Image(OWN, Named(*named)) for named in sorted(ids.items())]
-    vectors = features(space.vectors(executor.take(np.array(sorted(ids)), "Reporting"))[1])
+    vectors = features(space.vectors(executor.take(np.array(sorted(ids)), "Reporting", space.columns))[1])
     if index:
         trusted = np.sort(np.random.default_rng(0).permutation(index.members().rows)[:_TRUSTED])
         images += [Image(OTHER, Named(*named)) for named in sorted(index.names(trusted).items())]

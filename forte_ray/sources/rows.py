@@ -1,13 +1,13 @@
 """A source's rows, in partitions that can be read anywhere."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import CONTRAST, ID, KEY, PATIENT, ROW, SLICE_COLUMNS
+from forte_ray.columns import CONTRAST, ERROR, ID, KEY, PATIENT, ROW, SLICE_COLUMNS
 from forte_ray.errors import SourceChanged
 from forte_ray.schema.input_schema import InputSchema
 from forte_ray.sources.formats.base import UNCOUNTED, Reader, RowReader, key_of
@@ -171,6 +171,12 @@ class Rows:
     def grouping(self, named: str | None) -> str | None:
         """Return the column whose equal values mark rows that depend on each other. Naming ``id`` says that none do."""
         return None if named == ID else named or (PATIENT if self.of_slices else None)
+
+    def with_only(self, columns: Collection[str]) -> Self:
+        """Return rows of which only these columns are read, besides ID and ERROR."""
+        return replace(
+            self, schema=pa.schema(field for field in self.schema if field.name in (ID, ERROR, *columns))
+        )
 
     def with_pseudonyms(self, secret: str) -> Self:
         """Return rows whose patients are named with this secret."""

@@ -28,7 +28,7 @@ EMBEDDINGS = "embeddings"  # of a run's images. The user may delete them.
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 8
+WORK_VERSION = 9
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(

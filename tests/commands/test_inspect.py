@@ -18,8 +18,6 @@ from PIL import ImageOps
 
 import forte_ray
 from forte_ray import InputError, Note
-from forte_ray.engine.stage_executor import StageExecutor
-from forte_ray.inspection import picture_index
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, pseudonym
 
 QUICK = {"encoders": "numpy:net", "thumbnails": False}
@@ -86,8 +84,7 @@ def sets(tmp_path_factory):
 
 
 @pytest.mark.parametrize("other", ["images", "embeddings", "run"])
-def test_leaks_are_named_and_not_exported(sets, other, tmp_path, monkeypatch):
-    monkeypatch.setattr(picture_index, "default_shards", lambda size: 2)
+def test_leaks_are_named_and_not_exported(sets, other, tmp_path):
     against, options = sets / "test", QUICK
     if other != "images":  # the encoders are then those of the other set
         command = forte_ray.embed if other == "embeddings" else forte_ray.inspect
@@ -173,12 +170,6 @@ def test_embed_stores_no_hash_of_a_patient_that_can_be_guessed(tmp_path, monkeyp
     assert names[0] == names[1] != names[2] and not any(guess[2:] in name for name in names)
     unsealed = Pseudonyms("")(pq.read_table(tmp_path / "2"))
     assert set(unsealed["patient"].to_pylist()) == {guess}
-
-
-def test_an_index_that_has_no_room_is_told(sets, tmp_path, monkeypatch):
-    monkeypatch.setattr(StageExecutor, "has_room", lambda self, size: False)
-    with pytest.warns(Note, match="not looked for"), pytest.raises(InputError, match="no room"):
-        forte_ray.inspect(sets / "train", tmp_path / "run", against=sets / "test", **QUICK)
 
 
 def test_embeddings_of_your_own_leak_only_where_they_are_equal(sets, tmp_path):

@@ -59,6 +59,18 @@ def test_only_what_is_new(root, check):
     assert check() == []
 
 
+def test_a_late_batch_reads_only_the_latest_claim_and_misses_no_file(root, check, monkeypatch):
+    for day in range(1, 6):
+        put(root, f"{day}.png")
+        check()
+    claims, plain = [], Claim.read
+    monkeypatch.setattr(Claim, "read", lambda file: claims.append(file.name) or plain(file))
+    put(root, "0.png")
+    assert check() == [["0.png"]] and claims == ["000005.parquet"]
+    locate(f"{root}/history/cache/arrivals").remove()
+    assert check() == []
+
+
 def test_a_batch_that_was_cut_off_keeps_its_files(root, check, monkeypatch):
     put(root, "a.png", "b.png")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

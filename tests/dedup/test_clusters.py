@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_digits, load_sample_image
 
 from forte_ray import Model, Note
-from forte_ray.cleaning import pages
+from forte_ray.cleaning import phases
+from forte_ray.dedup import clusters
 
 pytestmark = pytest.mark.may_warn("unconfirmed_copies")  # the made-up hashes have no signatures
 
@@ -95,7 +96,7 @@ def test_the_error_rates_hold_with_near_copies_and_not_without_the_rule():
 
 
 def test_copy_of_names_the_largest_however_the_batch_is_held(monkeypatch):
-    monkeypatch.setattr(pages, "_PAGE_BITS", 6)
+    monkeypatch.setattr(phases, "_PAGE_BITS", 6)
     model, (batch, owners) = fitted(crawl(200, 0)[0], None), crawl(160, 1)
     verdict, scores, *_ = audit(model, batch)
     sizes = [text[-8:] for text in batch["near_hash"].to_pylist()]
@@ -123,3 +124,17 @@ def test_images_that_shade_into_each_other_are_not_joined():
     with pytest.warns(Note, match="too much alike"):
         assert Model.fit(digits, encoders="numpy:net")._scorer.rows["copies"] == 0
     assert Model.fit(digits, encoders="numpy:net", copies="near")._scorer.rows["copies"] > 0
+
+
+def test_a_large_batch_in_many_buckets_has_the_copies_of_one(monkeypatch):
+    model, (batch, _) = fitted(crawl(200, 0)[0], None), crawl(1000, 1)
+    without_hash = batch[:5].set_column(
+        batch.column_names.index("near_hash"), "near_hash", pa.nulls(5, pa.string())
+    )
+    batch = pa.concat_tables([batch, without_hash])
+    with pytest.warns(Note, match="no near_hash"):
+        in_one = audit(model, batch).scores["copy_of"]
+        monkeypatch.setattr(clusters, "_BUCKET_ROWS", 64)
+        in_many, in_parts = (audit(model, batch, parts=parts).scores["copy_of"] for parts in (1, 5))
+    assert in_one.null_count == 1000 and in_many == in_parts
+    assert np.mean(np.array(in_one.to_pylist()) == np.array(in_many.to_pylist())) >= 0.995

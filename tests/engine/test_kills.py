@@ -34,7 +34,6 @@ def test_a_killed_driver_resumes_an_audit(tmp_path):
     killed, messages = run(arguments, "driver", has(out, "_work/scoring/part-*"))
     assert killed
     assert "rows are done already" in messages
-    assert "Checking" not in messages
     assert written(out) == written(tmp_path / "calm")
 
 

@@ -1,15 +1,25 @@
 """The body of test_jobs.py. It runs in network, mount and process namespaces of its own, with no route out."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import psutil
+import ray
 import requests
 import yaml
 
+import forte_ray
 from forte_ray import Model
+from forte_ray.engine import stage_executor
+from forte_ray.engine.cluster.faults import live_machines
+from forte_ray.engine.on_ray import OnRay
 from forte_ray.storage.addresses import locate
 from helpers.machines import PROJECT, shell, start_cluster, submit, table_at
-from helpers.samples import encoded, picture
+from helpers.samples import embeddings, encoded, picture, write_embeddings
 from helpers.server import Server, wait_until
+from helpers.tasks import joined, rows_of
 
 
 def run_jobs():
@@ -44,6 +54,37 @@ def serve_and_monitor(scores):
     assert len(list(locate("s3://data/history/audits").files())) == 1
 
 
+def lose_a_machine_in_a_shuffle():
+    """The machine dies once a shuffle has written its first file, and before it has handed out its other tasks."""
+    shell("serve shutdown --yes")
+    Model.fit(embeddings(900)).save("s3://models/rows")
+    rows = rows_of(joined(embeddings(5000, 1), embeddings(500, 2, novel=True)), np.arange(6000) % 5500)
+    locate("s3://data/rows.parquet").write(write_embeddings(Path("rows.parquet"), rows, 1024).read_bytes())
+    stage_executor._LEAST_NARROW_ROWS = 1000
+    submit_task, victims = OnRay.submit, []
+
+    def submit_and_kill(workers, *arguments, **options):
+        task = submit_task(workers, *arguments, **options)
+        if not victims and list(locate("s3://data/shaken/_work/hashes").files()):
+            victims.extend(one for one in psutil.process_iter() if "198.51.100.3" in " ".join(one.cmdline()))
+            victims.extend(child for one in victims[:] for child in one.children(recursive=True))
+            for victim in victims:
+                with suppress(psutil.NoSuchProcess):
+                    victim.kill()
+        elif not victims:
+            time.sleep(0.3)
+        return task
+
+    OnRay.submit = submit_and_kill
+    ray.init(address="auto")
+    shaken = forte_ray.audit("s3://data/rows.parquet", "s3://models/rows", "s3://data/shaken", progress=False)
+    wait_until(lambda: len(live_machines()) == 2)
+    assert victims and shaken.drift and shaken.copies == 500
+    calm, names = Model.load("s3://models/rows").audit(rows).scores, ["id", "copy_of"]
+    assert table_at("s3://data/shaken/scores").drop_columns(names) == calm.drop_columns(names)
+
+
 if __name__ == "__main__":
     start_cluster("data", "models", "traffic")
     serve_and_monitor(run_jobs())
+    lose_a_machine_in_a_shuffle()

@@ -120,7 +120,20 @@ def test_audits_at_once_lose_nothing(root, findings, monkeypatch):
         verdicts = [series[-1] for series in pool.map(lambda found: history.add(found, **ABOUT), chosen)]
     numbers = {verdict.batch_fingerprint: verdict.history["number"] for verdict in verdicts}
     assert sorted(numbers.values()) == list(range(1, 8))
-    assert {entry.batch: entry.number for entry in history._entries()} == numbers
+    assert {entry.verdict.batch_fingerprint: entry.number for entry in history._entries()} == numbers
+
+
+def test_an_audit_reads_only_the_latest_entry_unless_the_cache_is_damaged(root, findings, monkeypatch):
+    history, read = opened(root), []
+    kind, plain = type(history.location), type(history.location).read
+    monkeypatch.setattr(kind, "read", lambda file, *rest: read.append(file.name) or plain(file, *rest))
+    for found in findings[:5]:
+        read.clear()
+        series = opened(root).add(found, **ABOUT)
+    assert {name for name in read if name[0].isdigit()} == {"000004.json", "000005.json"}
+    (history.location / "cache/audits").write(b"damaged")
+    assert opened(root).add(findings[5], **ABOUT)[:4] == series[:4]
+    assert "000001.json" in read
 
 
 def test_pooled_drift_is_said_of_the_audits_together(tmp_path):

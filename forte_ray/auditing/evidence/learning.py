@@ -61,7 +61,7 @@ def learn(
     if not scorer.learns_ranking or min(len(samples.batch), len(trusted.rows)) < _FEWEST_TO_LEARN:
         return None
     fit = functools.partial(_fit_ranking, samples, trusted, kinds)
-    ranker = _Ranker(Ranking(**executor.once(lambda: vars(fit()), "Ranking")), samples.accepted, kinds)
+    ranker = _Ranker(Ranking(**executor.once(lambda: vars(fit()), "Learning")), samples.accepted, kinds)
     parts = index.call(_learned_scores, ranker, trusted.rows, trusted.keys)
     return Learned(ranker, np.sort(np.concatenate(parts)))
 

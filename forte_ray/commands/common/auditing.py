@@ -181,7 +181,7 @@ class _Audit:
             "skipped": self.run.rows.skipped,
             "created": now(),
         }
-        if series and findings.duplicates.units:
+        if series and findings.units:
             return series.add(findings, **about)
         return [Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)]
 

@@ -286,6 +286,11 @@ class Selection:
         )
         return np.concatenate(list(masks))
 
+    def count_among(self, rows: Sequence[int]) -> int:
+        """Return how many of some rows are selected."""
+        parts = zip(self.tables(), self.scores.starts, strict=False)
+        return sum(int(np.isin(start + np.flatnonzero(mask), rows).sum()) for (_, mask), start in parts)
+
     def mask(self) -> np.ndarray:
         """Return a mask of all the selected rows."""
         return np.concatenate([mask for _, mask in self.tables()])
