@@ -92,8 +92,11 @@ class Arrivals:
         ``FileExistsError``.
         """
         earlier = self._claims()[0]
-        taken = b"".join(digests_of(earlier, _digest, self.history / "cache/arrivals"))
-        is_taken = pc.is_in(_as_arrow(_hashes(map(key_of_file, files()))), _as_arrow(taken))
+        taken = _as_arrow(b"".join(digests_of(earlier, _digest, self.history / "cache/arrivals")))
+        listed = _as_arrow(_hashes(map(key_of_file, files())))
+        is_taken = pc.is_in(
+            listed, taken.filter(pc.is_in(taken, listed))
+        )  # most taken files may be long gone
         keys = set(map(key_of_file, itertools.compress(files(), ~is_taken.to_numpy(zero_copy_only=False))))
         if not keys:
             return None

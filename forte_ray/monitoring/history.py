@@ -79,7 +79,7 @@ class History:
                             f"The history {self.location} holds audits with another {key} ({terms[key]}, not "
                             f"{value}). Keep to that one{also}, or start a new history."
                         )
-            self._entries()
+            self._digests()
 
     def claim(self) -> None:
         """Start the history if it is new. This finds out before the work whether it can be written."""
@@ -146,9 +146,13 @@ class History:
     def _file(self, number: int) -> Location:
         return self.location / _AUDITS / f"{number:06d}.json"
 
+    def _digests(self) -> list[bytes]:
+        return digests_of(_audit_files(self.location), _digest, self.location / "cache/audits")
+
     def _entries(self) -> list[HistoryEntry]:
-        digests = digests_of(_audit_files(self.location), _digest, self.location / "cache/audits")
-        return sorted((_entry(json.loads(digest)) for digest in digests), key=lambda entry: entry.number)
+        return sorted(
+            (_entry(json.loads(digest)) for digest in self._digests()), key=lambda entry: entry.number
+        )
 
 
 def grouping_of(history: Location, of_scans: bool) -> str | None:

@@ -66,7 +66,8 @@ def lose_a_machine_in_a_shuffle():
     def submit_and_kill(workers, *arguments, **options):
         task = submit_task(workers, *arguments, **options)
         if not victims and list(locate("s3://data/shaken/_work/hashes").files()):
-            victims.extend(one for one in psutil.process_iter() if "198.51.100.3" in " ".join(one.cmdline()))
+            processes = psutil.process_iter(["cmdline"])  # this namespace has only our own
+            victims.extend(one for one in processes if "198.51.100.3" in str(one.info["cmdline"]))
             victims.extend(child for one in victims[:] for child in one.children(recursive=True))
             for victim in victims:
                 with suppress(psutil.NoSuchProcess):
