@@ -40,7 +40,9 @@ def keys_in(table: pa.Table) -> int:
 def ours(tasks: int) -> int:
     with tempfile.TemporaryDirectory() as folder:
         readers = [functools.partial(rows_of, task) for task in range(tasks)]
-        blocks = TaskBlocks(readers, OnRay(RunOptions(), [], None), locate(Path(folder)), tasks)
+        blocks = TaskBlocks(
+            readers, OnRay(RunOptions(), [], None), locate(Path(folder)), tasks, RunOptions(progress=False)
+        )
         return blocks.shuffle("key", "Rows").map_reduce(keys_in)
 
 

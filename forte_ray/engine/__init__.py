@@ -1,1 +1,1 @@
-"""All that runs on Ray: its executor, the Ray Data stages, the resource plan, and resuming."""
+"""The commands' executor, on Ray or in one process: its stages and shuffles, the resource plan, and resuming."""

@@ -15,7 +15,9 @@ def say(message: str, options: RunOptions) -> None:
         print(message, file=sys.stderr)
 
 
-def progress_bar(label: str, total: int, unit: str, options: RunOptions, done: int = 0) -> tqdm:
+def progress_bar(
+    label: str, total: int, unit: str, options: RunOptions, done: int = 0, delay: float = 0
+) -> tqdm:
     # A log is kinder to read with a line every so often than with a bar that redraws.
     pace = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
@@ -25,6 +27,7 @@ def progress_bar(label: str, total: int, unit: str, options: RunOptions, done: i
         unit=f" {unit}",
         mininterval=pace,
         miniters=0,
+        delay=delay,
         disable=not options.progress,
     )
 

@@ -17,12 +17,15 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import deserialize, serialize
+from forte_ray.engine.progress import progress_bar
 from forte_ray.engine.workers import Result, Workers
 from forte_ray.executor import Step, Sum, TableReader, cut_by_key
+from forte_ray.options.shared import RunOptions
 from forte_ray.storage.paths import Location, thread_map
 
 _FILE_BYTES = 256 << 20  # that a task holds before it writes a file, and about what a task is to get
 _TASKS_PER_CPU = 4  # whose results may wait to be added up
+_QUIET_SECONDS = 5  # a quicker pass shows no progress
 _OFFSET = np.dtype("<i8")
 
 
@@ -32,6 +35,7 @@ class TaskBlocks:
     workers: Workers
     work: Location
     tasks: int  # that a shuffle deals the rows to, at the least
+    options: RunOptions
 
     def __add__(self, other: Self) -> Self:
         return replace(self, readers=[*self.readers, *other.readers], tasks=max(self.tasks, other.tasks))
@@ -41,8 +45,10 @@ class TaskBlocks:
         return replace(self, readers=[functools.partial(_mapped, shared, read) for read in self.readers])
 
     def shuffle(self, key: str, label: str, size: int = 0) -> Self:
-        shuffle = _Shuffle(self.work / label.lower(), key, max(self.tasks, math.ceil(size / _FILE_BYTES)))
-        files = list(self._results(shuffle.write, enumerate(self.readers)))
+        shuffle = _Shuffle(
+            self.work / label.lower().replace(" ", ""), key, max(self.tasks, math.ceil(size / _FILE_BYTES))
+        )
+        files = list(self._results(label, shuffle.write, enumerate(self.readers)))
         return replace(
             self, readers=[functools.partial(shuffle.read, files, n) for n in range(shuffle.tasks)]
         )
@@ -50,18 +56,21 @@ class TaskBlocks:
     def map_reduce(self, step: Callable[[pa.Table], Sum]) -> Sum:
         shared = self.workers.share(step)
         return functools.reduce(
-            operator.add, self._results(_sum_of, ((shared, read) for read in self.readers))
+            operator.add, self._results("Adding up", _sum_of, ((shared, read) for read in self.readers))
         )
 
-    def _results(self, function: Callable[..., Result], arguments: Iterable[tuple]) -> Iterator[Result]:
+    def _results(
+        self, label: str, function: Callable[..., Result], arguments: Iterable[tuple]
+    ) -> Iterator[Result]:
         """Yield the result of a task for each tuple of arguments, in order."""
         running = deque[Future[Result]]()
-        for of_task in arguments:
-            running.append(self.workers.submit(_call, function, *of_task))
-            if len(running) > _TASKS_PER_CPU * self.workers.cpus:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        with progress_bar(label, len(self.readers), "tasks", self.options, delay=_QUIET_SECONDS) as bar:
+            for number, of_task in enumerate(arguments, 1):
+                running.append(self.workers.submit(_call, function, *of_task))
+                most = _TASKS_PER_CPU * self.workers.cpus if number < len(self.readers) else 0
+                while len(running) > most:
+                    yield running.popleft().result()
+                    bar.update()
 
 
 def _call(function: Callable[..., Result], *arguments: object) -> Result:

@@ -68,7 +68,9 @@ class StageExecutor(Executor):
 
     def _blocks(self, readers: Sequence[TableReader]) -> TaskBlocks:
         tasks = max(self.count / _NARROW_TASK_ROWS, min(self.count / _LEAST_NARROW_ROWS, _MOST_SMALL_TASKS))
-        return TaskBlocks(readers, self.run.session.workers, self.run.folder.work, math.ceil(tasks))
+        return TaskBlocks(
+            readers, self.run.session.workers, self.run.folder.work, math.ceil(tasks), self.run.options
+        )
 
     def blocks(self, columns: Collection[str] | None = None) -> Blocks:
         rows = self.rows if columns is None else self.rows.with_only(columns)

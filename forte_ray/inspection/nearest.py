@@ -142,13 +142,13 @@ def _by_cells(queries: PictureSet, members: PictureSet, judge: Judge, sample: pa
     drawn = entries(SAMPLED_PER_CELL / _CELL_ROWS).mapped(
         functools.partial(_projected, projection=projection)
     )
-    fitted = drawn.shuffle(_PART, f"{label}centres").map_reduce(
+    fitted = drawn.shuffle(_PART, f"{label} sample").map_reduce(
         functools.partial(_Dealer.fit, projection=projection)
     )
     if not fitted:  # nearly all the rows have failed, or are copies
         return _exactly(queries, members, judge)
     size = PROBED * (queries.size + (members is not queries) * members.size)
-    parts = entries().mapped(fitted[0]).shuffle(_PART, f"{label}cells", size)
+    parts = entries().mapped(fitted[0]).shuffle(_PART, f"{label} into cells", size)
     return parts.mapped(functools.partial(_within_parts, judge=judge))
 
 

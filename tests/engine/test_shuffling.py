@@ -27,7 +27,9 @@ def test_each_key_ends_in_one_table_with_its_rows_in_order(storage, keys, tmp_pa
     folder = locate(request.getfixturevalue("bucket") if storage == "s3" else tmp_path)
     rows = pa.table({"key": np.random.default_rng(0).integers(keys, size=500) - 7, "row": range(500)})
     tasks = [[rows[:0]], [rows[:10], rows[10:200], rows[200:210]], [rows[210:]]]
-    blocks = TaskBlocks([functools.partial(iter, tables) for tables in tasks], Here(RunOptions()), folder, 2)
+    blocks = TaskBlocks(
+        [functools.partial(iter, tables) for tables in tasks], Here(RunOptions()), folder, 2, RunOptions()
+    )
     tables = blocks.shuffle("key", "Rows", size=4500).map_reduce(lambda table: [table])
     assert tables == [rows.filter(rows["key"].to_numpy() % 5 == place) for place in range(5)]
 
