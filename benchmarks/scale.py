@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from counting import counts_in
 from crawl_rows import FILE_ROWS, PLANTED, Crawl
 from crawls import show
-from driver import write_photos
+from driver import link_files, write_photos
 from helpers import stand_ins
 from helpers.tasks import shards_of
 from timing import hardware
@@ -158,9 +158,33 @@ def tars(work: Path) -> None:
     table(lambda size: (measured(work, "export", work / f"scores-{size}"), {}))
 
 
+def files(work: Path) -> None:
+    """The driver's memory for each file. They are links to 300 tiny pictures, so nearly all are copies."""
+    stand_ins.install()
+    shutil.rmtree(work := work / "files", ignore_errors=True)
+    work.mkdir()
+    photos = write_photos(work / "photos", 300)
+    forte_ray.Model.fit(photos, encoders="numpy:a").save(work / "model")
+    peaks = Counter[str]()
+    for sign, size in zip((-1, 1), SIZES[-2:], strict=True):
+        source = link_files(work / f"source-{size}", photos, size)
+        for name, arguments in {
+            "audit": (source, "--model", work / "model"),
+            "inspect": (source, "--encoders", "numpy:a"),
+            "score": (source, "--model", work / "model"),
+            "export": (work / f"scores-{size}",),
+        }.items():
+            counts = measured(work, name, *arguments)
+            peaks[name] += sign * counts["driver"]
+            print(name, size, dict(counts), file=sys.stderr, flush=True)
+            if name == "score":
+                (work / "out").rename(work / f"scores-{size}")
+    print({name: round(growth / (SIZES[-1] - SIZES[-2])) for name, growth in peaks.items()})
+
+
 if __name__ == "__main__":
     print(hardware())
-    parts = {part.__name__: part for part in (audit, inspect, leaks, tars)}
+    parts = {part.__name__: part for part in (audit, inspect, leaks, tars, files)}
     (folder := Path(sys.argv[1]).resolve()).mkdir(exist_ok=True)
     for name in sys.argv[2:] or parts:
         print(f"\n{name}", flush=True)

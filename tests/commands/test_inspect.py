@@ -18,6 +18,8 @@ from PIL import ImageOps
 
 import forte_ray
 from forte_ray import InputError, Note
+from forte_ray.index import cells
+from forte_ray.inspection import nearest
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, pseudonym
 
 QUICK = {"encoders": "numpy:net", "thumbnails": False}
@@ -97,6 +99,19 @@ def test_leaks_are_named_and_not_exported(sets, other, tmp_path):
     assert set(scores.reason[list(leaks)]) == {"leak"} and (summary.leaks, summary.kept) == (5, 20)
     forte_ray.export(tmp_path / "run", tmp_path / "clean")
     assert {file.stem for file in (tmp_path / "clean").rglob("*.jpg")} == {f"train-{n}" for n in range(20)}
+
+
+def test_cells_find_the_crops_and_leaks_of_the_exact_search(sets, tmp_path, monkeypatch):
+    def inspected(out):
+        forte_ray.inspect(sets, out / "whole", **QUICK)
+        forte_ray.inspect(sets / "train", out / "against", against=sets / "test", **QUICK)
+        return [pq.read_table(out / name / "scores") for name in ("whole", "against")]
+
+    exactly = inspected(tmp_path / "exactly")
+    monkeypatch.setattr(nearest, "_MOST_SEARCHED_EXACTLY", 0)
+    monkeypatch.setattr(nearest, "_CELL_ROWS", 8)
+    monkeypatch.setattr(cells, "SAMPLED_PER_CELL", 8)
+    assert inspected(tmp_path / "by-cells") == exactly
 
 
 def test_a_picture_in_two_splits_leaves_the_lower_one(sets, tmp_path):
