@@ -136,13 +136,19 @@ def leaks(work: Path) -> None:
     print(found(work, "leak_of", list(PLANTED)))
 
 
-def tars(work: Path) -> None:
-    """`score` and `export` on tars of tiny pictures, with a stand-in for the encoder."""
+def tiny_pictures(work: Path) -> list[Path]:
+    """Fill a new folder with 300 tiny pictures, and a model of them with a stand-in for the encoder."""
     stand_ins.install()
-    shutil.rmtree(work := work / "tars", ignore_errors=True)
+    shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     photos = write_photos(work / "photos", 300)
     forte_ray.Model.fit(photos, encoders="numpy:a").save(work / "model")
+    return photos
+
+
+def tars(work: Path) -> None:
+    """`score` and `export` on tars of tiny pictures, with a stand-in for the encoder."""
+    photos = tiny_pictures(work := work / "tars")
     (shard,) = shards_of([photos[row % len(photos)] for row in range(TAR_ROWS)], TAR_ROWS).values()
     (work / "shard").write_bytes(shard)
 
@@ -160,11 +166,7 @@ def tars(work: Path) -> None:
 
 def files(work: Path) -> None:
     """The driver's memory for each file. They are links to 300 tiny pictures, so nearly all are copies."""
-    stand_ins.install()
-    shutil.rmtree(work := work / "files", ignore_errors=True)
-    work.mkdir()
-    photos = write_photos(work / "photos", 300)
-    forte_ray.Model.fit(photos, encoders="numpy:a").save(work / "model")
+    photos = tiny_pictures(work := work / "files")
     peaks = Counter[str]()
     for sign, size in zip((-1, 1), SIZES[-2:], strict=True):
         source = link_files(work / f"source-{size}", photos, size)

@@ -32,7 +32,7 @@ def _in_reach(scored: pa.Table, calibrations: Calibrations, fdr: float) -> np.nd
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoringPass:
     """Gives each row its scores and its keys, and a sketch if it could become a suspect by distance."""
 
     scorer: Scorer
@@ -62,7 +62,7 @@ class Scoring:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RankingPass:
     """Gives each row its learned score, and a sketch of its content if only now it could become a suspect."""
 
     copies: Copies
@@ -92,7 +92,7 @@ class Ranking:
 
 
 def completed(scored: pa.Table, copies: Copies, ranked: Pages | None) -> pa.Table:
-    """Add to what ``Scoring`` gave the copies, and what ``Ranking`` gave."""
+    """Add to what ``ScoringPass`` gave the copies, and what ``RankingPass`` gave."""
     scored = copies.added_to(scored.drop_columns(list(SAMPLE_COLUMNS)))
     if ranked is None or not len(scored):
         return scored.append_column(LEARNED, pa.nulls(len(scored), pa.float64()))

@@ -26,7 +26,7 @@ from forte_ray.auditing.evidence.ranking import Rule
 from forte_ray.auditing.findings import Findings, SampleFindings
 from forte_ray.auditing.frozen import frozen_share
 from forte_ray.auditing.mri.scan_evidence import scan_counts, scan_exceedances, with_scans
-from forte_ray.auditing.passes import Ranking, Scoring, completed, filed
+from forte_ray.auditing.passes import RankingPass, ScoringPass, completed, filed
 from forte_ray.auditing.row_results import flags_of, output_of, results_of
 from forte_ray.auditing.suspect_groups import SKETCH, Sketcher, SuspectGroups
 from forte_ray.auditing.unit_samples import Samples, TrustedUnits
@@ -70,7 +70,7 @@ def audit_rows(
     trusted = TrustedUnits.draw(index, scorer.calibration)
     sketcher = Sketcher.around(index.vectors(np.sort(trusted.others[:_CENTRED_ON])))
     classes = classes or Classes()
-    scoring = Scoring(
+    scoring = ScoringPass(
         scorer, index, settings, passthrough, classes, np.sort(trusted.scores), sketcher, executor.count
     )
     stored = executor.store(scoring, "Scoring")
@@ -97,7 +97,7 @@ def audit_rows(
 
     ranked = None
     if learned or comparison.mix_matched:
-        ranking = Ranking(copies, scorer, learned, calibrations, settings.fdr, sketcher)
+        ranking = RankingPass(copies, scorer, learned, calibrations, settings.fdr, sketcher)
         ranked = executor.store(Declared(ranking, scorer.space.columns, [LEARNED, SKETCH]), "Ranking").pages
     scored = stored.blocks.mapped(functools.partial(completed, copies=copies, ranked=ranked))
     rank_histogram, discoveries, breakdown = _weigh(scored, calibrations, settings)

@@ -150,9 +150,8 @@ def _of_batch(
 
     table = pa.concat_tables(scored.map_reduce(drawn)).take(np.argsort(np.argsort(rows)))
     described = table.select([ROW, *SAMPLE_COLUMNS])
-    if len(
-        lacking := np.sort(rows[table[_FEATURES].is_null().to_numpy()])
-    ):  # the batch has few distinct images
+    lacking = np.sort(rows[table[_FEATURES].is_null().to_numpy()])
+    if len(lacking):  # the batch has few distinct images
         step = Declared(
             functools.partial(_described, space=space), [*space.columns, PROPERTIES], SAMPLE_COLUMNS
         )

@@ -15,7 +15,6 @@ from forte_ray.auditing.verdict import Verdict
 from forte_ray.commands.common.summaries import ExportSummary
 from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.engine.jobs import run_jobs
-from forte_ray.engine.progress import progress_bar
 from forte_ray.engine.session import Session
 from forte_ray.errors import InputError
 from forte_ray.exporting.corrections import Corrections
@@ -250,14 +249,7 @@ def _run_with_retries(
 
     def attempt() -> list[Any]:
         session.expect(int(manifest.counts.sum()), pc.sum(manifest.table["size"]).as_py())
-        workers = session.start()
-        results: list[Any] = [None] * len(jobs)
-        with progress_bar(label, len(jobs), "jobs", session.options) as bar:
-            for number, result in run_jobs(jobs, saved, workers):
-                results[number] = result
-                done.add(number)
-                bar.update()
-        return results
+        return run_jobs(label, jobs, saved, session.start(), session.options, done)
 
     return session.carry_out(attempt, done.__len__)
 

@@ -18,7 +18,6 @@ from forte_ray.encoders.kinds import require_checkpoints
 from forte_ray.encoders.precisions import resolve_precision
 from forte_ray.engine.cluster.plan import Hardware, Plan
 from forte_ray.engine.jobs import run_jobs
-from forte_ray.engine.progress import progress_bar
 from forte_ray.engine.session import MOST_ROWS, Session
 from forte_ray.engine.writing import read_record
 from forte_ray.errors import Unreadable
@@ -246,11 +245,7 @@ class Run:
         return drawn(rows, self._sample, self.run_jobs)
 
     def run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Any]:
-        results: list[Any] = [None] * len(jobs)
-        if jobs:
-            finishing = run_jobs(jobs, self.folder.work / label.lower(), self.session.workers)
-            with progress_bar(label, len(jobs), "jobs", self.options) as bar:
-                for number, results[number] in finishing:
-                    self.finished.add(jobs[number].key)
-                    bar.update()
-        return results
+        if not jobs:
+            return []
+        folder = self.folder.work / label.lower()
+        return run_jobs(label, jobs, folder, self.session.workers, self.options, self.finished)

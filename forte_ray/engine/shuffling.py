@@ -100,10 +100,9 @@ class _Shuffle:
         """Write a task's rows, and return how many files they took."""
         files = 0
         for table in _fillings(read()):
-            *pieces, empty = *cut_by_key(table, self.key, self.tasks), table.schema.empty_table()
-            contents = [serialize(piece, "zstd") if len(piece) else b"" for piece in pieces] + [
-                serialize(empty)
-            ]
+            pieces = cut_by_key(table, self.key, self.tasks)
+            contents = [serialize(piece, "zstd") if len(piece) else b"" for piece in pieces]
+            contents.append(serialize(table.schema.empty_table()))
             offsets = np.cumsum([_OFFSET.itemsize * (len(contents) + 1), *map(len, contents)], dtype=_OFFSET)
             self._file(writer, files).write(b"".join([offsets.tobytes(), *contents]))
             files += 1

@@ -66,11 +66,14 @@ class StageExecutor(Executor):
     def count(self) -> int:
         return self.rows.count
 
+    @property
+    def _narrow_tasks(self) -> int:
+        small_tasks = min(self.count / _LEAST_NARROW_ROWS, _MOST_SMALL_TASKS)
+        return math.ceil(max(self.count / _NARROW_TASK_ROWS, small_tasks))
+
     def _blocks(self, readers: Sequence[TableReader]) -> TaskBlocks:
-        tasks = max(self.count / _NARROW_TASK_ROWS, min(self.count / _LEAST_NARROW_ROWS, _MOST_SMALL_TASKS))
-        return TaskBlocks(
-            readers, self.run.session.workers, self.run.folder.work, math.ceil(tasks), self.run.options
-        )
+        run = self.run
+        return TaskBlocks(readers, run.session.workers, run.folder.work, self._narrow_tasks, run.options)
 
     def blocks(self, columns: Collection[str] | None = None) -> Blocks:
         rows = self.rows if columns is None else self.rows.with_only(columns)
@@ -88,7 +91,7 @@ class StageExecutor(Executor):
     def store(self, step: Step, label: str) -> Stored:
         parts = list(parts_in(Stage(self.run, label, self.rows, step).store()).values())
         files = [part.location for part in parts]
-        tasks = max(self._blocks([]).tasks, math.ceil(sum(part.size for part in parts) / _TASK_BYTES))
+        tasks = max(self._narrow_tasks, math.ceil(sum(part.size for part in parts) / _TASK_BYTES))
         cuts = dict.fromkeys(len(files) * task // tasks for task in range(tasks + 1))
         readers = [
             functools.partial(map, read_part, files[start:stop]) for start, stop in itertools.pairwise(cuts)

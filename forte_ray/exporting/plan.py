@@ -71,7 +71,7 @@ class Survey(NamedTuple):
     def jobs(manifest: SourceManifest, selection: Selection) -> list[Job]:
         return [
             Job(
-                key_of("check", rows.start, int(share.start)),
+                key_of("check", int(share.start)),
                 functools.partial(_surveyed, manifest[share], rows, chosen),
             )
             for share, rows, chosen in _stretches(manifest, selection)

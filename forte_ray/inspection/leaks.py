@@ -16,8 +16,8 @@ from forte_ray.dedup.confirmation import are_near_copies
 from forte_ray.detection.mri.scan_summaries import first_of_each_volume
 from forte_ray.detection.space import Space
 from forte_ray.executor import Both, Executor
-from forte_ray.inspection.nearest import Candidate, Judge, Match, Matches
-from forte_ray.inspection.pictures import Picture, PictureSet, look_alike
+from forte_ray.inspection.nearest import Judge, Match, Matches, Neighbour
+from forte_ray.inspection.pictures import ComparedPicture, PictureSet, look_alike
 
 LEAK_OF = "leak_of"
 
@@ -57,7 +57,7 @@ class Leaks:
         return pa.array(leaks, pa.string()), pa.array(look_alikes, LOOK_ALIKES)
 
 
-def _as_leak(picture: Picture, candidate: Candidate, near: bool) -> Match | None:
+def _as_leak(picture: ComparedPicture, candidate: Neighbour, near: bool) -> Match | None:
     other, place, distance = candidate
     if other.key == picture.key or (near and are_near_copies(picture.signature, other.signature)):
         return Match(look_alike(other, None), distance, is_exact=other.key == picture.key)

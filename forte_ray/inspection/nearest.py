@@ -19,8 +19,9 @@ from forte_ray.cleaning.phases import phase
 from forte_ray.columns import ROW, in_blocks, list_array, to_matrix, with_columns
 from forte_ray.executor import Blocks
 from forte_ray.index.cells import PROBED, SAMPLED_PER_CELL, Cells, Projection
-from forte_ray.inspection.pictures import VECTOR, Picture, PictureSet, pictures_in
+from forte_ray.inspection.pictures import VECTOR, ComparedPicture, PictureSet, pictures_in
 from forte_ray.pages import Pages
+from forte_ray.sources.rows import expanded
 
 _FURTHEST = 0.4  # in cosine distance, that a candidate may be
 _MOST_SEARCHED_EXACTLY = 20_000  # rows
@@ -43,8 +44,8 @@ _MATCHES = pa.schema(
 )
 
 
-class Candidate(NamedTuple):
-    picture: Picture
+class Neighbour(NamedTuple):
+    picture: ComparedPicture
     place: int  # among the query's nearest, from 0
     distance: float
 
@@ -58,18 +59,18 @@ class Match(NamedTuple):
 @dataclass(frozen=True)
 class Judge:
     nearest: int  # how many candidates a picture gets
-    match: Callable[[Picture, Candidate], Match | None]
+    match: Callable[[ComparedPicture, Neighbour], Match | None]
 
     def __call__(self, queries: pa.Table, members: pa.Table, vectors: np.ndarray) -> Iterator[dict[str, Any]]:
         """Yield the matches among each query's nearest members, as _MATCHES. ``vectors`` are the members'."""
-        for places in (
-            in_blocks(np.arange(len(queries)), _QUERIES_AT_ONCE) if len(queries) and len(members) else ()
-        ):
+        if not (len(queries) and len(members)):
+            return
+        for places in in_blocks(np.arange(len(queries)), _QUERIES_AT_ONCE):
             block = queries.take(places)
             squares, nearest = faiss.knn(_vectors(block), vectors, min(self.nearest, len(members)))
             asking, ranks = np.nonzero(squares / 2 <= _FURTHEST)
             own, others = block.take(asking), members.take(nearest[asking, ranks])
-            candidates = map(Candidate, pictures_in(others), ranks.tolist(), squares[asking, ranks] / 2)
+            candidates = map(Neighbour, pictures_in(others), ranks.tolist(), squares[asking, ranks] / 2)
             pairs = zip(pictures_in(own), candidates, strict=True)
             for picture, candidate in itertools.compress(pairs, _is_due(own, others)):
                 if match := self.match(picture, candidate):
@@ -201,7 +202,7 @@ class _Dealer:
         cells = nearest[places, probes]
         copies = np.where(entries[_ANSWERS].to_numpy()[places], self.parts[cells], 1)
         places, cells = np.repeat(places, copies), np.repeat(cells, copies)
-        turns = np.arange(len(places)) - np.repeat(np.cumsum(copies) - copies, copies)
+        turns = expanded(np.column_stack([np.zeros_like(copies), copies]))
 
         dealt = entries.append_column(_CELLS, list_array(nearest)).take(places)
         group = dealt["key"].to_numpy() % self.groups[cells]

@@ -21,25 +21,24 @@ from forte_ray.executor import Blocks, Executor
 VECTOR = "vector"  # of unit length, in float16
 
 
-class Picture(NamedTuple):
+class ComparedPicture(NamedTuple):
     row: int
     id: str
     key: int  # equal for exact copies
     quality: int
     signature: str | None
-    grid: (
-        str | None
-    )  # None also if the file holds more than its picture shows, such as opacity or further frames
+    # None also if the file holds more than its picture shows, such as opacity or further frames.
+    grid: str | None
 
 
-def look_alike(picture: Picture, placement: Placement | None) -> dict[str, Any]:
+def look_alike(picture: ComparedPicture, placement: Placement | None) -> dict[str, Any]:
     """Return an item of LOOK_ALIKES. In the placement, that picture comes first."""
     numbers = placement and [*placement.box, placement.mirrored, placement.of_first]
     return {"row": picture.row, ID: picture.id, "placement": numbers and list(map(float, numbers))}
 
 
-def pictures_in(table: pa.Table) -> list[Picture]:
-    return list(map(Picture, *(table[name].to_pylist() for name in Picture._fields)))
+def pictures_in(table: pa.Table) -> list[ComparedPicture]:
+    return list(map(ComparedPicture, *(table[name].to_pylist() for name in ComparedPicture._fields)))
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class PictureSet:
         return self.executor.count * (2 * width + 3600 + 2400 * self.with_signatures)
 
     def blocks(self, share: float = 1) -> Blocks:
-        """Return the fields of ``Picture`` and VECTOR, for all the pictures or a random share."""
+        """Return the fields of ``ComparedPicture`` and VECTOR, for all the pictures or a random share."""
         describe = functools.partial(_described, self.space, self.wanted, self.with_signatures, share)
         return self.executor.blocks([*self.space.columns, *COPY_COLUMNS, PIXEL_GRID]).mapped(describe)
 
@@ -81,4 +80,4 @@ def _described(
         pc.if_else(unseen == 0, table[PIXEL_GRID], nothing) if PIXEL_GRID in table.column_names else nothing
     )
     columns = table[ROW], table[ID], keys[COPY], qualities, signatures if with_signatures else nothing, grids
-    return pa.table([*columns, list_array(matrix.astype(np.float16))], [*Picture._fields, VECTOR])
+    return pa.table([*columns, list_array(matrix.astype(np.float16))], [*ComparedPicture._fields, VECTOR])

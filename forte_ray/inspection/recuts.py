@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from forte_ray.cleaning.look_alikes import LOOK_ALIKES
 from forte_ray.dedup.alignment import parsed_grid, place_in
-from forte_ray.inspection.nearest import Candidate, Judge, Match, Matches
-from forte_ray.inspection.pictures import Picture, PictureSet, look_alike
+from forte_ray.inspection.nearest import Judge, Match, Matches, Neighbour
+from forte_ray.inspection.pictures import ComparedPicture, PictureSet, look_alike
 
 _CANDIDATES = 4  # one of which is the picture itself
 
@@ -28,7 +28,7 @@ class Recuts:
         )
 
 
-def _as_whole(picture: Picture, candidate: Candidate) -> Match | None:
+def _as_whole(picture: ComparedPicture, candidate: Neighbour) -> Match | None:
     """Of two mirror images, the better file is the whole."""
     other = candidate.picture
     if other.row == picture.row:

@@ -94,9 +94,8 @@ class Arrivals:
         earlier = self._claims()[0]
         taken = _as_arrow(b"".join(digests_of(earlier, _digest, self.history / "cache/arrivals")))
         listed = _as_arrow(_hashes(map(key_of_file, files())))
-        is_taken = pc.is_in(
-            listed, taken.filter(pc.is_in(taken, listed))
-        )  # most taken files may be long gone
+        still_there = taken.filter(pc.is_in(taken, listed))  # most taken files may be long gone
+        is_taken = pc.is_in(listed, still_there)
         keys = set(map(key_of_file, itertools.compress(files(), ~is_taken.to_numpy(zero_copy_only=False))))
         if not keys:
             return None

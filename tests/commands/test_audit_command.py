@@ -16,7 +16,6 @@ from forte_ray.cli import main
 from forte_ray.monitoring import webhook
 
 pytestmark = pytest.mark.slow
-POOLS = []  # a pool must outlive its buffers
 
 
 @pytest.fixture(scope="module")

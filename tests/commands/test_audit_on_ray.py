@@ -30,7 +30,6 @@ POOLS = []  # a pool must outlive its buffers
 def work(tmp_path_factory):
     work = tmp_path_factory.mktemp("work")
     Model.fit(embeddings(900), shards=2).save(work / "model")
-    write_embeddings(work / "novel.parquet", embeddings(30, 1, novel=True))
     return work
 
 
