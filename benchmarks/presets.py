@@ -41,7 +41,7 @@ class Sized(NamedTuple):
     @property
     def spec(self) -> EncoderSpec:
         (spec,) = describe(parse_encoders(self.name), appearance=self.name != "siglip")
-        return spec.at_size(self.edge)
+        return spec.reshaped(lambda geometry: geometry.scaled_to(self.edge))
 
 
 CHOICES = [

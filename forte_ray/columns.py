@@ -22,6 +22,7 @@ PIXEL_GRID = "pixel_grid"  # the picture, very small. Only `embed` and `inspect`
 MEASURED_COLUMNS = (*DECODED_COLUMNS, PIXEL_GRID)  # each is made only for a step that reads it
 DAMAGE_KIND = "training_damage"  # of the row's damaged copy, if one was embedded for a model to learn from
 DEFECT = "defect"
+REGION = "region"
 ENCODER_RECORD = "encoder_record"
 EMBEDDING_PREFIX = "embedding_"
 APPEARANCE_PREFIX = "appearance_"
@@ -41,7 +42,8 @@ IMAGE = "__image"  # the file's bytes
 PIXELS_PREFIX = "__pixels_"
 KEY = "__key"  # the same in any run that reads this row from an unchanged file
 KNOWN = "__known"  # the row is one of the trusted images, up to rounding
-VIEW = "__view"  # the one that finds the row odder: content or appearance
+VIEW = "__view"  # the one that finds the row oddest, as `reason` names it
+HEAT = "__heat"  # the heat map of a row that has a region
 
 
 class SliceGeometry(NamedTuple):
@@ -61,6 +63,11 @@ def embedding_column(encoder: str) -> str:
 
 def appearance_column(encoder: str) -> str:
     return APPEARANCE_PREFIX + encoder
+
+
+def patches_column(encoder: str) -> str:
+    """Return the column that has what an encoder makes of a row's patches: a few measures, and a heat map."""
+    return f"patches_{encoder}"
 
 
 def damaged_column(encoder: str) -> str:

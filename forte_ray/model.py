@@ -37,6 +37,7 @@ from forte_ray.options.python import (
     ModelAuditOptions,
     ModelExtendOptions,
     ModelFitOptions,
+    ModelHeatOptions,
     ModelLoadOptions,
     ModelScoreOptions,
     ModelWithoutOptions,
@@ -45,10 +46,11 @@ from forte_ray.options.shared import AuditSettings, FitSettings
 from forte_ray.options.signatures import method_takes
 from forte_ray.report.notebook import audit_in_short
 from forte_ray.report.thumbnail import SMALL, thumbnail_of
+from forte_ray.rereading import GivenImages, ModelImages
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.formats.base import conformed
 from forte_ray.sources.in_memory.model_input import Labels, ModelInput
-from forte_ray.sources.in_memory.rows import image_rows
+from forte_ray.sources.in_memory.rows import ImageRows, image_rows
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, new_secret
 from forte_ray.sources.runs.fair_samples import lie_in_chosen_export, require_fair_sample
 from forte_ray.sources.runs.id_lists import comparable
@@ -82,17 +84,26 @@ class Model:
     ``scan_keep`` and ``scan_reason``.
     """
 
-    def __init__(self, fitted: Fitted, compute: Compute, embedder: Embedder | None = None) -> None:
+    def __init__(
+        self,
+        fitted: Fitted,
+        compute: Compute,
+        embedder: Embedder | None = None,
+        images: Sequence[GivenImages] = (),
+    ) -> None:
         self._fitted = fitted
         self._scorer = fitted.scorer
         self._index = cast(LocalIndex, fitted.shards)
-        self._compute, self._embedder = compute, embedder
+        self._compute = compute
+        self._embedder = embedder and embedder.for_specs(self._scorer.image_encoders())
+        self._images = images if self._scorer.patches else ()  # for a later bank of patches
         self._fingerprint: str | None = None  # of its folder
 
     def __repr__(self) -> str:
         scorer = self._scorer
         trusted = sum(scorer.rows[side] for side in ("reference", "anchors", "calibration"))
-        encoders, views = ", ".join(scorer.space.widths), " and ".join(scorer.views)
+        encoders, views = ", ".join(scorer.space.widths), ", ".join(scorer.views)
+        views += "" if scorer.patches else ", but no patches"
         return f"<Model of {trusted:,} trusted images, by {encoders}; judges {views}>"
 
     @property
@@ -130,23 +141,26 @@ class Model:
         """
         compute = Compute.checked(options)
         secret = new_secret()
-        embedder = None
+        embedder = images = None
         encoders = None if options.encoders == "default" else parse_encoders(options.encoders)
         given = ModelInput.of(options.data, options.image_column, encoders)
         require_fair_sample(given.record.chosen_by_score, extending=False)
         with compute.selected(), collecting():
             if given.embeddings is None:
-                table, embedder = _embed_trusted(given, options, compute)
+                images = image_rows(given.images, options.slices, options.patient_pattern)
+                table, embedder = _embed_trusted(images, options, compute)
                 trusted = _embedded_by(embedder.specs)
                 slices = options.slices
             else:
                 table, slices = given.embeddings, given.record.most_slices
                 trusted = TrustedSet(given.widths, given.record.specs, given.appearances)
-            table, group_by = given.labelled(Pseudonyms(secret)(table), options.ids, options.groups)
+            table, group_by, kept = _labelled(given, images, table, options, options.groups, secret)
+            if embedder:
+                trusted = replace(trusted, read_again=ModelImages(lambda: embedder, kept))
             settings = FitSettings(**options.shared_with(FitSettings), group_by=group_by)
             settings = replace(settings, slices=slices if VOLUME in table.column_names else None)
             fitted = fit_rows(LocalExecutor(table, compute.gpu), replace(trusted, secret=secret), settings)
-        return cls(fitted, compute, embedder and embedder.without_damage())
+        return cls(fitted, compute, embedder, kept)
 
     @method_takes(ModelExtendOptions)
     def extend(self, options: ModelExtendOptions) -> "Model":
@@ -165,7 +179,7 @@ class Model:
         scorer = self._scorer
         secret = scorer.secret_or(new_secret)
         with self._compute.selected(), collecting():
-            given, new, group_by = self._read(
+            given, new, group_by, images = self._read(
                 options, options.groups, secret, must_be_fair=options.fair_sample
             )
             scorer.bind(given.described(_not_empty(new), group_by), "extend")
@@ -175,6 +189,7 @@ class Model:
                 TrustedSet({}, given.record.specs, secret=secret),
                 options.fair_sample,
                 options.seed,
+                images,
             )
 
     @method_takes(DataOptions)
@@ -194,7 +209,7 @@ class Model:
         scorer = self._scorer
         secret = scorer.secret_or(new_secret)
         with self._compute.selected(), collecting():
-            given, new, _ = self._read(options, None, secret)
+            given, new, *_ = self._read(options, None, secret)
             scorer.bind(given.described(_not_empty(new), None), "reject")
             review = Review(rejected=comparable(new[ID]))
             trusted = TrustedSet({}, given.record.specs, secret=secret, review=review)
@@ -202,7 +217,7 @@ class Model:
 
     @method_takes(ModelWithoutOptions)
     def without(self, options: ModelWithoutOptions) -> "Model":
-        """Return a new model that lacks some trusted images, as ``forte-ray fit --minus`` makes. Nothing is embedded.
+        """Return a new model that lacks some trusted images, as ``forte-ray fit --minus`` makes.
 
         Leave out only what you know to be junk. If ordinary images go for being odd, the error rate no longer holds.
 
@@ -225,14 +240,30 @@ class Model:
             )
 
     def _refit(
-        self, new: pa.Table, group_by: str | None, trusted: TrustedSet, fair: bool = False, seed: int = 0
+        self,
+        new: pa.Table,
+        group_by: str | None,
+        trusted: TrustedSet,
+        fair: bool = False,
+        seed: int = 0,
+        images: Sequence[GivenImages] = (),
     ) -> "Model":
         scorer = self._scorer
         earlier = EarlierModel(scorer, self._fingerprint, fair, self._fitted.examples)
         executor = LocalExecutor(self._after_own_rows(new, group_by), self._compute.gpu)
         settings = earlier.inherited(FitSettings(shards=scorer.shards, group_by=group_by, seed=seed))
-        fitted = fit_rows(executor, trusted.like(scorer), settings, earlier)
-        return type(self)(fitted, self._compute, self._embedder)
+        images = [*self._images, *images]
+        read_again = ModelImages(
+            self._loaded_embedder, images, scorer.provenance.origins, scorer.provenance.slices
+        )
+        fitted = fit_rows(executor, replace(trusted.like(scorer), read_again=read_again), settings, earlier)
+        return type(self)(fitted, self._compute, self._embedder, images)
+
+    def _loaded_embedder(self) -> Embedder:
+        self._embedder = self._embedder or self._compute.embedder(
+            self._scorer.image_encoders(), follows_model=True
+        )
+        return self._embedder
 
     def _after_own_rows(self, new: pa.Table, group_by: str | None) -> pa.Table:
         """Return the model's own rows and then the new ones, numbered afresh."""
@@ -270,7 +301,7 @@ class Model:
             require_exact(scorer)
             scorer = scorer.content_only()
         with self._compute.selected(), collecting():
-            given, table, group_by = self._read(
+            given, table, group_by, _ = self._read(
                 options, None, scorer.secret_or(new_secret), columns=scorer.reads
             )
             scorer = scorer.bind(given.described(table, group_by), "score", alpha)
@@ -281,6 +312,33 @@ class Model:
         if VOLUME not in table.column_names:
             return executor.output()
         return with_verdicts(executor.output(), table[VOLUME], judge_scans(executor, scorer, alpha))
+
+    @method_takes(ModelHeatOptions)
+    def heat_maps(self, options: ModelHeatOptions) -> list[np.ndarray | None]:
+        """Show where each image is unlike the trusted ones.
+
+        Returns
+        -------
+        list of numpy.ndarray
+            For each row that ``score`` would give, a float32 array with the height and width of the upright picture,
+            or None if it has failed. Higher is odder, and most ordinary pictures stay under 0 everywhere.
+
+        Raises
+        ------
+        InputError
+            If the model has no view of patches, or these are embeddings whose patches it has not measured.
+        """
+        if not (view := self._scorer.patches):
+            raise InputError(
+                "This model has no view of patches, so it can't show where. For that, fit it afresh on the images, "
+                "with a vision transformer such as the default."
+            )
+        data = DataOptions(options.images, image_column=options.image_column)
+        with self._compute.selected(), collecting():
+            given, table, *_ = self._read(data, None, new_secret(), columns=[PROPERTIES])
+        if given.embeddings is not None and not self._scorer.has_measured(given.record):
+            raise InputError("These embeddings have no heat maps by this model. Give the images.")
+        return view.at_full_size(table)
 
     @method_takes(ModelAuditOptions)
     @with_warnings
@@ -299,7 +357,9 @@ class Model:
             model was fitted with groups and none are given.
         """
         with self._compute.selected():
-            given, table, group_by = self._read(options, options.groups, self._scorer.secret_or(new_secret))
+            given, table, group_by, _ = self._read(
+                options, options.groups, self._scorer.secret_or(new_secret)
+            )
             scorer = self._scorer.bind(given.described(_not_empty(table), group_by), "audit", options.alpha)
             settings = AuditSettings(**options.shared_with(AuditSettings), group_by=group_by)
             executor = LocalExecutor(table, self._compute.gpu)
@@ -328,23 +388,21 @@ class Model:
         secret: str,
         must_be_fair: bool = False,
         columns: Collection[str] = DECODED_COLUMNS,
-    ) -> tuple[ModelInput, pa.Table, str | None]:
-        """Return the input, its embeddings with their ids and pseudonyms, and the column of their groups if any."""
+    ) -> tuple[ModelInput, pa.Table, str | None, list[GivenImages]]:
+        """Return the input, and then what ``_labelled`` does."""
         scorer = self._scorer
         given = ModelInput.of(options.data, options.image_column, scorer.space.widths)
         require_fair_sample(must_be_fair and given.record.chosen_by_score, extending=True)
-        table = given.embeddings
+        table, images = given.embeddings, None
         if table is None:
             images = image_rows(
                 given.images, scorer.provenance.slices, options.patient_pattern, scorer.decoder
             )
             require_fair_sample(must_be_fair and lie_in_chosen_export(images.paths), extending=True)
-            self._embedder = self._embedder or self._compute.embedder(
-                scorer.image_encoders(), follows_model=True
-            )
-            self._embedder.expect(images.count)
-            table = embed_images(images, self._embedder, columns)
-        return given, *given.labelled(Pseudonyms(secret)(table), options.ids, groups)
+            embedder = self._loaded_embedder()
+            embedder.expect(images.count)
+            table = embed_images(images, embedder, columns)
+        return given, *_labelled(given, images, table, options, groups, secret)
 
     def save(self, path: PathLike) -> None:
         """Write the model as the folder that the commands take.
@@ -390,11 +448,23 @@ class Model:
         return model
 
 
+def _labelled(
+    given: ModelInput,
+    images: ImageRows | None,
+    table: pa.Table,
+    options: DataOptions,
+    groups: Labels,
+    secret: str,
+) -> tuple[pa.Table, str | None, list[GivenImages]]:
+    """Return embeddings with their ids and pseudonyms, the column of their groups if any, and their images if any."""
+    named, group_by = given.labelled(Pseudonyms(secret)(table), options.ids, groups)
+    return named, group_by, [GivenImages.of(images, table, named)] if images else []
+
+
 def _embed_trusted(
-    given: ModelInput, options: ModelFitOptions, compute: Compute
+    images: ImageRows, options: ModelFitOptions, compute: Compute
 ) -> tuple[pa.Table, Embedder]:
     """Settle the bit depth and the precision for these images, and embed them."""
-    images = image_rows(given.images, options.slices, options.patient_pattern)
     require_fair_sample(lie_in_chosen_export(images.paths), extending=False)
     bit_depth = options.bit_depth or images.bit_depth()
     specs = [

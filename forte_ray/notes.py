@@ -21,6 +21,7 @@ Summary = TypeVar("Summary", bound=Any)
 ABOUT_THE_RESULT = (
     "accepted_images",
     "already_in_history",
+    "trusted_images_gone",
     "encoder_fallback",
     "exact_copies_only",
     "fit_on_more",

@@ -43,6 +43,7 @@ class Findings:
     labels: list[str]  # the names of its rows' labels
     views: list[str]  # that the scores by distance are of
     possible_views: int  # how many such lists this model may give
+    lacks_main_view: bool
     near_copies: bool  # whether all rows' were looked for
     reference_scores: np.ndarray  # of all calibration rows, ascending
     least_alpha: float  # at which every image or scan could have been flagged
@@ -74,7 +75,7 @@ class Findings:
     @property
     def unseen(self) -> int:
         """The rows that lack something which the model judges by."""
-        return self.duplicates.scored if len(self.views) < self.possible_views else self.duplicates.unseen
+        return self.duplicates.scored if self.lacks_main_view else self.duplicates.unseen
 
     @property
     def exceedances(self) -> dict[str, Exceedances]:

@@ -15,7 +15,9 @@ from forte_ray.cleaning.shortlist import FILED_AS, KIND
 from forte_ray.columns import (
     DEFECT,
     ERROR,
+    HEAT,
     KNOWN,
+    REGION,
     ROW,
     SUSPECT_GROUP,
     are_parts,
@@ -85,7 +87,7 @@ def results_of(
     )
     return {
         KIND: pa.array(kinds, pa.string()),
-        **{name: table[name] for name in ("score", "p_value", DEFECT, "nearest_id", FILED_AS)},
+        **{name: table[name] for name in ("score", "p_value", DEFECT, REGION, HEAT, "nearest_id", FILED_AS)},
         "keep": fate["keep"],
         "reason": pc.coalesce(fate["reason"], how_odd),  # the report also tells it of an odd row that is kept
         "copy_of": table[COPY_OF],

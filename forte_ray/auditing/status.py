@@ -117,8 +117,8 @@ def _doubt(grounds: Grounds) -> tuple[str, str] | None:
     if grounds.unseen > grounds.max_failed * grounds.scored:
         return (
             "audit the images, or make their embeddings with `forte-ray embed --model`",
-            f"The model also judges appearance, which it can't see in {grounds.unseen:,} of these {grounds.scored:,} "
-            "rows. So damage such as blur would mostly go unseen.",
+            f"The model also judges appearance or patches, which it can't see in {grounds.unseen:,} of these "
+            f"{grounds.scored:,} rows. So damage would mostly go unseen.",
         )
     more = f"audit more {'patients' if scans else 'images'} at once, or fit on more"
     if grounds.detectable is None:

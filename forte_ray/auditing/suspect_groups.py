@@ -26,7 +26,8 @@ SAMPLED = 2000
 
 _WIDTH = 256
 # The appearance's share of a sketch, by the view that finds the row odder.
-_APPEARANCE = {"appearance": 0.8, "rejected": 0.5, "content": 0.2}
+_APPEARANCE = {"appearance": 0.8, "rejected": 0.5, "content": 0.2, "detail": 0.5}
+_DETAIL = 2  # beside a direction of length 1
 _ALIKE = 0.15  # the least mean cosine between a group's parts
 _FEWEST, _LEAST_SHARE, _MOST_GROUPS = 4, 0.01, 12
 _TYPICAL = 6
@@ -76,6 +77,9 @@ class Sketcher:
             share = np.array([_APPEARANCE[view] for view in views.filter(wanted).to_pylist()])[:, None]
             appearance = unit_length(scorer.appearance.directions(table))
             rows = np.hstack([np.sqrt(1 - share) * rows, np.sqrt(share) * appearance])
+        # What the rest of such a picture shows says nothing of its odd part, so they all share one direction.
+        is_detail = views.filter(wanted).to_numpy() == "detail"
+        rows = np.column_stack([rows, _DETAIL * is_detail])
         sketches = np.rint(np.clip(400 * unit_length(rows @ _projection(rows.shape[1])), -127, 127))
         return spread(list_array(sketches.astype(np.int8)), wanted)
 

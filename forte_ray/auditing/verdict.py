@@ -25,6 +25,7 @@ FORMAT_VERSION = 3
 REASONS = {
     "content": "odd in content",
     "appearance": "odd in appearance",
+    "detail": "odd in a small part",
     "rejected": "like the images that you rejected",
     "learned": "told apart by a classifier",
 }

@@ -13,7 +13,9 @@ from forte_ray.columns import (
     DEFECT,
     ERROR,
     FOLDER,
+    HEAT,
     ID,
+    REGION,
     ROW,
     SUSPECT_GROUP,
     are_parts,
@@ -38,7 +40,7 @@ _FIRST = ("suspect", "oddest", "label", "leak")  # so many of these are listed f
 _PREFERENCE = 8
 LONGEST_LABEL = 200
 _SHOWN = (
-    *("keep", "reason", DEFECT, "score", "p_value", SUSPECT_GROUP, ERROR, FILED_AS),
+    *("keep", "reason", DEFECT, REGION, HEAT, "score", "p_value", SUSPECT_GROUP, ERROR, FILED_AS),
     *("nearest_id", "copy_of", "leak_of", "suggested_label", "label_score"),
 )
 
@@ -84,6 +86,10 @@ def labels_of(table: pa.Table, columns: Mapping[str, str]) -> pa.Array:
     return pa.array(zip(*ends, strict=True), pa.list_(pa.string()))
 
 
+def _are_plain_junk(table: pa.Table) -> np.ndarray:
+    return (table[KIND].to_numpy() == "oddest") & table[DEFECT].is_valid().to_numpy()
+
+
 def _in_turn(table: pa.Table) -> np.ndarray:
     """Return the places of the rows to list. Each kind, group and reason gives its highest score in turn."""
     kinds, reasons = (
@@ -94,7 +100,7 @@ def _in_turn(table: pa.Table) -> np.ndarray:
     rows, scores = table[ROW].to_numpy(), table["score"].fill_null(0).to_numpy()
     if "label_score" in table.column_names:
         scores = np.where(table[KIND].to_numpy() == "label", table["label_score"].to_numpy(), scores)
-    order = np.lexsort((rows, -scores, strata))
+    order = np.lexsort((rows, -scores, ~_are_plain_junk(table), strata))
     first = pc.is_in(table[KIND], pa.array(_FIRST)).to_numpy()[order]
     turns = ranks(strata[order]) * np.where(first, 1, _PREFERENCE)
     return order[np.lexsort((rows[order], turns))[:MOST_LISTED]]

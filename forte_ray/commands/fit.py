@@ -16,6 +16,7 @@ from forte_ray.commands.common.opening import (
     open_without_model,
 )
 from forte_ray.commands.common.refitting import FitInputs, after_stored, as_source
+from forte_ray.commands.common.rereading import TrustedImages
 from forte_ray.commands.common.summaries import USUAL_BATCH, FitSummary
 from forte_ray.detection.fitting.extending import EarlierModel
 from forte_ray.detection.fitting.sides import require_enough
@@ -142,6 +143,7 @@ def _fit(
         slices=embedded.record.most_slices if rows.of_slices else settings.slices,
         group_by=rows.grouping(settings.group_by),
     )
+    trusted = replace(trusted, read_again=_trusted_images(run, inputs, settings.slices))
     with StageExecutor(run, embeddings, out) as executor:
         fitted = fit_rows(executor, trusted, settings, earlier)
         provenance = replace(fitted.scorer.provenance, files=rows.file_counts)
@@ -153,6 +155,17 @@ def _fit(
         (out / "report.html").write(render(fit_page(fitted, str(out)), [pictures] if pictures else None))
         save_model(out, fitted)
     run.folder.clear_work()
+
+
+def _trusted_images(run: Run, inputs: FitInputs, slices: int | None) -> TrustedImages | None:
+    """Return where the images are, unless a new model is given only embeddings. Those of a run stand for its images."""
+    source = run.source
+    if not (source.holds_images or source.runs or inputs.model):
+        return None
+    origins = [None if source.holds_images else source.origin]
+    origins += inputs.model.scorer.provenance.origins if inputs.model else []
+    elsewhere = [origin for place, origin in enumerate(origins) if origin and origin not in origins[:place]]
+    return TrustedImages(run, elsewhere, slices) if elsewhere or source.holds_images else None
 
 
 def _chosen_rows(run: Run) -> np.ndarray | None:

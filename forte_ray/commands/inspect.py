@@ -19,9 +19,9 @@ from forte_ray.commands.common.opening import (
 )
 from forte_ray.commands.common.other_set import (
     AGAINST,
+    comparable_with,
     embed_other,
     encoders_of,
-    hashing_like,
     open_other,
     require_comparable_patients,
     shared_encoder,
@@ -86,7 +86,7 @@ def inspect(options: InspectOptions) -> InspectSummary:
         source,
         specs,
         options,
-        defects=options.defects and options.embeddings,
+        defects=options.defects,
     )
     run.carry_out(functools.partial(_inspect, run, options, passthrough, thumbnail_source, other))
     counts = run.folder.counts()
@@ -109,7 +109,7 @@ def _open(
         usual_encoders=encoders_of(other) if other else "default",
     )
     if other:
-        specs = hashing_like(other, specs)
+        specs = comparable_with(other, specs)
         known = {spec.name: spec for spec in specs} or source.record.specs
         if other.same_rows_as and known and not known.keys() & other.widths.keys():
             other = open_other(options, next(iter(known)))
@@ -206,6 +206,7 @@ def _counts(inspection: Inspection, has_other: bool) -> dict[str, Any]:
         "suspect_labels": counts["suggested"] if inspection.label_findings else None,
         "confused": inspection.label_findings.confused() if inspection.label_findings else [],
         "alike": inspection.label_findings.alike() if inspection.label_findings else [],
+        "defects": counts["defects"],
         "views": inspection.views,
         **odd,
     }

@@ -4,7 +4,7 @@ Distances from the trusted rows miss what moves an embedding only a little, such
 direction in which such images lie. No calibration row shapes it, so its score calibrates like any other.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -13,13 +13,13 @@ from scipy import linalg
 
 from forte_ray.detection.detectors import Arrays
 from forte_ray.detection.space import unit_length
-from forte_ray.detection.tails import neg_log_survival, tail_of
+from forte_ray.detection.tails import deviations_in, neg_log_survival, steepened, tail_of
 from forte_ray.index.shard import Vectors
 
 _RIDGE = 0.4  # in mean squared lengths of a standardised row
 _EMBEDDING_WEIGHT = 2  # beside an appearance, which has several times as many values
 _FOLDS = 10
-_TAIL_START, _STEEPNESS = 3, 4  # as for the parts of an appearance
+_SURE_STRENGTH, _SURE_DEVIATIONS = 0.4, 3
 _LEAST_TYPICAL = 0.25  # or a head that has learned next to nothing would magnify its noise
 
 
@@ -92,13 +92,9 @@ class Heads:
         )
 
     def scores(self, outputs: np.ndarray) -> np.ndarray:
-        """Return a soft maximum of the heads' negative log survivals, or minus infinity for outputs of NaN.
-
-        It falls steeply among the ordinary rows, where it is only noise that would blur the other views' ranking.
-        """
+        """Return a soft maximum of the heads' negative log survivals, or minus infinity for outputs of NaN."""
         terms = np.nan_to_num(self._neg_log_survivals(outputs), nan=-np.inf) + np.log(self.arrays["shares"])
-        scores = np.logaddexp.reduce(terms, axis=1)
-        return np.minimum(scores, _TAIL_START + _STEEPNESS * (scores - _TAIL_START))
+        return steepened(np.logaddexp.reduce(terms, axis=1))
 
     def likeliest(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the name of the head that fits each row best, and its output as a share of its own examples'.
@@ -108,6 +104,29 @@ class Heads:
         strengths = outputs / np.maximum(self.arrays["typical"], _LEAST_TYPICAL)
         best = (strengths * np.sqrt(np.maximum(self._neg_log_survivals(outputs), 0))).argmax(axis=1)
         return np.array(self.names, object)[best], strengths[np.arange(len(best)), best]
+
+    def sure(self, outputs: np.ndarray) -> "SureDefects":
+        return surely(
+            self.names, outputs, self.arrays["tails"], np.maximum(self.arrays["typical"], _LEAST_TYPICAL)
+        )
+
+
+class SureDefects(NamedTuple):
+    """Each has a value for each row."""
+
+    names: np.ndarray  # of a head that it surely fits, or None
+    strengths: np.ndarray  # that head's output as a share of its own examples', or 0
+
+
+def surely(
+    names: Sequence[str], outputs: np.ndarray, tails: np.ndarray, typical: np.ndarray | float
+) -> SureDefects:
+    """Name the rows whose (n, heads) outputs lie far from most rows'. So some junk among those hides nothing."""
+    deviations = np.column_stack([deviations_in(*pair) for pair in zip(outputs.T, tails, strict=True)])
+    strengths = outputs / typical
+    strengths[(strengths < _SURE_STRENGTH) | (deviations < _SURE_DEVIATIONS)] = 0
+    strengths = np.column_stack([np.zeros(len(outputs)), strengths])
+    return SureDefects(np.array([None, *names])[strengths.argmax(axis=1)], strengths.max(axis=1))
 
 
 def _held_out(

@@ -17,16 +17,20 @@ from forte_ray.detection.fitting.steps import Fitted
 from forte_ray.detection.heads import HeadInputs, Heads
 from forte_ray.detection.mri.scan_model import TrustedScans
 from forte_ray.detection.mri.scan_summaries import Summariser
+from forte_ray.detection.patches import PatchView
 from forte_ray.detection.provenance import Provenance
 from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.space import Space
 from forte_ray.index.shard import Shard
 from forte_ray.index.sharded import ShardSet
 from forte_ray.schema.encoder_spec import AppearanceParts, EncoderSpec
+from forte_ray.schema.patch_bank import PatchBank
+from forte_ray.storage.migrations import upgrade_scan_summaries
 from forte_ray.storage.model_folder import MANIFEST, ModelReader, ModelWriter
 from forte_ray.storage.paths import Location
 
 _SECRET = "patient-secret.json"
+_WHOLE_CALIBRATION = "calibration-whole.npy"
 _ODDEST = "oddest.json"
 _REJECTED_SCANS = "scans/rejected.npy"
 
@@ -71,6 +75,8 @@ def save_model(location: Location, fitted: Fitted) -> None:
                 name: {**heads.inputs._asdict(), "names": heads.names, "arrays": list(heads.arrays)}
                 for name, heads in scorer.heads.items()
             },
+            "patches": scorer.patches
+            and {"encoder": scorer.patches.encoder, "arrays": list(_bank_of(scorer).arrays)},
             "calibration_groups": scorer.calibration.groups,
             "rows": scorer.rows,
             "provenance": asdict(scorer.provenance),
@@ -81,6 +87,10 @@ def save_model(location: Location, fitted: Fitted) -> None:
 
 def _examples_file(name: str) -> str:
     return f"detector/examples-{name}.npy"
+
+
+def _bank_of(scorer: Scorer) -> PatchBank:
+    return next(spec.bank for spec in scorer.specs.values() if spec.bank)
 
 
 def _write_arrays(writer: ModelWriter, scorer: Scorer) -> None:
@@ -98,6 +108,10 @@ def _write_arrays(writer: ModelWriter, scorer: Scorer) -> None:
         writer.write_array("calibration-content.npy", scorer.content_calibration.by_row)
         for name, array in scorer.appearance.arrays.items():
             writer.write_array(f"detector/appearance-{name}.npy", array)
+    if scorer.patches and scorer.whole_calibration:
+        writer.write_array(_WHOLE_CALIBRATION, scorer.whole_calibration.by_row)
+        for name, array in {**_bank_of(scorer).arrays, "tails": scorer.patches.tails}.items():
+            writer.write_array(f"detector/patches-{name}.npy", array)
 
 
 @dataclass(frozen=True)
@@ -115,7 +129,7 @@ class StoredModel:
     @classmethod
     def of(cls, reader: ModelReader) -> Self:
         reader.read("failed.json")  # scoring has no use for it, but damage anywhere is reported
-        return cls(reader, _read_scorer(reader))
+        return cls(reader, _with_patches(_read_scorer(reader), reader))
 
     @property
     def fingerprint(self) -> str:
@@ -160,10 +174,16 @@ def _read_scorer(reader: ModelReader) -> Scorer:
         content = replace(joint, by_row=reader.read_array("calibration-content.npy"))
     scans = None
     if "scans/scans.json" in manifest["files"]:
-        summaries = reader.read_array("scans/summaries.npy")
-        rejected = reader.read_array(_REJECTED_SCANS) if _REJECTED_SCANS in manifest["files"] else None
+        summariser = Summariser(widths, appearance)
+        summaries, rejected = (
+            upgrade_scan_summaries(reader.read_array(file), summariser.width)
+            if file in manifest["files"]
+            else None
+            for file in ("scans/summaries.npy", _REJECTED_SCANS)
+        )
+        assert summaries is not None
         scans = TrustedScans(
-            Summariser(widths, appearance),
+            summariser,
             summaries,
             **reader.read_json("scans/scans.json"),
             rejected=rejected,
@@ -192,6 +212,20 @@ def _read_covariance(reader: ModelReader, position: int) -> ShrunkCovariance:
     files = {field.name: f"detector/{field.name}-{position}.npy" for field in fields(ShrunkCovariance)}
     return ShrunkCovariance(
         **{name: reader.read_array(file) for name, file in files.items() if file in reader.manifest["files"]}
+    )
+
+
+def _with_patches(scorer: Scorer, reader: ModelReader) -> Scorer:
+    if not (entry := reader.manifest["patches"]):
+        return scorer
+    arrays = {name: reader.read_array(f"detector/patches-{name}.npy") for name in (*entry["arrays"], "tails")}
+    tails = arrays.pop("tails")
+    spec = replace(scorer.specs[entry["encoder"]], bank=PatchBank.of(arrays))
+    return replace(
+        scorer,
+        specs=scorer.specs | {spec.name: spec},
+        patches=PatchView.of(spec, tails),
+        whole_calibration=replace(scorer.joint_calibration, by_row=reader.read_array(_WHOLE_CALIBRATION)),
     )
 
 

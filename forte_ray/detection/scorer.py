@@ -12,13 +12,17 @@ import pyarrow as pa
 from forte_ray.columns import (
     DEFECT,
     ERROR,
+    HEAT,
     ID,
     KNOWN,
     PROPERTIES,
+    REGION,
     ROW,
     VIEW,
     VOLUME,
     appearance_column,
+    are_parts,
+    patches_column,
     spread,
     usable,
 )
@@ -30,13 +34,15 @@ from forte_ray.detection.heads import Heads
 from forte_ray.detection.input_checks import doubt_about_rounding, out_of_reach, require_same_embeddings
 from forte_ray.detection.mri.scan_model import TrustedScans, unjudged
 from forte_ray.detection.mri.scan_summaries import Summariser
+from forte_ray.detection.patches import PatchView, region_of
 from forte_ray.detection.prdc import COUNTS
 from forte_ray.detection.provenance import Provenance
 from forte_ray.detection.space import Space
-from forte_ray.detection.views import APPEARANCE, DEFECTS, Combined, Views
+from forte_ray.detection.views import APPEARANCE, DEFECTS, PATCHES, Combined, Views
 from forte_ray.errors import DeadEnd, InputError, listed, require_share
 from forte_ray.executor import Declared
 from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.images.marks import MARKS
 from forte_ray.index.hits import Hits
 from forte_ray.index.shard import Side, Vectors
 from forte_ray.index.sharded import ShardedIndex
@@ -65,17 +71,22 @@ class Scorer:
     features: Features
     shards: int
     detector: Detector
-    joint_calibration: Calibration  # of content and appearance together, if the model has both
+    joint_calibration: Calibration  # of all the model's views together
     rows: dict[str, int]  # how many were read, failed, were copies, and went to each side
     provenance: Provenance
     content_calibration: Calibration  # for rows that have no appearance
     appearance: Appearance | None
     heads: Mapping[str, Heads] = field(default_factory=dict)
+    patches: PatchView | None = None
+    whole_calibration: Calibration | None = (
+        None  # for rows whose patches were not measured, if the model judges those
+    )
     scans: TrustedScans | None = None
     secret: str = field(default="", repr=False)  # for pseudonyms, if the trusted rows came in groups
     warnings: Sequence[WarningRecord] = ()  # from fitting
     # ``bind`` turns these off for an input that doesn't allow them.
     uses_appearance: bool = True
+    uses_patches: bool = True
     learns_ranking: bool = True
 
     @property
@@ -94,16 +105,31 @@ class Scorer:
 
     @property
     def views(self) -> list[str]:
-        return ["content", "appearance"] if self.appearance_spec else ["content"]
+        judged = {"content": True, "appearance": self.appearance_spec, "patches": self.patch_view}
+        return [name for name, view in judged.items() if view]
+
+    @property
+    def lacks_main_view(self) -> bool:
+        """Whether it is bound to rows that lack a view by which it finds most of what it can."""
+        lacks_patches = self.patches and self.patches.leads and not self.patch_view
+        return bool(lacks_patches or (self.appearance and not self.uses_appearance))
+
+    @property
+    def patch_view(self) -> PatchView | None:
+        """The view of patches, if that is judged."""
+        return self.patches if self.uses_appearance and self.uses_patches else None
 
     @property
     def defects(self) -> list[str]:
         """The defects that it has learned to name."""
-        return self.heads[DEFECTS].names if DEFECTS in self.heads else []
+        names = self.heads[DEFECTS].names if DEFECTS in self.heads else []
+        return list(dict.fromkeys([*names, *(MARKS if self.patches else ())]))
 
     @property
     def calibration(self) -> Calibration:
-        return self.joint_calibration if self.appearance_spec else self.content_calibration
+        if not self.appearance_spec:
+            return self.content_calibration
+        return self.joint_calibration if self.patch_view else self.whole_calibration or self.joint_calibration
 
     @property
     def appearance_spec(self) -> AppearanceSpec | None:
@@ -119,7 +145,8 @@ class Scorer:
     def vector_columns(self) -> list[str]:
         """The columns of vectors that ``score`` reads."""
         appearance = [appearance_column(self.appearance_spec.encoder)] if self.appearance_spec else []
-        return [*self.space.columns, *appearance]
+        patches = [patches_column(self.patch_view.encoder)] if self.patch_view else []
+        return [*self.space.columns, *appearance, *patches]
 
     @property
     def reads(self) -> list[str]:
@@ -140,6 +167,7 @@ class Scorer:
             "keep",
             "reason",
             DEFECT,
+            REGION,
         ]
 
     def as_step(self, alpha: float, passthrough: Sequence[str] = ()) -> Declared:
@@ -158,8 +186,8 @@ class Scorer:
     ) -> pa.Table:
         """Return a row of ``columns`` for each row of embeddings, with nulls where a row has failed.
 
-        The images' properties follow, and the ``passthrough`` columns are copied. ``for_audit`` adds KNOWN and
-        VIEW. ``radii`` are for the two-sample form.
+        The images' properties follow, and the ``passthrough`` columns are copied. ``for_audit`` adds KNOWN,
+        VIEW and HEAT. ``radii`` are for the two-sample form.
         """
         table, vectors = self.space.vectors(table)
         good = usable(table)
@@ -180,11 +208,18 @@ class Scorer:
         flagged = results["is_outlier"].fill_null(False).to_numpy(zero_copy_only=False)
         results |= keep_and_reason(failed=~good, odd=flagged, how_odd=view)
         results[DEFECT] = spread(pa.array(combined.defects, pa.string(), mask=p_values > alpha), good)
+        # A flagged scan's oddest slice may not be flagged itself, so every slice gets its region.
+        is_placed = flagged | (are_parts(table) & good)
+        maps = self.patch_view.heat_maps(table, is_placed) if self.patch_view else [None] * is_placed.sum()
+        regions = [None if heat is None else region_of(heat) for heat in maps]
+        results[REGION] = spread(pa.array(regions, pa.list_(pa.float64())), is_placed)
         results |= property_columns(table, taken=passthrough)
         if for_audit:
             radius = statistics.neighbours[0].values[:, -1]
             results[KNOWN] = spread(pa.array(nearest.values[:, 0] <= _SAME_IMAGE * radius), good)
             results[VIEW] = view
+            grids = [None if heat is None else list(heat) for heat in maps]
+            results[HEAT] = spread(pa.array(grids, pa.list_(pa.list_(pa.float32()))), is_placed)
         carried = {name: table[name] for name in (ERROR, *passthrough, ROW)}
         return pa.table({ID: table[ID], **results, **carried})
 
@@ -192,20 +227,21 @@ class Scorer:
         self, table: pa.Table, vectors: Vectors, distances: np.ndarray, for_audit: bool
     ) -> tuple[np.ndarray, np.ndarray, Combined]:
         """Return the scores and the p-values of rows that have not failed, and what each view makes of them."""
-        views = Views(self.appearance, self.heads)
+        views = Views(self.appearance, self.heads, self.patch_view)
         if not self.uses_appearance:
             views = views.content_only()
         measures = views.measure(table, vectors)
         combined = views.combine(distances, measures)
-        lacking = np.isnan(measures[APPEARANCE])
-        p_values = np.where(
-            lacking,
-            self.content_calibration.p_values(combined.content),
-            self.calibration.p_values(combined.joint),
-        )
+        scores, p_values = combined.joint, self.calibration.p_values(combined.joint)
+        # A row that lacks a view is ranked by the others, among the calibration rows' scores by those.
+        fallbacks = [(np.isnan(measures[APPEARANCE]), combined.content, self.content_calibration)]
+        if self.patch_view and self.whole_calibration:
+            fallbacks.insert(0, (np.isnan(measures[PATCHES][:, 0]), combined.whole, self.whole_calibration))
+        for lacking, by_others, calibration in fallbacks:
+            scores = np.where(lacking, by_others, scores)
+            p_values = np.where(lacking, calibration.p_values(by_others), p_values)
         # An audit ranks all rows together, so it needs their scores on one scale.
-        scores = combined.joint if for_audit else np.where(lacking, combined.content, combined.joint)
-        return scores, p_values, combined
+        return combined.joint if for_audit else scores, p_values, combined
 
     def _cosine_distances(self, queries: np.ndarray, nearest: Hits, index: ShardedIndex) -> pa.Array:
         """Turn the Euclidean distances to the nearest rows into cosine distances. An embedding of zeros has none."""
@@ -306,7 +342,19 @@ class Scorer:
                 "content alone. The p-values hold, and damage such as blur will mostly go unseen. Give the images.",
             )
             return self.content_only()
+        if self.patches and not self.has_measured(schema.record) and purpose not in _FITTING:
+            note(
+                "embed_again",
+                "The patches of these embeddings were not compared with this model's, so small defects will mostly go "
+                "unseen, and no row gets a region. The p-values hold. Give the images, or use `embed --model`.",
+            )
+            return replace(self, uses_patches=False)
         return self
+
+    def has_measured(self, record: EmbeddingRecord) -> bool:
+        """Return whether embeddings with this record had their patches compared with its bank, if it has one."""
+        banks = {name: spec.bank for name, spec in record.specs.items()}
+        return all(spec.bank in (None, banks.get(name)) for name, spec in self.specs.items())
 
     def least_alpha(self, of_slices: bool, contrasts: Collection[str | None] = ()) -> float:
         """Return the least alpha at which every image, or every scan of these contrasts, could be flagged."""
@@ -358,6 +406,7 @@ class Scorer:
 
         return (
             self.takes_images
+            and self.has_measured(record)
             and all(is_same(spec, record.specs.get(name)) for name, spec in self.specs.items())
             and (not record.of_slices or record.most_slices == self.provenance.slices)
         )

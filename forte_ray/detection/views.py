@@ -1,4 +1,4 @@
-"""Join all that a model sees of a row into one score: its content, its appearance, and its heads' outputs."""
+"""Join all that a model sees of a row into one score: its content, appearance, heads' outputs and patches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.detection.appearance import Appearance, appearances
-from forte_ray.detection.heads import Heads
+from forte_ray.detection.heads import Heads, SureDefects
+from forte_ray.detection.patches import PatchView, measures_in
 from forte_ray.detection.tails import neg_log_survival, tail_of
 from forte_ray.index.shard import Vectors
 
 # The sets of heads that a model may have. Rows without an appearance are judged by the last alone.
 DEFECTS, REJECTED, REJECTED_CONTENT = "defects", "rejected", "rejected-content"
-APPEARANCE = "appearance"
+APPEARANCE, PATCHES = "appearance", "patches"
 
-Measures = dict[
-    str, np.ndarray
-]  # (n,) scores of the appearance, and (n, heads) outputs for each set of heads
+# The (n,) scores of the appearance, the (n, heads) outputs of each set of heads, and the measures of the patches.
+Measures = dict[str, np.ndarray]
 
 # Each is added to a set's score, and so decides its share of the false alarms.
 _OFFSETS = {DEFECTS: 0.7, REJECTED: 1.0, REJECTED_CONTENT: -0.7}
@@ -31,9 +31,12 @@ class Combined(NamedTuple):
     """Each has a value for each row. Higher scores are odder."""
 
     content: np.ndarray  # the score by the embeddings alone
-    joint: np.ndarray  # by all views. A row without an appearance gets the lowest that it could have had.
-    views: np.ndarray  # the one that finds it oddest: content, appearance or rejected
+    whole: np.ndarray  # by all views but that of patches
+    joint: np.ndarray  # by all views. A row that lacks one gets the lowest that it could have had.
+    views: np.ndarray  # the one that finds it oddest: content, appearance, detail or rejected
     defects: np.ndarray  # the name of a defect that it seems to have, or None
+    sure_defects: np.ndarray  # with the next, as in ``SureDefects``
+    strengths: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Views:
 
     appearance: Appearance | None
     heads: Mapping[str, Heads]
+    patches: PatchView | None = None
 
     def content_only(self) -> Self:
         return type(self)(
@@ -55,13 +59,15 @@ class Views:
             heads[REJECTED_CONTENT] = replace(
                 by_content, arrays={**by_content.arrays, "content-tail": tail_of(scores)}
             )
-        return type(self)(self.appearance and self.appearance.with_content(scores), heads)
+        return replace(self, appearance=self.appearance and self.appearance.with_content(scores), heads=heads)
 
     def measure(self, table: pa.Table, vectors: Vectors, fitted: np.ndarray | None = None) -> Measures:
         """Measure rows that have not failed. ``fitted`` masks those that the appearance was fitted on."""
         measures = {
             APPEARANCE: self.appearance.scores(table, fitted) if self.appearance else np.zeros(len(table))
         }
+        if self.patches:
+            measures[PATCHES] = measures_in(table, self.patches.encoder)
         if not self.heads:
             return measures
         matrix = appearance_matrix(table, self.appearance)
@@ -77,7 +83,8 @@ class Views:
             content = _rounded(np.logaddexp(far, by_heads[REJECTED_CONTENT]))
             views[by_heads[REJECTED_CONTENT] > far] = "rejected"
         if not self.appearance:
-            return Combined(content, content, views, np.full(len(distances), None))
+            defects, sure = self._defects(measures, views)
+            return Combined(content, content, content, views, defects, *sure)
 
         has_appearance = ~np.isnan(measures[APPEARANCE])
         joint, looks_odder = self.appearance.join(
@@ -88,15 +95,27 @@ class Views:
             if name in by_heads:
                 views[by_heads[name] > joint] = view
                 joint = np.logaddexp(joint, by_heads[name])
-        return Combined(content, _rounded(joint), views, self._defects(measures, views))
+        whole = _rounded(joint)
+        defects, sure = self._defects(measures, views)
+        if self.patches:
+            details = self.patches.details(measures[PATCHES])
+            has_mark = details.marks.strengths > sure.strengths
+            # A defect of the whole picture explains its odd patches too.
+            is_detail = (details.scores > joint) & details.are_small & (has_mark | (sure.strengths == 0))
+            views[is_detail] = "detail"
+            defects[is_detail] = details.marks.names[is_detail]
+            sure = SureDefects(*(np.where(has_mark, *pair) for pair in zip(details.marks, sure, strict=True)))
+            joint = np.logaddexp(joint, details.scores)
+        return Combined(content, whole, _rounded(joint), views, defects, *sure)
 
-    def _defects(self, measures: Measures, views: np.ndarray) -> np.ndarray:
-        names = np.full(len(views), None)
-        if heads := self.heads.get(DEFECTS):
-            likeliest, strengths = heads.likeliest(np.nan_to_num(measures[DEFECTS]))
-            is_plain = strengths > np.where(views == "content", _PLAIN_DESPITE_CONTENT, _PLAIN_DEFECT)
-            names[is_plain] = likeliest[is_plain]
-        return names
+    def _defects(self, measures: Measures, views: np.ndarray) -> tuple[np.ndarray, SureDefects]:
+        """Return the defect that each row seems to have, and the one that it surely has."""
+        if not (heads := self.heads.get(DEFECTS)):
+            return np.full(len(views), None), SureDefects(np.full(len(views), None), np.zeros(len(views)))
+        outputs = np.nan_to_num(measures[DEFECTS])
+        names, strengths = heads.likeliest(outputs)
+        names[strengths <= np.where(views == "content", _PLAIN_DESPITE_CONTENT, _PLAIN_DEFECT)] = None
+        return names, heads.sure(outputs)
 
 
 def appearance_matrix(table: pa.Table, appearance: Appearance | None) -> np.ndarray:

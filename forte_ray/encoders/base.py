@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Encoder(ABC):
 
         If the spec has an appearance, its values follow in further columns.
         """
+
+    def for_spec(self, spec: EncoderSpec) -> Self:
+        """Return an encoder with the same loaded weights, for a spec that differs only in what it does with patches."""
+        return self
 
     def prepare(self, batch_size: int) -> None:  # noqa: B027
         """Get ready for batches of the size that most will have. This is called once, after loading."""

@@ -36,9 +36,11 @@ class BatchRunner:
     def _set_threads(self, count: int | None) -> int:
         return max(encoder.threads(count) for encoder in self._encoders)
 
-    def __call__(self, images: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    def __call__(
+        self, encoders: Sequence[Encoder], images: Sequence[Sequence[np.ndarray]]
+    ) -> list[np.ndarray]:
         """Return a matrix for each encoder. ``images`` has a list for each encoder, in its geometry."""
-        pairs = list(zip(self._encoders, images, strict=True))
+        pairs = list(zip(encoders, images, strict=True))
         count = max(map(len, images))
         if not 1 < self._threads <= count * len(pairs):
             with self._turn:

@@ -1,6 +1,6 @@
 """Work out, by trying it, how a checkpoint turns an image into an embedding."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from forte_ray.encoders.network import forward, load_network, load_processor
 from forte_ray.errors import InputError, first_line
 from forte_ray.extras import install_line
 from forte_ray.images.geometry import Geometry
-from forte_ray.schema.encoder_spec import AppearanceParts, EncoderSpec, Preprocessing
+from forte_ray.schema.encoder_spec import EncoderSpec, Preprocessing
 
 _OPTIONAL = ("timm", "torchvision")
 _PROBE_SHAPES = [(301, 457), (97, 64)]
@@ -26,7 +26,7 @@ def describe_checkpoint(name: str, checkpoint: str) -> EncoderSpec:
     checkpoint, revision = parse_checkpoint(checkpoint)
     folder, revision = fetch(checkpoint, revision)
     try:
-        return EncoderSpec(name, checkpoint, revision, *_try_out(folder))
+        return _try_out(folder, name, checkpoint, revision)
     except Exception as error:  # each architecture fails in its own way
         if lacking := [name for name in _OPTIONAL if name in str(error).lower() and not find_spec(name)]:
             raise InputError(
@@ -41,7 +41,7 @@ def describe_checkpoint(name: str, checkpoint: str) -> EncoderSpec:
 
 
 @torch.inference_mode()
-def _try_out(folder: Path) -> tuple[int, str, Preprocessing | None, AppearanceParts | None]:
+def _try_out(folder: Path, name: str, checkpoint: str, revision: str) -> EncoderSpec:
     processor = load_processor(folder)
     network, missing = load_network(folder)
     inputs = processor(images=Image.new("RGB", (64, 64)), return_tensors="pt")
@@ -50,7 +50,18 @@ def _try_out(folder: Path) -> tuple[int, str, Preprocessing | None, AppearancePa
         raise ValueError(f"it has no weights for {random[0]}")
     embeddings, layers = forward(network, inputs, pooling, layers=True)
     has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in network.named_parameters())
-    return embeddings.shape[1], pooling, _explicit_preprocessing(processor), parts_of(layers, has_token)
+    steps, parts = _explicit_preprocessing(processor), parts_of(layers, has_token)
+    patch_edge = _patch_edge(network, layers) if parts else None
+    return EncoderSpec(
+        name, checkpoint, revision, embeddings.shape[1], pooling, steps, parts, patch_edge=patch_edge
+    )
+
+
+def _patch_edge(network: Any, layers: Sequence[torch.Tensor]) -> int | None:
+    """Return the edge of a transformer's patches, unless its layers merge them or are no rows of tokens."""
+    edge = getattr(getattr(network.config, "vision_config", network.config), "patch_size", None)
+    keeps_tokens = all(layer.ndim == 3 and layer.shape == layers[0].shape for layer in layers)
+    return edge if isinstance(edge, int) and keeps_tokens else None
 
 
 def _choose_pooling(network: Any, inputs: Mapping[str, torch.Tensor], has_pooler: bool) -> str:

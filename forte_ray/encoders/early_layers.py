@@ -22,7 +22,7 @@ def appearance_layers(layers: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 def appearance(layers: Sequence[torch.Tensor], has_token: bool) -> list[torch.Tensor]:
     """Return an (n, width) float32 tensor for each of ``AppearanceParts``, from the three layers."""
-    early, middle, late = map(_tokens, layers)
+    early, middle, late = map(tokens_of, layers)
     first = int(has_token)
     means = [layer[:, first:].mean(dim=1, dtype=torch.float32) for layer in (early, middle)]
     variances = (middle[:, first:] - means[1][:, None]).square().mean(dim=1)
@@ -42,6 +42,6 @@ def parts_of(layers: Sequence[torch.Tensor] | None, has_token: bool) -> Appearan
     return AppearanceParts(*(part.shape[1] for part in appearance(appearance_layers(layers), has_token)))
 
 
-def _tokens(layer: torch.Tensor) -> torch.Tensor:
+def tokens_of(layer: torch.Tensor) -> torch.Tensor:
     """Return a layer as (n, positions, channels), also from a convolution's (n, channels, height, width)."""
     return (layer.flatten(2).transpose(1, 2) if layer.ndim == 4 else layer)[:, :, :_CHANNELS]

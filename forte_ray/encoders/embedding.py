@@ -89,11 +89,14 @@ class Embedder:
             for remark in sorted({*self.remarks} - {*said}):
                 note("encoder_fallback", remark)
 
-    def without_damage(self) -> Self:
-        """Return an embedder with the same loaded encoders, which embeds no damaged copies."""
-        plain = copy.copy(self)
-        plain.specs = [replace(spec, damaged_share=0) for spec in self.specs]
-        return plain
+    def for_specs(self, specs: Sequence[EncoderSpec]) -> Self:
+        """Return an embedder that runs some of the same loaded encoders, with other damaged copies or another bank."""
+        loaded = {spec.name: encoder for spec, encoder in zip(self.specs, self.encoders, strict=True)}
+        other = copy.copy(self)
+        other.specs = specs
+        other.encoders = [loaded[spec.name].for_spec(spec) for spec in specs]
+        other._spent = sorted(set(map(pixel_column, specs)))
+        return other
 
     def __call__(self, table: pa.Table) -> pa.Table:
         return self._embedded(Part.whole(table))
@@ -117,7 +120,7 @@ class Embedder:
             images.append(list(itertools.compress(pictures_in(column), good[column.is_valid().to_numpy()])))
             if spec.damaged_share:
                 images[-1] += pictures_in(table[DAMAGED_PIXELS])
-        for spec, matrix in zip(self.specs, self._run(images), strict=True):
+        for spec, matrix in zip(self.specs, self._run(self.encoders, images), strict=True):
             of_originals, of_damaged = np.split(matrix, [good.sum()])
             table = _with_vectors(table, spec, of_originals, good)
             if spec.damaged_share:

@@ -5,7 +5,7 @@ A GPU's decoder is not used here, since a file that crashed it would end the use
 
 import math
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -38,10 +38,16 @@ def decoded(
     return mapped_ahead(decode, images, decoders, _AHEAD) if decoders else map(decode, images)
 
 
-def embed_images(images: Images, embedder: Embedder, columns: Collection[str] = MEASURED_COLUMNS) -> pa.Table:
-    """Return the embeddings, with those of MEASURED_COLUMNS that are among ``columns``."""
+def embed_images(
+    images: Images,
+    embedder: Embedder,
+    columns: Collection[str] = MEASURED_COLUMNS,
+    step: Callable[[pa.Table], pa.Table] = lambda table: table,
+) -> pa.Table:
+    """Return what ``step`` makes of the embeddings, which have those of MEASURED_COLUMNS that are among ``columns``."""
     decoders = min(os.cpu_count() or 1, _MOST_DECODERS)
     if not embedder.gpu:
         decoders = math.ceil(decoders * decoding_share(embedder.specs))
     rows = embedder.full_batch * (_GPU_BATCHES_AT_ONCE if embedder.gpu else 1)
-    return pa.concat_tables(map(embedder, rebatch(decoded(images, embedder.specs, decoders, columns), rows)))
+    batches = rebatch(decoded(images, embedder.specs, decoders, columns), rows)
+    return pa.concat_tables(step(embedder(batch)) for batch in batches)

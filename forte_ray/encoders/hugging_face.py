@@ -1,8 +1,10 @@
 """A Transformers checkpoint as an ``Encoder``."""
 
+import copy
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,9 +26,10 @@ from forte_ray.encoders.early_layers import appearance, appearance_layers
 from forte_ray.encoders.files import fetch
 from forte_ray.encoders.fused_vit import FusedViT, VitParts
 from forte_ray.encoders.network import forward, load_network, load_processor, resizing
+from forte_ray.encoders.patch_search import PatchSearch, patches_of
 from forte_ray.encoders.vit_files import parts_in_files
 from forte_ray.errors import InputError, first_line
-from forte_ray.hardware import device_for, fastest_float
+from forte_ray.hardware import device_for, fastest_dtype, fastest_float
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 _WORTH_COMPILING = 32  # images in a batch
@@ -42,9 +45,9 @@ class HuggingFaceEncoder(HuggingFaceTraits):
 
     def __init__(self, spec: EncoderSpec, gpu: bool, precision: str) -> None:
         folder, _ = fetch(spec.checkpoint, spec.revision)
-        self.spec = spec
         self.device = device_for(gpu)
         self.precision = fastest_float(self.device) if precision == "auto" else precision
+        self._take(spec)
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._compiled: dict[int, Backend] = {}  # by the size of batch
         self._folder = folder
@@ -142,16 +145,33 @@ class HuggingFaceEncoder(HuggingFaceTraits):
     def on_device(self, images: Sequence[np.ndarray], batch_size: int) -> torch.Tensor:
         """Embed the images. Nothing here waits for a GPU, so a batch is copied while the last is computed."""
         outputs = torch.empty((len(images), sum(self.spec.columns.values())), device=self.device)
-        width, parts = self.spec.width, self.spec.appearance
         step = batch_size if self.spec.preprocessing else 1
         with self._kernels():
             for start in range(0, len(images), step):
-                batch_outputs = outputs[start : start + step]
-                batch_outputs[:, :width], layers = self._pass(images[start : start + step])
-                if parts:
-                    batch_outputs[:, width:] = torch.cat(appearance(layers, parts.token > 0), dim=1)
-                del layers  # or two batches' would be held at once
+                outputs[start : start + step] = torch.cat(self._columns(images[start : start + step]), dim=1)
         return outputs
+
+    def _columns(self, images: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        """Return the values of the spec's columns, for one batch."""
+        spec = self.spec
+        embeddings, layers = self._pass(images)
+        columns = [embeddings.float()]
+        if spec.appearance:
+            columns += appearance(layers, spec.appearance.token > 0)
+        if spec.patch_grid and (spec.bank or spec.gives_patches):
+            patches = patches_of(layers, math.prod(spec.patch_grid))
+            columns.append(self._search(patches) if self._search else patches.flatten(1))
+        return columns
+
+    def for_spec(self, spec: EncoderSpec) -> Self:
+        changed = copy.copy(self)
+        changed._take(spec)
+        return changed
+
+    def _take(self, spec: EncoderSpec) -> None:
+        self.spec = spec
+        dtype = torch.float32 if self.precision == "float32" else fastest_dtype(self.device)
+        self._search = spec.bank and PatchSearch(spec.bank, self.device, dtype)
 
     def _pass(self, images: Sequence[np.ndarray]) -> tuple[torch.Tensor, Sequence[torch.Tensor]]:
         if self.spec.preprocessing:

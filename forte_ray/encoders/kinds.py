@@ -9,9 +9,10 @@ from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 
 from forte_ray.encoders.base import Encoder
-from forte_ray.encoders.catalogue import EDGES
+from forte_ray.encoders.catalogue import EDGES, PRESETS
 from forte_ray.encoders.configs import HuggingFaceTraits
 from forte_ray.encoders.files import fetch, parse_checkpoint
+from forte_ray.images.geometry import Geometry
 from forte_ray.schema.encoder_spec import EncoderSpec
 
 _DECODING_COST = (
@@ -48,12 +49,19 @@ def describe(encoders: Mapping[str, str], appearance: bool = True) -> list[Encod
         if not _listed(checkpoint):
             parse_checkpoint(checkpoint)
     specs = [encoder_class(checkpoint).describe(name, checkpoint) for name, checkpoint in encoders.items()]
-    specs = [spec.at_size(EDGES[spec.name]) if spec.name in EDGES else spec for spec in specs]
+    specs = [_as_new_models_see(spec, is_papers=set(encoders) == set(PRESETS["paper"])) for spec in specs]
     with_appearance = [spec for spec in specs if spec.appearance and appearance]
     chosen = max(
         with_appearance, key=lambda spec: spec.checkpoint.startswith("facebook/dinov2"), default=None
     )
     return [spec if spec is chosen else replace(spec, appearance=None) for spec in specs]
+
+
+def _as_new_models_see(spec: EncoderSpec, is_papers: bool) -> EncoderSpec:
+    """Return a spec that sees the whole picture. The paper's encoders and other packages' keep their crops."""
+    if spec.name in EDGES:
+        spec = spec.reshaped(lambda geometry: geometry.scaled_to(EDGES[spec.name]))
+    return spec if is_papers or _listed(spec.checkpoint) else spec.reshaped(Geometry.whole)
 
 
 def costs_of(specs: Sequence[EncoderSpec]) -> dict[str, float]:

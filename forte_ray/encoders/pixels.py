@@ -47,7 +47,11 @@ def pixel_column(spec: EncoderSpec) -> str:
 
 def request_for(specs: Sequence[EncoderSpec], columns: Collection[str]) -> Request:
     """Return what decoding must make for these encoders, and for a step that reads these columns."""
-    damage = (DamageRequest(spec.damaged_share, spec.geometry) for spec in specs if spec.damaged_share)
+    damage = (
+        DamageRequest(spec.damaged_share, spec.geometry, spec.gives_patches)
+        for spec in specs
+        if spec.damaged_share
+    )
     return Request(
         geometries=list(dict.fromkeys(spec.geometry for spec in specs)),
         wanted=Wanted(*(column in columns for column in MEASURED_COLUMNS)),
@@ -150,9 +154,11 @@ def _decoded(
 
 
 def _for_slices(request: Request) -> Request:
-    """Neighbouring slices would pass for copies, so they get only an exact hash, and no damaged copy."""
+    """Neighbouring slices would pass for copies, so they get only an exact hash. Their copies get only marks."""
     wanted = Wanted(exact_hash=request.wanted.exact_hash, properties=request.wanted.properties)
-    return request._replace(wanted=wanted, damage=None)
+    return request._replace(
+        wanted=wanted, damage=request.damage if request.damage and request.damage.in_one_place else None
+    )
 
 
 def _shaped(images: Sequence[Any], request: Request) -> Shaped:

@@ -255,7 +255,7 @@ class _RowsToScore:
             errors = table[ERROR].cast(pa.string())
             table = table.drop_columns(ERROR)
         rows = _as_rows(table, self.added, errors)
-        for name in scorer.vector_columns:
+        for name in filter(table.column_names.__contains__, scorer.vector_columns):
             if not (is_vector(table[name].type) or pa.types.is_null(table[name].type)):
                 raise InputError(f"The column {name} holds {table[name].type}, not lists of numbers.")
             vectors = pa.chunked_array(map(as_vectors, table[name].chunks), pa.list_(pa.float32()))

@@ -144,7 +144,8 @@ class Stage:
         declared = self._declared
         columns = list(filter(declared.needs, MEASURED_COLUMNS)) if declared else MEASURED_COLUMNS
         samplings = plan.pools[0].gpu_samplings
-        return functools.partial(decoded, specs=self.run.specs, columns=columns, gpu_samplings=samplings)
+        specs = [replace(spec, bank=None) for spec in self.run.specs]  # or each task would be sent the bank
+        return functools.partial(decoded, specs=specs, columns=columns, gpu_samplings=samplings)
 
     def store(self, folder: Location | None = None) -> Location:
         """Write to a folder, by default in the run's work, and return it.

@@ -29,7 +29,7 @@ _FONTS = (  # Matplotlib brings these, so every machine has the same ones
 )
 
 
-def _one_of(options: Sequence[Option], random: Random) -> Option:
+def one_of(options: Sequence[Option], random: Random) -> Option:
     return options[int(random.integers(len(options)))]
 
 
@@ -41,10 +41,10 @@ def _scaled(image: Image.Image, factor: float) -> Image.Image:
     return image.resize((max(1, round(image.width * factor)), max(1, round(image.height * factor))))
 
 
-def _plain_colour(random: Random) -> tuple[int, ...]:
+def plain_colour(random: Random) -> tuple[int, ...]:
     grey = int(random.integers(60, 200))
     any_colour = tuple(random.integers(0, 256, 3).tolist())
-    return _one_of([(255, 255, 255), (0, 0, 0), (grey, grey, grey), any_colour], random)
+    return one_of([(255, 255, 255), (0, 0, 0), (grey, grey, grey), any_colour], random)
 
 
 def _blur(image: Image.Image, random: Random) -> Image.Image:
@@ -59,7 +59,7 @@ def _blur(image: Image.Image, random: Random) -> Image.Image:
         return _from_levels(np.mean(exposures, axis=0))
     if way < 0.6:
         return image.filter(ImageFilter.GaussianBlur(min(image.size) * random.uniform(0.006, 0.025)))
-    resample = _one_of([Image.Resampling.BILINEAR, Image.Resampling.BICUBIC], random)
+    resample = one_of([Image.Resampling.BILINEAR, Image.Resampling.BICUBIC], random)
     return _scaled(image, random.uniform(0.1, 0.35)).resize(image.size, resample)
 
 
@@ -68,8 +68,8 @@ def _noise(image: Image.Image, random: Random) -> Image.Image:
     if random.random() < 0.25:
         lots = random.random((image.height, image.width, 1)) / random.uniform(0.01, 0.06)
         return _from_levels(np.where(lots < 1, 255 * (lots < 0.5), np.asarray(image)))
-    shape = image.height, image.width, _one_of([1, 3, 3], random)
-    grain = random.standard_t(_one_of([3, 30], random), shape)
+    shape = image.height, image.width, one_of([1, 3, 3], random)
+    grain = random.standard_t(one_of([3, 30], random), shape)
     return _from_levels(np.asarray(image) + random.uniform(12, 45) * grain)
 
 
@@ -93,43 +93,45 @@ def _compression(image: Image.Image, random: Random) -> Image.Image:
 def _truncated(image: Image.Image, random: Random) -> Image.Image:
     """Fill the lower part with one colour, as a download that broke off does."""
     pixels = np.array(image)
-    pixels[int(image.height * random.uniform(0.3, 0.75)) :] = _plain_colour(random)
+    pixels[int(image.height * random.uniform(0.3, 0.75)) :] = plain_colour(random)
     return Image.fromarray(pixels)
 
 
 def _borders(image: Image.Image, random: Random) -> Image.Image:
-    across, down = random.uniform(0.15, 0.4) * np.array(_one_of([(1, 0), (0, 1), (1, 1)], random))
-    return ImageOps.expand(
-        image, (int(across * image.width), int(down * image.height)), _plain_colour(random)
-    )
+    across, down = random.uniform(0.15, 0.4) * np.array(one_of([(1, 0), (0, 1), (1, 1)], random))
+    return ImageOps.expand(image, (int(across * image.width), int(down * image.height)), plain_colour(random))
 
 
 def _rotated(image: Image.Image, random: Random) -> Image.Image:
-    return image.rotate(_one_of([90, 90, 180, 270, 270], random), expand=True)
+    return image.rotate(one_of([90, 90, 180, 270, 270], random), expand=True)
 
 
-def _words(random: Random) -> str:
-    letters = list(_one_of([string.ascii_lowercase] * 3 + [string.ascii_uppercase], random))
+def words(random: Random) -> str:
+    letters = list(one_of([string.ascii_lowercase] * 3 + [string.ascii_uppercase], random))
     return " ".join(
         "".join(random.choice(letters, random.integers(4, 9))) for _ in range(random.integers(1, 4))
     )
 
 
-def _overlay(image: Image.Image, random: Random) -> Image.Image:
-    """Write a few lines of see-through text over the picture."""
+def any_font(size: float, random: Random) -> ImageFont.FreeTypeFont:
     matplotlib = importlib.util.find_spec("matplotlib")
     assert matplotlib and matplotlib.origin
-    font_file = Path(matplotlib.origin).parent / "mpl-data/fonts/ttf" / f"{_one_of(_FONTS, random)}.ttf"
-    font = ImageFont.truetype(font_file, max(7.0, max(image.size) * random.uniform(0.05, 0.13)))
+    fonts = Path(matplotlib.origin).parent / "mpl-data/fonts/ttf"
+    return ImageFont.truetype(fonts / f"{one_of(_FONTS, random)}.ttf", max(7.0, size))
+
+
+def _overlay(image: Image.Image, random: Random) -> Image.Image:
+    """Write a few lines of see-through text over the picture."""
+    font = any_font(max(image.size) * random.uniform(0.05, 0.13), random)
     mask = Image.new("L", image.size)
-    words = _words(random)
+    text = words(random)
     opacity = int(random.integers(90, 230))
     lines = int(random.integers(1, 6))
     middle = image.width * random.uniform(0.35, 0.65)
     for top in (np.arange(lines) + random.uniform(0.3, 0.7)) * image.height / lines:
-        ImageDraw.Draw(mask).text((middle, top), words, opacity, font, anchor="mm")
-    mask = mask.rotate(_one_of([0, 0, random.uniform(-40, 40)], random), Image.Resampling.BILINEAR)
-    ink = _one_of([(255, 255, 255), (255, 255, 255), _plain_colour(random)], random)
+        ImageDraw.Draw(mask).text((middle, top), text, opacity, font, anchor="mm")
+    mask = mask.rotate(one_of([0, 0, random.uniform(-40, 40)], random), Image.Resampling.BILINEAR)
+    ink = one_of([(255, 255, 255), (255, 255, 255), plain_colour(random)], random)
     return Image.composite(Image.new("RGB", image.size, ink), image, mask)
 
 
@@ -151,8 +153,12 @@ DAMAGE = {
 }
 
 
+def within_reach(image: Image.Image) -> Image.Image:
+    return _scaled(image, min(1, _LONGEST_EDGE / max(image.size)))
+
+
 def damaged_copy(image: Image.Image, random: Random) -> tuple[str, Image.Image]:
     """Return a kind of damage, and a copy of an RGB image that has it."""
     weights = np.array([damage.weight for damage in DAMAGE.values()])
     kind = str(random.choice(list(DAMAGE), p=weights / weights.sum()))
-    return kind, DAMAGE[kind].apply(_scaled(image, min(1, _LONGEST_EDGE / max(image.size))), random)
+    return kind, DAMAGE[kind].apply(within_reach(image), random)

@@ -25,6 +25,10 @@ class Geometry:
         """The edge of the smallest square image that is not enlarged."""
         return self.shortest_edge or max(self.size or self.crop)
 
+    def whole(self) -> "Geometry":
+        """Return the geometry that squeezes all of an image into the same crop."""
+        return Geometry(None, self.crop, self.crop, self.resample)
+
     def scaled_to(self, edge: int) -> "Geometry":
         """Return the geometry that shows the same part of an image, with a crop that is ``edge`` pixels high."""
 

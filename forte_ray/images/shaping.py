@@ -18,6 +18,7 @@ from forte_ray.images.filters import FILTERS
 from forte_ray.images.formats import DECODER_VERSION, FIRST_TO_HASH_FILES, TOO_LITTLE_MEMORY
 from forte_ray.images.geometry import MAX_ASPECT, Geometry
 from forte_ray.images.levels import Levels
+from forte_ray.images.marks import marked_copy
 from forte_ray.images.measuring import Measures, Wanted, measure
 from forte_ray.images.plain_jpegs import PlainJpeg, plain_jpeg
 from forte_ray.images.small_copies import EDGE, small_copy
@@ -32,6 +33,7 @@ class DamageRequest(NamedTuple):
 
     share: float
     geometry: Geometry | None
+    in_one_place: bool = False  # the damage is a mark
 
     def chance_for(self, exact_hash: str) -> np.random.Generator | None:
         """Return the random numbers for a picture's damage, or None if it gets no damaged copy."""
@@ -161,7 +163,7 @@ def _take(data: Any, request: Request) -> _Taken:
         plain = plain_jpeg(data) if request.hashes_files else None
         exact_hash = plain.exact_hash() if plain else _hash_of_pixels(image)
         if request.damage and (random := request.damage.chance_for(exact_hash)):
-            kind, spoiled = damaged_copy(image, random)
+            kind, spoiled = (marked_copy if request.damage.in_one_place else damaged_copy)(image, random)
             damaged = kind, _pixels(spoiled, request.damage.geometry)
     copy = small_copy(image) if wanted.small_copies else None
     opacity = small_copy(picture.alpha)[0] if wanted.signature and picture.alpha else None

@@ -32,6 +32,8 @@ from forte_ray.cleaning.row_counts import RowCounts
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, SHOWN, Lowest, Shortlist, label_names
 from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, DuplicateStats, with_keys
 from forte_ray.columns import (
+    DAMAGE_KIND,
+    DEFECT,
     ERROR,
     ID,
     PIXEL_GRID,
@@ -45,11 +47,13 @@ from forte_ray.columns import (
     with_columns,
 )
 from forte_ray.dedup.clusters import COPY, QUALITY
-from forte_ray.detection.appearance import AppearanceSpec
+from forte_ray.detection.appearance import Appearance, AppearanceSpec
+from forte_ray.detection.fitting.examples import MOST_EXAMPLES
 from forte_ray.detection.row_keys import propose_copies
 from forte_ray.detection.space import Space
 from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.inspection.comparison_sample import FEWEST, SCORES, ComparisonSample
+from forte_ray.inspection.defects import DefectCheck
 from forte_ray.inspection.label_check import (
     GIVEN_LABEL,
     LABEL_COLUMNS,
@@ -68,10 +72,11 @@ from forte_ray.pages import Pages
 from forte_ray.schema.properties import property_columns, property_texts
 
 _LABEL_RESULTS = (GIVEN_LABEL, SUGGESTED_LABEL, LABEL_SCORE)
-INSPECT_COLUMNS = (*SCORES.names[:-1], "keep", "reason", "copy_of", LEAK_OF, *_LABEL_RESULTS)
+INSPECT_COLUMNS = (*SCORES.names[:-1], "keep", "reason", DEFECT, "copy_of", LEAK_OF, *_LABEL_RESULTS)
 SAMPLED = 10_000
 
 _BINS = 40
+_HAS_DAMAGED_COPY = "__has_damaged_copy"
 # The report's list for each kind of row.
 _TAGS = {"failed": "failed", "leak": "leaks", "copy": "copies", "conflict": "conflicts", "oddest": "oddest"}
 
@@ -114,16 +119,13 @@ class Inspection:
 def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet | None = None) -> Inspection:
     """Write each row once with its results, and return what they add up to."""
     space, appearance_spec = settings.space, settings.appearance_spec
-    keys_of = functools.partial(
-        with_keys, space=space, group_by=settings.group_by, appearance_spec=appearance_spec
-    )
-    keys = executor.store(keys_of, "Checking")
+    keys = executor.store(functools.partial(_keys_of, settings), "Checking")
     settings = replace(
         settings, classes=settings.classes.knowing(keys.blocks.map_reduce(settings.classes.census_of))
     )
     near_copies = _tells_near_copies(keys.blocks, settings.copy_rule)
     copies = Copies.find(executor, keys, near_copies)
-    duplicates, lowest = keys.blocks.mapped(copies.added_to).map_reduce(_count_and_draw)
+    duplicates, (lowest, teaching) = keys.blocks.mapped(copies.added_to).map_reduce(_count_and_draw)
     drawn = lowest.table.sort_by(ROW)
     if appearance_spec and duplicates.unseen:
         note("embed_again", f"{duplicates.unseen:,} row(s) have no appearance, so only content is judged.")
@@ -137,6 +139,10 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
         sample = ComparisonSample.of(table, units, space, appearance_spec)
         cutoff, edges = _cutoff_and_edges(sample.scores(table, units)["score"].to_numpy(), settings.oddest)
         scoring = _with_checks(replace(scoring, sample=sample), executor, table, near_copies, other)
+        if sample.appearance:
+            scoring = replace(
+                scoring, defects=_defect_check(executor, teaching.table, space, sample.appearance)
+            )
 
     scored = executor.store(scoring, "Scoring").blocks
     originals_scores = phase(
@@ -184,6 +190,23 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
     )
 
 
+def _keys_of(settings: InspectSettings, table: pa.Table) -> pa.Table:
+    keys = with_keys(table, settings.space, settings.group_by, settings.appearance_spec)
+    has_copy = (
+        table[DAMAGE_KIND].is_valid() if DAMAGE_KIND in table.column_names else [np.zeros(len(table), bool)]
+    )
+    return keys.append_column(_HAS_DAMAGED_COPY, has_copy)
+
+
+def _defect_check(
+    executor: Executor, drawn: pa.Table, space: Space, appearance: Appearance
+) -> DefectCheck | None:
+    if not len(drawn := drawn.sort_by(ROW)):
+        return None
+    table = executor.take(drawn[ROW].to_numpy(), "Examples")
+    return DefectCheck.fit(table, drawn[COPY].to_numpy(), space, appearance)
+
+
 def _tells_near_copies(keys: Blocks, copy_rule: str) -> bool:
     """Decide from a sample whether perceptual hashes suit these images."""
     sample = keys.map_reduce(lambda table: Lowest.drawn(table.filter(usable(table)), SAMPLED)).table.sort_by(
@@ -192,10 +215,12 @@ def _tells_near_copies(keys: Blocks, copy_rule: str) -> bool:
     return bool(len(sample)) and propose_copies(sample, copy_rule, k=0)[1] == "near"
 
 
-def _count_and_draw(table: pa.Table) -> Both[DuplicateStats, Lowest]:
-    """Return the counts of duplicates, and the ROW and UNIT of a random sample of the distinct images."""
-    distinct = table.filter(table[DISTINCT]).select([ROW, UNIT])
-    return Both(DuplicateStats.of(table), Lowest.drawn(distinct, SAMPLED))
+def _count_and_draw(table: pa.Table) -> Both[DuplicateStats, Both[Lowest, Lowest]]:
+    """Return the counts of duplicates, a random sample of the distinct images, and one of those with damaged copies."""
+    distinct = table.filter(table[DISTINCT]).select([ROW, UNIT, COPY, _HAS_DAMAGED_COPY])
+    teaching = distinct.filter(distinct[_HAS_DAMAGED_COPY])
+    samples = Both(Lowest.drawn(distinct, SAMPLED), Lowest.drawn(teaching, MOST_EXAMPLES))
+    return Both(DuplicateStats.of(table), samples)
 
 
 def _cutoff_and_edges(sample_scores: np.ndarray, oddest: float) -> tuple[float, np.ndarray]:
@@ -215,6 +240,7 @@ class _Checking:
     settings: InspectSettings
     copies: Copies
     sample: ComparisonSample | None = None
+    defects: DefectCheck | None = None
     recuts: Recuts | None = None
     leaks: Leaks | None = None
     labels: LabelCheck | None = None
@@ -227,7 +253,11 @@ class _Checking:
         if self.sample:
             scores = self.sample.scores(table.filter(good), cluster[UNIT].to_numpy()[good])
         columns = {name: spread(scores[name].combine_chunks(), good) for name in SCORES.names}
-        columns |= cluster | {LEAK_OF: pa.nulls(len(table), pa.string())}
+        columns |= cluster | dict.fromkeys((LEAK_OF, DEFECT), pa.nulls(len(table), pa.string()))
+        if self.defects:
+            columns[DEFECT] = spread(
+                self.defects.names(table.filter(good), cluster[COPY].to_numpy()[good]), good
+            )
         if self.recuts:
             columns[WHOLES] = self.recuts.wholes(table)
         if self.leaks:
@@ -273,7 +303,7 @@ def _with_checks(
     return scoring
 
 
-_SHARED = ("score", "content_score", "appearance_score", VIEW)
+_SHARED = ("score", "content_score", "appearance_score", VIEW, DEFECT)
 
 
 def _of_clusters(table: pa.Table) -> pa.Table:
@@ -336,13 +366,20 @@ def _finish(
     keep = fate["keep"].to_numpy(zero_copy_only=False)
     showing = {"conflict": copies["conflict"], "label": table[SUGGESTED_LABEL].is_valid().to_numpy()}
     showing |= {"may_leak": table[LEAK_OF].is_valid().to_numpy() & ~is_leak, "crop": copies["crop"]}
+    has_defect = table[DEFECT].is_valid().to_numpy()
     # In the report, a row is of the first kind that applies. Those that drop it come before those that only show it.
-    causes = [*dropping.items(), ("oddest", is_dropped_as_odd), *showing.items(), ("oddest", is_odd)]
+    causes = [
+        *dropping.items(),
+        ("oddest", is_dropped_as_odd),
+        *showing.items(),
+        ("oddest", is_odd | has_defect),
+    ]
     kinds = np.select([mask for _, mask in causes], [kind for kind, _ in causes], "kept")
-    reasons = pc.if_else(kinds == "oddest", table[VIEW], pa.array(kinds, pa.string(), mask=kinds == "kept"))
+    how_odd = pc.if_else(has_defect & keep, "appearance", table[VIEW])
+    reasons = pc.if_else(kinds == "oddest", how_odd, pa.array(kinds, pa.string(), mask=kinds == "kept"))
 
     results = {name: table[name] for name in SCORES.names if name != VIEW} | fate
-    results["copy_of"] = table[COPY_OF]
+    results |= {DEFECT: table[DEFECT], "copy_of": table[COPY_OF]}
     results |= {name: table[name] for name in (LEAK_OF, *_LABEL_RESULTS)}
     passthrough = settings.passthrough
     carried = {name: table[name] for name in (ERROR, *passthrough, ROW)}
@@ -352,9 +389,17 @@ def _finish(
     flags = {kind: kinds == kind for kind in _TAGS}
     tags = {tag: flags[kind] for kind, tag in _TAGS.items()} | {"labels": showing["label"]}
     tags |= {"copies": flags["copy"] | copies["crop"], "leaks": flags["leak"] | showing["may_leak"]}
-    flags |= {view: pc.equal(reasons, view).fill_null(False).to_numpy() for view in ("content", "appearance")}
+    flags |= {
+        view: pc.equal(fate["reason"], view).fill_null(False).to_numpy(zero_copy_only=False)
+        for view in ("content", "appearance")
+    }
     flags |= {name: copies[name] for name in ("unconfirmed", "crop", "repeated_slices")}
-    flags |= {"may_leak": showing["may_leak"] & keep, "suggested": showing["label"], "kept": keep}
+    flags |= {
+        "may_leak": showing["may_leak"] & keep,
+        "suggested": showing["label"],
+        "kept": keep,
+        "defects": has_defect & keep,
+    }
     shown = results | {
         "reason": reasons,
         FILED_AS: table[FILED_AS],

@@ -26,6 +26,15 @@ class DataOptions(Options):
     patient_pattern: shared.PatientPattern = None
 
 
+@dataclass(frozen=True)
+class ModelHeatOptions(Options):
+    images: Annotated[
+        Any, Help("Images in any form that `Model` describes, or what `embed --model` has made of them.")
+    ]
+    _: KW_ONLY
+    image_column: shared.ImageColumn = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceOptions(shared.EncoderOptions):
     device: Annotated[

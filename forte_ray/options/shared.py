@@ -257,6 +257,10 @@ class DetectorOptions(Options):
     ] = "exact"
     copies: Copies = "auto"
     appearance: Annotated[bool, Help("Judge appearance as well as content.")] = True
+    patches: Annotated[
+        bool,
+        Help("Judge small parts of each picture too, and say where. For this, most images are read twice."),
+    ] = True
     defects: Defects = True
     bit_depth: BitDepth = None
     slices: Slices = None

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
+from forte_ray.report.heat import heat_picture
 from forte_ray.report.thumbnail import LARGE, SMALL, Thumbnail
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import OWN, Image, Unit
@@ -98,6 +101,9 @@ def bulk_data(units: Sequence[Unit], pictures: Pictures, room: int) -> dict[str,
         fields = vars(unit) | {
             "score": unit.score and round(unit.score, 4),
             "error": unit.error and clipped(unit.error),
+            "heat": heat_picture(np.array(unit.heat))
+            if unit.heat and unit.images[0] in pictures.thumbnails
+            else None,
             "cause": unit.cause and clipped(unit.cause),
             "beside": unit.beside if unit.relation == "copy" else unit.beside and clipped(unit.beside),
             "images": [pictures.figure(image)["picture"] for image in unit.images],

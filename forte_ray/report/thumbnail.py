@@ -26,7 +26,11 @@ def thumbnail_of(data: Any, edge: int = LARGE) -> Thumbnail:
     if max(image.size) > edge:
         scale = edge / max(image.size)
         image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    pixels = Image.fromarray(np.asarray(image))
+    return Thumbnail(address_of(pixels, quality=70), *picture.size, picture.file_bytes)
+
+
+def address_of(image: Image.Image, **options: Any) -> str:
     buffer = io.BytesIO()
-    Image.fromarray(np.asarray(image)).save(buffer, "WEBP", quality=70, method=2)
-    address = "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
-    return Thumbnail(address, *picture.size, picture.file_bytes)
+    image.save(buffer, "WEBP", method=2, **options)
+    return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -23,7 +23,8 @@ from forte_ray.sources.formats.archives import ArchiveReader
 from forte_ray.sources.formats.base import RowReader
 from forte_ray.sources.formats.image_files import InputFile
 from forte_ray.sources.formats.registry import reader_for
-from forte_ray.sources.open_source import Sources, open_source
+from forte_ray.sources.named_rows import rows_named
+from forte_ray.sources.origins import open_images
 from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.sources.rows import Rows
 from forte_ray.sources.source import Item, Source
@@ -56,7 +57,7 @@ class ThumbnailSource:
 
     @classmethod
     def of_batch(cls, batch: Source, named: PathLike | None) -> Self:
-        source = _open_images(named) if named else None
+        source = open_images(named) if named else None
         return cls("batch's images", "--images", list(filter(None, [(source or batch).origin])), source)
 
     @classmethod
@@ -80,7 +81,7 @@ class ThumbnailSource:
 
     @classmethod
     def of_reference(cls, origins: Sequence[Origin], named: PathLike | None) -> Self:
-        source = _open_images(named) if named else None
+        source = open_images(named) if named else None
         return cls(
             "trusted images",
             "--reference-images",
@@ -102,7 +103,7 @@ class ThumbnailSource:
         for number, origin in enumerate(self.origins):
             if missing := {image: edge for image, edge in wanted.items() if image not in made}:
                 try:
-                    images = (None if number else self.source) or _open_images(**origin)
+                    images = (None if number else self.source) or open_images(**origin)
                     made |= thumbnails(
                         images if isinstance(images, Rows) else _near(images, missing), missing
                     )
@@ -128,17 +129,6 @@ def _within_reach(wanted: Wanted) -> Wanted:
     containers = {image: container(image.id) for image in wanted}
     read = {None, *list(dict.fromkeys(filter(None, containers.values())))[:_MOST_CONTAINERS]}
     return {image: edge for image, edge in wanted.items() if containers[image] in read}
-
-
-def _open_images(
-    source: Sources, image_column: str | None = None, image_root: PathLike | None = None
-) -> Source:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Note)  # about files left out, which was said when they were embedded
-        images = open_source(source, prefer_images=True, image_column=image_column, image_root=image_root)
-    if not images.holds_images:
-        raise InputError(f"{images} holds embeddings, and thumbnails need images.")
-    return images
 
 
 def _near(images: Source, wanted: Collection[Named]) -> Rows:
@@ -190,13 +180,7 @@ def thumbnails(images: Rows, wanted: Wanted) -> dict[Named, Thumbnail]:
 def _by_id(reader: RowReader, edges: Mapping[str, int]) -> list[tuple[str, Thumbnail | None]]:
     """Return the id and the thumbnail of each wanted row, with as little read as the format allows."""
     schema = pa.schema({ID: pa.string(), ERROR: pa.string(), IMAGE: pa.large_binary()})
-    if reader.count is None:
-        tables = reader.read(schema)
-    else:
-        ids = (name for table in reader.read(pa.schema([schema.field(ID)])) for name in table[ID].to_pylist())
-        offsets = np.flatnonzero([name in edges for name in ids])
-        tables = reader.select(offsets, schema) if len(offsets) else iter(())
-    rows = (row for table in tables for row in table.to_pylist() if row[ID] in edges)
+    rows = (row for table in rows_named(reader, edges, schema) for row in table.to_pylist())
     return [(row[ID], _small(row[IMAGE], edges[row[ID]])) for row in rows]
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from forte_ray.annotations.classes import named_class
 from forte_ray.cleaning.row_counts import cause_of
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, LABELS, MOST_LISTED, TAGS, Shortlist
-from forte_ray.columns import DEFECT, ERROR, ID, PATIENT, ROW, SUSPECT_GROUP, VOLUME
+from forte_ray.columns import DEFECT, ERROR, HEAT, ID, PATIENT, REGION, ROW, SUSPECT_GROUP, VOLUME
 from forte_ray.detection.mri.scan_model import NEAREST, TrustedScans
 from forte_ray.report.thumbnail_source import Named
 
@@ -35,6 +35,9 @@ class Unit:
     row: int | None = None  # None for a scan
     reason: str | None = None  # why it is dropped, or else why it is shown
     defect: str | None = None
+    leads: bool | None = None  # a review, for its defect
+    region: Sequence[float] | None = None  # of an image, or of a scan's oddest slice
+    heat: Sequence[Sequence[float]] | None = None  # an image's heat map
     p: float | None = None
     score: float | None = None
     group: int | None = None
@@ -104,6 +107,9 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
         row=row[ROW],
         reason=row["reason"] or ("conflict" if row[KIND] == "conflict" else None),
         defect=row.get(DEFECT),
+        leads=(row[KIND] == "oddest" and bool(row[DEFECT])) or None,
+        region=row.get(REGION),
+        heat=row.get(HEAT),
         p=row.get("p_value"),
         score=row["label_score"] if row[KIND] == "label" else row["score"],
         group=row[SUSPECT_GROUP],
@@ -144,6 +150,7 @@ def scan_units(
             id=scan[VOLUME],
             tags=scan[TAGS],
             reason=scan["reason"] or ("oddest" if "oddest" in scan[TAGS] else None),
+            region=scan.get(REGION),
             p=scan.get("p_value"),
             score=scan["mean_score"],
             error=scan.get(ERROR),
@@ -188,6 +195,7 @@ def trusted_units(oddest: pa.Table, scans: TrustedScans | None) -> Units:
             row=row["row"],
             reason=row["reason"],
             defect=row[DEFECT],
+            leads=bool(row[DEFECT]) or None,
             p=row["p_value"],
             images=_slices(OWN, strips[row[ID]]) if scans else [Image(OWN, Named(row["row"], row[ID]))],
         )

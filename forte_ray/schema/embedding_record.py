@@ -21,7 +21,7 @@ from forte_ray.schema.origin import Origin
 from forte_ray.storage.migrations import upgrade_embedding_record
 from forte_ray.validation import parsing_stored, require_version, validate
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _FOOTER_KEY = b"forte_ray"
 
@@ -151,6 +151,8 @@ def _common_spec(records: Mapping[Any, EmbeddingRecord], encoder: str) -> Encode
         )
         return None
     recorded = next((spec for spec in known.values() if spec.precision), first)
+    if any(spec.bank != recorded.bank for spec in known.values()):
+        recorded = replace(recorded, bank=None)
     if all(same_precision(recorded.precision, spec.precision) for spec in known.values()):
         return recorded
     note(

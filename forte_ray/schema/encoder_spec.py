@@ -1,9 +1,11 @@
 """The record of how an embedding is made, as models and embedding files keep it."""
 
+import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from forte_ray.columns import DAMAGE_KIND, appearance_column, damaged_column, embedding_column
+from forte_ray.columns import DAMAGE_KIND, appearance_column, damaged_column, embedding_column, patches_column
 from forte_ray.images.formats import (
     DECODER_VERSION,
     FIRST_TO_HASH_FILES,
@@ -13,6 +15,9 @@ from forte_ray.images.formats import (
 from forte_ray.images.geometry import Geometry
 from forte_ray.images.resizing import RESIZER
 from forte_ray.precision import Precision
+from forte_ray.schema.patch_bank import MEASURES, PatchBank
+
+LAYERS = 3  # that an appearance and a patch are made from
 
 _MEASURED_IN_INT8 = ("facebook/dinov2-small", "facebook/dinov2-base", "google/siglip-base-patch16-224")
 
@@ -54,12 +59,33 @@ class EncoderSpec:
     decoder: int = DECODER_VERSION  # the rules by which files became pixels and exact hashes
     damaged_share: float = 0  # of the images, of which it also embeds a damaged copy
     resizer: str | None = RESIZER  # None: not recorded. No audit can tell them apart: see docs/speed.md.
+    patch_edge: int | None = None  # in pixels, if the layers of its appearance have a token for each patch
+    bank: PatchBank | None = None  # of the model that it compares patches for
+    gives_patches: bool = False  # themselves, for a bank to be learned from
+
+    @property
+    def patch_grid(self) -> tuple[int, int] | None:
+        """The rows and columns of its patches, if a model can judge those."""
+        if not (self.patch_edge and self.geometry and self.appearance):
+            return None
+        return self.geometry.crop[0] // self.patch_edge, self.geometry.crop[1] // self.patch_edge
+
+    def giving_patches(self) -> Self:
+        """Return the spec that gives the patches of each image, and those of a copy with a mark."""
+        return replace(self, bank=None, gives_patches=True, damaged_share=1)
 
     @property
     def columns(self) -> dict[str, int]:
         """The columns that the encoder gives each image, in order, each with its number of values."""
-        appearance = {appearance_column(self.name): sum(self.appearance)} if self.appearance else {}
-        return {embedding_column(self.name): self.width, **appearance}
+        columns = {embedding_column(self.name): self.width}
+        if self.appearance:
+            columns[appearance_column(self.name)] = sum(self.appearance)
+            count = math.prod(self.patch_grid or ())
+            if self.gives_patches:
+                columns[patches_column(self.name)] = count * LAYERS * self.appearance.spread
+            elif self.bank:
+                columns[patches_column(self.name)] = len(MEASURES) + count
+        return columns
 
     @property
     def damage_columns(self) -> list[str]:
@@ -75,10 +101,10 @@ class EncoderSpec:
         """Whether docs/speed.md shows that int8 keeps its accuracy, and hardly moves the distance of content."""
         return self.checkpoint in _MEASURED_IN_INT8
 
-    def at_size(self, edge: int) -> Self:
-        """Return the spec for images that are ``edge`` pixels high."""
+    def reshaped(self, change: Callable[[Geometry], Geometry]) -> Self:
+        """Return the spec with another geometry, if it has one."""
         steps = self.preprocessing
-        return replace(self, preprocessing=steps and replace(steps, geometry=steps.geometry.scaled_to(edge)))
+        return replace(self, preprocessing=steps and replace(steps, geometry=change(steps.geometry)))
 
     def difference(self, other: Self, of_slices: bool = True) -> str | None:
         """Return what keeps two specs from making the same embeddings, or None. Where the files lie doesn't matter."""
@@ -106,7 +132,7 @@ class EncoderSpec:
         return f"{self.name}@{self.revision}"
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(replace(self, bank=None)) | {"bank": self.bank and self.bank.fingerprint}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
@@ -114,10 +140,11 @@ class EncoderSpec:
         if steps:
             geometry = {k: tuple(v) if isinstance(v, list) else v for k, v in steps["geometry"].items()}
             steps = Preprocessing(Geometry(**geometry), tuple(steps["scale"]), tuple(steps["offset"]))  # type: ignore[arg-type]
-        parts, precision = record.get("appearance"), record.get("precision")
+        parts, precision, bank = map(record.get, ("appearance", "precision", "bank"))
         typed = {
             "preprocessing": steps,
             "appearance": parts and AppearanceParts(*parts),
             "precision": precision and Precision(precision),
+            "bank": bank and PatchBank(bank),
         }
         return cls(**record | typed)

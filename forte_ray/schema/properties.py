@@ -24,6 +24,15 @@ OF_IMAGES = pa.schema(
         "border_colour": pa.string(),
     }
 )
+# sources/mri/quality.py measures these, on up to 16 slices of each scan.
+QUALITY = (
+    "tissue_sharpness",
+    "background_noise",
+    "ghosting",
+    "shading_down",
+    "shading_across",
+    "tissue_contrast",
+)
 OF_SCANS = pa.schema(
     {
         "pixel_spacing": pa.float64(),
@@ -35,6 +44,7 @@ OF_SCANS = pa.schema(
         "echo_time": pa.float64(),
         "inversion_time": pa.float64(),
         "flip_angle": pa.float64(),
+        **dict.fromkeys(QUALITY, pa.float64()),
     }
 )
 _ALL = pa.schema([*OF_IMAGES, *OF_SCANS])

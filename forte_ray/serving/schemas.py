@@ -30,9 +30,12 @@ class Result(BaseModel):
     nearest_distance: float | None = Field(description="The cosine distance to it.")
     keep: bool = Field(description="False if the image failed or is flagged.")
     reason: str | None = Field(
-        description="Null if it is kept, else failed, content, appearance or rejected."
+        description="Null if it is kept, else failed, content, appearance, detail or rejected."
     )
     defect: str | None = Field(description="Null, or a word for what is wrong with a flagged image.")
+    region: list[float] | None = Field(
+        description="Null, or the left, top, right and bottom of a flagged image's oddest part, as shares of it."
+    )
     error: str | None = Field(description="Null, or why this image has no score.")
 
 
@@ -52,7 +55,7 @@ class Description(BaseModel):
     fingerprint: str
     encoders: dict[str, int] = Field(description="The length of each one's embeddings.")
     takes_images: bool
-    views: list[str] = Field(description="What it judges: content, and perhaps appearance.")
+    views: list[str] = Field(description="What it judges: content, and perhaps appearance and patches.")
     detector: str
     k: int
     shards: int

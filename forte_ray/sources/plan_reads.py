@@ -25,6 +25,7 @@ from forte_ray.columns import (
     appearance_column,
     damaged_column,
     embedding_column,
+    patches_column,
 )
 from forte_ray.errors import EmptySource, listed
 from forte_ray.images.formats import IMAGE_SUFFIXES
@@ -94,6 +95,7 @@ def plan_reads(source: Source, run: JobRunner = run_here, count: bool = False) -
         further = [
             column(name) for name in source.appearances for column in (appearance_column, damaged_column)
         ]
+        further += [patches_column(name) for name, spec in source.record.specs.items() if spec.bank]
         vectors = [*map(embedding_column, source.widths), *further]
         columns |= dict.fromkeys(vectors, pa.list_(pa.float32()))
     return Rows(source, readers, pa.schema(columns), of_slices, skipped, without_rows)

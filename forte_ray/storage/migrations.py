@@ -6,6 +6,7 @@ Each function takes parsed JSON of any version, and returns it in the latest. te
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -49,16 +50,22 @@ def _warnings_of(stored: Json) -> list[Json]:
 
 
 def upgrade_manifest(manifest: Json) -> Json:
-    """Upgrade a model's manifest. Version 1 has no appearance or hashes, 2 no warnings, and 3 no heads."""
+    """Upgrade a manifest. Version 1 has no appearance or hashes, 2 no warnings, 3 no heads, and 5 no patches."""
     provenance = {"measures_images": False, **manifest["provenance"]}
     return {
         "appearance": None,
         "heads": {},
+        "patches": None,
         **manifest,
         "warnings": _warnings_of(manifest),
         "encoders": _with_decoder(manifest["encoders"], manifest["format_version"]),
         "provenance": {"copies": "exact", "has_hashes": "copies" in provenance, "slices": None, **provenance},
     }
+
+
+def upgrade_scan_summaries(summaries: np.ndarray, width: int) -> np.ndarray:
+    """Before version 6, a model's scans had no measures of quality. Those are their last values, and 0 says so."""
+    return np.pad(summaries, [(0, 0), (0, 0), (0, width - summaries.shape[2])])
 
 
 def upgrade_embedding_record(record: Json) -> Json:

@@ -14,7 +14,7 @@ from forte_ray.storage.paths import Location, accessing
 
 MANIFEST = "manifest.json"
 FORMAT = "forte-ray-model"
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 Checksums = dict[str, dict[str, Any]]
 

@@ -15,6 +15,7 @@ from forte_ray.columns import DEFECT, ID, ROW, SUSPECT_GROUP
 _HOW_ODD = {
     "content": "show something that the trusted images don't",
     "appearance": "differ from the trusted images in texture, sharpness or colour",
+    "detail": "have a small part that is unlike any of the trusted images",
     "rejected": "like the images that you rejected",
     "learned": "differ from the trusted images in a way that only a classifier sees",
 }

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from forte_ray.cleaning.shortlist import SHOWN
-from forte_ray.columns import ID, PATIENT, VOLUME, with_columns
+from forte_ray.columns import ID, PATIENT, REGION, VOLUME, with_columns
 from forte_ray.detection.mri.scan_summaries import GROUP_VALUE, VALUE
 from forte_ray.keeping import keep_and_reason
 from forte_ray.storage.parts import parts_in, read_part
@@ -95,6 +95,7 @@ def write_volumes(scores: Location, verdicts: pa.Table, with_copies: bool = Fals
     )
     for name in in_order.drop_columns([VOLUME, PATIENT, VALUE, GROUP_VALUE]).column_names:
         table = table.append_column(name, in_order[name])
+    table = table.append_column(REGION, _regions(scores, table))
     if with_copies:
         is_kept = table["reason"].is_null().to_numpy()
         failed = pc.equal(table["reason"], "failed").fill_null(False).to_numpy()
@@ -104,6 +105,17 @@ def write_volumes(scores: Location, verdicts: pa.Table, with_copies: bool = Fals
         table = with_columns(table, fate | {"keep": pc.and_kleene(table["keep"], fate["keep"])})
     _write(table, scores)
     return table
+
+
+def _regions(scores: Location, volumes: pa.Table) -> pa.Array:
+    """Return the region of each flagged scan's oddest slice."""
+    worst = pc.if_else(volumes["is_outlier"], volumes["most_atypical"], None).combine_chunks()
+
+    def of_part(file: File) -> pa.Table:
+        return read_part(file.location, [ID, REGION]).filter(pc.field(ID).isin(worst.drop_null()))
+
+    slices = pa.concat_tables(thread_map(of_part, parts_in(scores).values())).combine_chunks()
+    return slices[REGION].take(pc.index_in(worst, slices[ID]))
 
 
 def slices_of(scores: Location, volumes: Sequence[str]) -> pa.Table:

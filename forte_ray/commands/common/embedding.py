@@ -18,6 +18,7 @@ from forte_ray.columns import (
     damaged_column,
     embedding_column,
     passthrough_columns,
+    patches_column,
 )
 from forte_ray.commands.common.opening import (
     encoders_identity,
@@ -54,7 +55,7 @@ def run_embed(options: EmbedOptions) -> EmbedSummary:
     vectors = [
         column(spec.name)
         for spec in specs
-        for column in (embedding_column, appearance_column, damaged_column)
+        for column in (embedding_column, appearance_column, damaged_column, patches_column)
     ]
     passthrough = passthrough_columns(
         options.keep_columns, [*DECODED_COLUMNS, PIXEL_GRID, DAMAGE_KIND, ENCODER_RECORD, *vectors]

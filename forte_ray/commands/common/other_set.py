@@ -82,17 +82,24 @@ def _differ(one: EncoderSpec, other: EncoderSpec) -> bool:
     return not (made_alike and one.hashes_like(other))
 
 
-def hashing_like(other: Source, specs: Sequence[EncoderSpec]) -> list[EncoderSpec]:
-    """Return the specs for images whose exact hashes must be comparable with those that the other set has."""
-    decoder = min((spec.decoder for spec in other.record.specs.values()), default=DECODER_VERSION)
-    return [replace(spec, decoder=decoder) for spec in specs]
+def comparable_with(other: Source, specs: Sequence[EncoderSpec]) -> list[EncoderSpec]:
+    """Return the specs that hash and crop images as the other set's were, if it is embedded already."""
+    made = other.record.specs
+    decoder = min((spec.decoder for spec in made.values()), default=DECODER_VERSION)
+    steps = {(spec.name, spec.revision): spec.preprocessing for spec in made.values()}
+    return [
+        replace(
+            spec, decoder=decoder, preprocessing=steps.get((spec.name, spec.revision), spec.preprocessing)
+        )
+        for spec in specs
+    ]
 
 
 def embed_other(run: Run, other: Source, like: Source, encoder: str, secret: str) -> tuple[Run, Rows]:
     """Return a run over the other set, and its embeddings. ``like`` holds those of the inspected set."""
     specs = []
     if other.holds_images:
-        specs = [replace(like.record.specs[encoder], appearance=None, damaged_share=0)]
+        specs = [replace(like.record.specs[encoder], appearance=None, damaged_share=0, bank=None)]
     other_run = run.beside(other, specs)
     return other_run, embeddings_of(other_run, secret, run.folder.work / AGAINST)
 

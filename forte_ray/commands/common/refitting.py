@@ -115,6 +115,6 @@ def as_source(model: StoredModel, passthrough: Sequence[str]) -> Source:
 def after_stored(rows: Rows, model: StoredModel) -> Rows:
     """Return the model's own rows, and then the new ones."""
     new = [reader for reader in rows.readers if not isinstance(reader, StoredRows)]
-    return replace(
-        rows, readers=[*_stored_rows(model), *new], schema=pa.schema([*rows.schema, *EARLIER_SIDES])
-    )
+    vectors = dict.fromkeys(model.scorer.vector_columns, pa.list_(pa.float32()))
+    types = {column.name: column.type for column in (*rows.schema, *EARLIER_SIDES)}
+    return replace(rows, readers=[*_stored_rows(model), *new], schema=pa.schema(types | vectors))

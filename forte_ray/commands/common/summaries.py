@@ -17,6 +17,9 @@ from forte_ray.storage.run_folder import RunFolder
 Line = tuple[str, int | str, str]  # a label, a figure and a remark
 
 _COPIES = "only the best file of each is kept"
+_NO_PATCHES = (
+    "(no patches, so small defects mostly go unseen: those need a fit on images, by a vision transformer)"
+)
 USUAL_BATCH = 1000  # that `fit` speaks of
 
 
@@ -153,7 +156,7 @@ class FitSummary(Shown, Warned, Timed):
             ("Left out", self.left_out, "(as you listed them, with their copies)") if self.left_out else None,
             ("Rejected", self.rejected, "(images like these are flagged too)") if self.rejected else None,
             ("Patients", self.patients, "(each new scan is ranked among theirs)") if self.patients else None,
-            ("Judges", " and ".join(self.views), ""),
+            ("Judges", ", ".join(self.views), "" if "patches" in self.views else _NO_PATCHES),
             ("Can name", ", ".join(self.defects), "") if self.defects else None,
             ("Can flag", f"at any alpha from {rounded_up(self.smallest_alpha)}", ""),
             ("Can prove", provable, ""),
@@ -258,6 +261,7 @@ class InspectSummary(Warned, Timed):
     suspect_labels: int | None = None  # with --label-column: the rows that have a `suggested_label`
     confused: list[dict[str, Any]] = field(default_factory=list)  # pairs of `classes`, each with its `count`
     alike: list[list[str]] = field(default_factory=list)  # pairs of classes that can't be told apart
+    defects: int = 0  # kept rows that have a `defect`
     odd_content: int
     odd_appearance: int
     views: list[str]
@@ -280,6 +284,9 @@ class InspectSummary(Warned, Timed):
             None if self.leaks is None else ("Leaks", self.leaks, "(also in a held-out set, so not kept)"),
             self._crossings(),
             self._labels(),
+            ("Defects", self.defects, "(seem blurred, marked or the like: kept, and first among the oddest)")
+            if self.defects
+            else None,
             ("Oddest", odd, views)
             if odd
             else ("Oddest", "are in the report, and are kept unless you give --oddest", ""),

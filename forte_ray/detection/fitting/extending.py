@@ -17,6 +17,7 @@ from forte_ray.columns import (
     appearance_column,
     embedding_column,
     list_array,
+    patches_column,
     spread,
 )
 from forte_ray.dedup.clusters import COPY, PERCEPTUAL_HASH
@@ -79,6 +80,7 @@ class EarlierModel(NamedTuple):
             "index": scorer.provenance.index,
             "copies": scorer.provenance.copies,
             "appearance": bool(scorer.appearance),
+            "patches": bool(scorer.patches),
             "slices": scorer.provenance.slices,
             "bit_depth": next((spec.bit_depth for spec in scorer.specs.values()), None),
         }
@@ -153,6 +155,8 @@ def rows_of(shard: Shard, schema: pa.Schema, appearance_spec: AppearanceSpec | N
             columns[appearance_column(appearance_spec.encoder)] = spread(
                 list_array(extras["appearance"][places[block][seen]]), seen
             )
+            if "patches" in extras:
+                columns[patches_column(appearance_spec.encoder)] = list_array(extras["patches"][block])
         yield conformed(columns, schema)
 
 

@@ -21,22 +21,25 @@ from forte_ray.detection.fitting.examples import Examples
 from forte_ray.detection.fitting.extending import EarlierModel, mark_picked, require_unseen
 from forte_ray.detection.fitting.index_building import build_shard
 from forte_ray.detection.fitting.oddest import oddest_rows
+from forte_ray.detection.fitting.patch_step import Measured, PatchStep, ReadAgain, keep_measures
 from forte_ray.detection.fitting.review import Review, is_named
 from forte_ray.detection.fitting.trusted_rows import SplitRows, split_rows
 from forte_ray.detection.fitting.view_learning import LearnedViews, learn_views
 from forte_ray.detection.mri.scan_model import TrustedScans
 from forte_ray.detection.mri.scan_summaries import Summariser
+from forte_ray.detection.patches import PatchView
 from forte_ray.detection.prdc import reference_radii
 from forte_ray.detection.provenance import Provenance
 from forte_ray.detection.rarity import ENOUGH_ROWS, RaritySample
 from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.space import Space
-from forte_ray.detection.views import Combined, Views
+from forte_ray.detection.views import PATCHES, Combined, Views
 from forte_ray.executor import Executor
 from forte_ray.index.shard import Shard, Side
 from forte_ray.index.sharded import ShardedIndex, ShardSet, default_shards
 from forte_ray.notes import note, warnings_to_store
 from forte_ray.options.shared import USUAL_ALPHA, FitSettings
+from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.encoder_spec import AppearanceParts, EncoderSpec
 from forte_ray.schema.origin import Origin
 
@@ -57,6 +60,10 @@ class TrustedSet:
     chosen_rows: np.ndarray | None = None  # by their scores, so that they can't calibrate
     review: Review = field(default_factory=Review)
     same_hashes: bool = True  # its exact hashes can be compared with those of a model that it extends
+    read_again: ReadAgain | None = (
+        None  # if its images, or those of a model that it extends, may still be there
+    )
+    has_patches: bool = False  # that were compared with the bank of the model that it extends
 
     def like(self, scorer: Scorer) -> "TrustedSet":
         """Return it with the encoders and the appearance of the model that it extends."""
@@ -64,6 +71,7 @@ class TrustedSet:
             self,
             widths=scorer.space.widths,
             specs=scorer.specs,
+            has_patches=scorer.has_measured(EmbeddingRecord(self.specs)),
             same_hashes=all(
                 spec.hashes_like(self.specs.get(name, spec)) for name, spec in scorer.specs.items()
             ),
@@ -101,17 +109,24 @@ def fit_rows(
     learned = learn_views(
         executor, index, rows, space, earlier.examples if earlier else Examples(), settings.defects
     )
-    calibrated = _calibrate(executor, index, rows, space, features, learned, settings)
+    patch_view, measured = (
+        _fit_patches(executor, index, rows, trusted, bool(earlier)) if settings.patches else (None, None)
+    )
+    learned = replace(learned, views=replace(learned.views, patches=patch_view))
+    calibrated = _calibrate(executor, index, rows, space, features, learned, measured, settings)
     appearance = calibrated.views.appearance
     scans = _fit_scans(
         executor, rows, Summariser(space.widths, appearance), trusted.review, settings.seed, earlier
     )
 
     used = dict([rows.appearance_spec] if rows.appearance_spec else [])
+    banks = {patch_view.encoder: measured.bank} if patch_view and measured else {}
     scorer = Scorer(
         space=space,
         specs={
-            name: replace(trusted.specs[name], appearance=used.get(name), damaged_share=0)
+            name: replace(
+                trusted.specs[name], appearance=used.get(name), damaged_share=0, bank=banks.get(name)
+            )
             for name in space.widths
             if name in trusted.specs
         },
@@ -122,6 +137,8 @@ def fit_rows(
         content_calibration=calibrated.content,
         appearance=appearance,
         heads=calibrated.views.heads,
+        patches=patch_view,
+        whole_calibration=calibrated.whole if patch_view else None,
         scans=scans,
         rows=rows.counts(),
         provenance=_provenance(trusted, rows, settings, earlier),
@@ -184,10 +201,29 @@ def _build_index(
     return index
 
 
+def _fit_patches(
+    executor: Executor, index: ShardedIndex, rows: SplitRows, trusted: TrustedSet, extends: bool
+) -> tuple[PatchView | None, Measured | None]:
+    """Give the encoder of the appearance a view of patches, if it can have one. Shards keep their rows' measures."""
+    spec = trusted.specs.get(rows.appearance_spec.encoder) if rows.appearance_spec else None
+    if not (spec and spec.patch_grid):
+        return None, None
+    if not extends:  # another model's bank may have measured these embeddings
+        spec = replace(spec, bank=None)
+    step = PatchStep(
+        executor, index, rows, replace(spec, damaged_share=0), trusted.read_again, trusted.has_patches
+    )
+    if not (fitted := step.fit()):
+        return None, None
+    index.update(keep_measures, fitted[1])
+    return fitted
+
+
 class _Calibrated(NamedTuple):
     detector: Detector
     views: Views  # now ready to be combined with the detector's scores
     content: Calibration
+    whole: Calibration
     joint: Calibration
     oddest: pa.Table
 
@@ -199,6 +235,7 @@ def _calibrate(
     space: Space,
     features: Features,
     learned: LearnedViews,
+    patches: Measured | None,
     settings: FitSettings,
 ) -> _Calibrated:
     """Fit the detector on a sample of the anchors, score the calibration rows with it, and find the oddest rows.
@@ -221,7 +258,8 @@ def _calibrate(
     detector = Detector.fit(settings.detector, values[is_training], settings.seed)
     distances = detector.score(values)
     views = learned.views.with_content(distances[is_training])
-    combined = views.combine(distances, learned.held_out_measures(measured))
+    measures = learned.held_out_measures(measured) | ({PATCHES: patches.of(numbers)} if patches else {})
+    combined = views.combine(distances, measures)
 
     sides = rows.members.sides[np.searchsorted(rows.members.rows, numbers)]
     calibrates = sides == Side.CALIBRATION
@@ -232,6 +270,7 @@ def _calibrate(
         detector,
         views,
         Calibration(combined.content[calibrates], groups),
+        Calibration(combined.whole[calibrates], groups),
         Calibration(combined.joint[calibrates], groups),
         oddest_rows(
             numbers[unreviewed],

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, usable, with_columns
 from forte_ray.detection.fitting import oddest
+from forte_ray.detection.mri.scan_quality import MEASURES, quality_scores
 from forte_ray.detection.mri.scan_summaries import (
     GROUP_VALUE,
     SLABS,
@@ -52,6 +53,7 @@ _VIEWS = {
     "extent": ("extent", 1),
     "spacing": ("spacing", 1),
     "rejected": ("rejected", 1),
+    **{name: (measure.reason, measure.weight) for name, measure in MEASURES.items()},
 }
 
 
@@ -103,6 +105,7 @@ def _scores(summaries: np.ndarray, columns: dict[str, slice]) -> dict[str, np.nd
     for name, span in views.items():
         if name not in scores:
             scores[name] = _anomaly_scores(rows[:, span], scan_of_row)
+    scores |= quality_scores(means[:, columns["quality"]], means[:, columns["measured"]])
     return {name: _VIEWS[name][1] * values for name, values in scores.items()}
 
 
@@ -271,8 +274,10 @@ class TrustedScans:
             by_view["rejected"] = _likeness(rows, self.rejected, columns)
         scores = np.max(list(by_view.values()), axis=0).astype(np.float32)  # rounding must not part equals
         scores = scores[len(added) :]
-        # A size that would flag the scan by itself is the plainer cause.
-        plain = [name for name in _SIZES if name in by_view and by_view[name][-1] > scores[:-1].max()]
+        # A size or a measure of quality that would flag the scan by itself is the plainer cause.
+        plain = [
+            name for name in (*_SIZES, *MEASURES) if name in by_view and by_view[name][-1] > scores[:-1].max()
+        ]
         view = max(plain or by_view, key=lambda name: by_view[name][-1])
         content = scan_means(rows)[:, columns["content"]]
         nearest = np.square(content[:-1] - content[-1]).sum(axis=1).argmin()

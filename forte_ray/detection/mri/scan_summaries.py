@@ -21,6 +21,7 @@ from forte_ray.columns import (
 from forte_ray.detection.appearance import Appearance, appearances
 from forte_ray.detection.row_keys import hash_key
 from forte_ray.detection.space import Space
+from forte_ray.schema.properties import QUALITY, parse_properties, property_texts
 from forte_ray.sources.formats.base import text_array
 
 SLABS = 8
@@ -62,13 +63,15 @@ class Summariser:
             "mean": mean,
             "extent": 3,
             "spacing": 2,
+            "quality": len(QUALITY),  # with 0 where a slice lacks a measure
+            "measured": len(QUALITY),  # 1 where it has one
         }
         stops = zip(widths.items(), np.cumsum([*widths.values()]), strict=True)
         return {name: slice(stop - width, stop) for (name, width), stop in stops if width}
 
     @property
-    def _width(self) -> int:
-        return self.columns["spacing"].stop
+    def width(self) -> int:
+        return self.columns["measured"].stop
 
     def sums(self, table: pa.Table, by: str | None = None, group_by: str | None = None) -> pa.Table:
         """Return a row of sums for each volume among these rows. What a slice lacks is NaN, and so is its slab's
@@ -89,26 +92,37 @@ class Summariser:
             has_appearance, matrix = appearances(slices, self.appearance.encoder, self.appearance.parts)
             appearance[has_appearance] = matrix[:, : appearance.shape[1]]
         sizes = np.log(np.maximum(geometries[:, 1:], 1e-6))
+        properties = parse_properties(property_texts(slices))
+        quality = np.column_stack([properties[name].to_numpy() for name in QUALITY])
 
         sources = {VALUE: by, GROUP_VALUE: group_by}
         about, scans = _merged(pa.table({name: _texts(table, sources.get(name, name)) for name in _TEXTS}))
-        sums = np.zeros((len(about), SLABS, self._width))
+        sums = np.zeros((len(about), SLABS, self.width))
         slabs = np.clip(np.nan_to_num(geometries[:, 0]) * SLABS, 0, SLABS - 1).astype(int)
         np.add.at(
             sums,
             (scans[good], slabs),
-            np.column_stack([np.ones(len(slices)), *vectors.values(), appearance, sizes]),
+            np.column_stack(
+                [
+                    np.ones(len(slices)),
+                    *vectors.values(),
+                    appearance,
+                    sizes,
+                    np.nan_to_num(quality),
+                    ~np.isnan(quality),
+                ]
+            ),
         )
         keys = pa.array([hash_key(name.encode()) for name in about[VOLUME].to_pylist()], pa.int64())
         return about.append_column(VOLUME_KEY, keys).append_column(
-            _SUMS, list_array(sums.reshape(-1, SLABS * self._width))
+            _SUMS, list_array(sums.reshape(-1, SLABS * self.width))
         )
 
     def summaries(self, sums: pa.Table) -> tuple[pa.Table, np.ndarray]:
         """Add up all the sums of some volumes. Return a row for each, and its (SLABS, width) counts and means."""
         about, scans = _merged(sums.select(_TEXTS))
-        totals = np.zeros((len(about), SLABS, self._width))
-        np.add.at(totals, scans, to_matrix(sums[_SUMS], SLABS * self._width).reshape(-1, SLABS, self._width))
+        totals = np.zeros((len(about), SLABS, self.width))
+        np.add.at(totals, scans, to_matrix(sums[_SUMS], SLABS * self.width).reshape(-1, SLABS, self.width))
         totals[..., 1:] /= np.maximum(totals[..., :1], 1)
         return about, totals.astype(np.float32)
 

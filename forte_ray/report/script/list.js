@@ -60,7 +60,7 @@ function Card({ units, place }) {
       ${
         unit.error
           ? html`<span class="absent">${unit.error}</span>`
-          : html`<${Thumbnail} place=${unit.images[unit.worst ?? unit.images.length >> 1]} id=${unit.id} />`
+          : html`<${Thumbnail} place=${unit.images[unit.worst ?? unit.images.length >> 1]} id=${unit.id} region=${unit.region} />`
       }
     </button>
     <${Name} id=${unit.id} />

@@ -61,7 +61,10 @@ const byName = new Intl.Collator("en", { numeric: true });
 const oddness = (unit) => (unit.p === undefined ? (unit.score ?? -Number.MAX_VALUE) : -unit.p);
 
 /** @param {Unit} one @param {Unit} other */
-const oddestFirst = (one, other) => oddness(other) - oddness(one) || (other.score ?? 0) - (one.score ?? 0);
+const oddestFirst = (one, other) =>
+  Number(other.leads ?? 0) - Number(one.leads ?? 0) ||
+  oddness(other) - oddness(one) ||
+  (other.score ?? 0) - (one.score ?? 0);
 
 /** @type {Record<string, (one: Unit, other: Unit) => number>} */
 export const ORDERS = {

@@ -11,10 +11,23 @@ export const hasClasses = data.things === "images" && data.command !== "fit" && 
 /** @param {Place} place */
 export const pictureAt = (place) => data.pictures[place ?? -1];
 
-/** @param {{place: Place, id: string}} properties */
-export function Thumbnail({ place, id }) {
+/** @param {number[]} shares */
+const asPercents = (shares) => shares.map((share) => `${100 * share}%`).join(" ");
+
+/** A picture, with a box around its odd part and a heat map over it, if those are given.
+ * @param {{place: Place, id: string, region?: number[], heat?: string}} properties */
+export function Thumbnail({ place, id, region, heat }) {
   const picture = pictureAt(place);
-  return picture ? html`<img src=${picture.src} alt=${shortName(id)} />` : html`<span class="absent">No picture</span>`;
+  if (!picture) return html`<span class="absent">No picture</span>`;
+  const image = html`<img src=${picture.src} alt=${shortName(id)} />`;
+  if (!region) return image;
+  const margins = [picture.height, picture.width].map((edge) => (1 - edge / Math.max(picture.width, picture.height)) / 2);
+  const [left, top, right, bottom] = region;
+  return html`<span class="placed">${image}
+    <span class="heat" style=${{ inset: asPercents(margins), backgroundImage: heat && `url(${heat})` }}>
+      <span class="region" style=${{ inset: asPercents([top, 1 - right, 1 - bottom, left]) }}></span>
+    </span>
+  </span>`;
 }
 
 /** A name that may break after a slash, and nowhere else unless it must. @param {{id: string}} properties */

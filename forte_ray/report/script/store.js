@@ -30,6 +30,7 @@ export const state = {
   drawn: CARDS_AT_ONCE,
   current: 0,
   viewing: null,
+  hidesWhere: false,
   news: "",
 };
 

@@ -28,6 +28,9 @@ interface Unit {
   row?: number;
   reason?: string;
   defect?: string;
+  leads?: boolean;
+  region?: number[];
+  heat?: string;
   p?: number;
   score?: number;
   group?: number;
@@ -144,6 +147,8 @@ interface State {
   /** The place of the card that the Tab key reaches. */
   current: number;
   viewing: { units: Unit[]; place: number; slice?: number } | null;
+  /** Whether the viewer shows a picture without its heat map. */
+  hidesWhere: boolean;
   /** What was done last, in words. */
   news: string;
 }

@@ -24,13 +24,16 @@ dialog.addEventListener("close", () => update({ viewing: null }));
 // The content fills the dialog, so only a click outside it has the dialog as its target.
 dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 
-/** @param {{title: string, id: string, place: Place, note?: string, scale?: number}} properties */
-function Panel({ title, id, place, note, scale = 1 }) {
+/** @param {{title: string, id: string, place: Place, note?: string, scale?: number, odd?: Unit}} properties */
+function Panel({ title, id, place, note, scale = 1, odd }) {
+  const where = state.hidesWhere ? undefined : odd;
   const picture = pictureAt(place);
   const file =
     picture && data.things === "images" && `${picture.width} × ${picture.height} pixels, ${asBytes(picture.bytes)}`;
   return html`<figure>
-    <div class="stage"><div style=${{ width: `${100 * scale}%` }}><${Thumbnail} place=${place} id=${id} /></div></div>
+    <div class="stage"><div style=${{ width: `${100 * scale}%` }}>
+      <${Thumbnail} place=${place} id=${id} region=${where?.region} heat=${where?.heat} />
+    </div></div>
     <figcaption><b>${title}</b> <${Name} id=${id} /> <small>${[file, note].filter(Boolean).join(". ")}</small></figcaption>
   </figure>`;
 }
@@ -47,7 +50,7 @@ function ImagePair({ unit }) {
   const nearest = data.command === "audit" ? "The nearest trusted image:" : "The nearest other image:";
   const besideTitle = original ? fate(original) : unit.relation === "leak" ? "In the other set:" : nearest;
   return html`<div class="panels">
-    <${Panel} title=${fate(unit)} id=${unit.id} place=${unit.images[0]} scale=${scales[0]} />
+    <${Panel} title=${fate(unit)} id=${unit.id} place=${unit.images[0]} scale=${scales[0]} odd=${unit} />
     ${unit.beside && html`<${Panel} title=${besideTitle} id=${unit.beside} place=${unit.beside_images[0]} scale=${scales[1]} />`}
   </div>`;
 }
@@ -65,7 +68,8 @@ function ScanPair({ unit, slice, goTo }) {
     html`<label class="slices">Slice <input type="range" max=${count - 1} value=${slice} aria-valuetext=${note} onInput=${onInput} /></label>`
   }
     <div class="panels">
-      <${Panel} title=${isExported(unit) ? "Kept:" : "Not kept:"} id=${unit.id} place=${unit.images[slice]} note=${note} />
+      <${Panel} title=${isExported(unit) ? "Kept:" : "Not kept:"} id=${unit.id} place=${unit.images[slice]} note=${note}
+        odd=${slice === unit.worst ? unit : undefined} />
       ${unit.beside && html`<${Panel} title="The nearest trusted scan:" id=${unit.beside} place=${beside} />`}
     </div>`;
 }
@@ -149,6 +153,11 @@ export function Viewer() {
     <div class="above">
       <h2>${number(place + 1)} of ${number(units.length)}</h2>
       <div class="actions">
+        ${
+          unit.region &&
+          html`<button type="button" id="where" aria-pressed=${!state.hidesWhere}
+            onClick=${() => update({ hidesWhere: !state.hidesWhere })}>Show where</button>`
+        }
         <button type="button" onClick=${() => move(-1)}>Previous</button>
         <button type="button" id="next" onClick=${() => move(1)}>Next</button>
         <button type="button" onClick=${() => dialog.close()}>Close</button>

@@ -57,6 +57,12 @@ export const LISTS = {
 const REASONS = {
   content: ["odd content", `What it shows is unlike ${otherThings}.`],
   appearance: ["odd look", `Its texture, sharpness or colour is unlike that of ${otherThings}.`],
+  detail: ["odd spot", `A small part of it is unlike any part of ${otherThings}.`],
+  blur: ["blurred", `It is less sharp than ${otherThings}. Check the resolution, and whether the patient moved.`],
+  noise: ["noisy", `Its background is noisier than that of ${otherThings}. Check the coil and the averaging.`],
+  ghosting: ["ghosting", "There is signal outside the body. Check whether the patient moved."],
+  shading: ["uneven signal", "One side is darker than the other. Check the coil and the patient's position."],
+  contrast: ["other contrast", `Its tissues stand out otherwise than in ${otherThings}. Check the sequence.`],
   learned: ["subtly new", "It is near the trusted images, but a classifier tells it from them."],
   rejected: ["like rejected ones", `It is like the ${data.things} that you rejected.`],
   extent: ["odd extent", `It covers more or less than ${otherThings}.`],

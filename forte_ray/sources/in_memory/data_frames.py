@@ -23,6 +23,7 @@ from forte_ray.columns import (
     appearance_column,
     damaged_column,
     embedding_column,
+    patches_column,
 )
 from forte_ray.errors import InputError, listed
 from forte_ray.schema.embedding_record import EmbeddingRecord
@@ -113,7 +114,11 @@ class Frame:
         """
         rows = pa.array(np.arange(self.rows))
         columns, widths = {ROW: rows, ID: rows.cast(pa.string()), ERROR: pa.nulls(self.rows, pa.string())}, {}
-        further = [column(encoder) for encoder in encoders for column in (appearance_column, damaged_column)]
+        further = [
+            column(encoder)
+            for encoder in encoders
+            for column in (appearance_column, damaged_column, patches_column)
+        ]
         for name in (*map(embedding_column, encoders), *filter(self._has_values, further)):
             if not is_vector((column := self._arrow(name)).type):
                 raise InputError(f"The column {name} holds {column.type}, not lists of numbers.")

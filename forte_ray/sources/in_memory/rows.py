@@ -2,9 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ from forte_ray.sources.in_memory.lazy_images import LazyImage
 from forte_ray.sources.mri.patients import check_pattern
 from forte_ray.sources.mri.pseudonyms import patient_secret
 from forte_ray.sources.mri.volumes import TYPES, Volumes
+from forte_ray.sources.named_rows import NamedRows
 from forte_ray.sources.plan_reads import readers_of
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
@@ -94,17 +95,27 @@ def image_rows(
             decoder=decoder,
         )
     )
-    return ImageRows(readers, [item.file.location for item in items if isinstance(item, InputFile)])
+    paths = [item.file.location for item in items if isinstance(item, InputFile)]
+    return ImageRows(readers, paths, any(isinstance(reader, Volumes) for reader in readers))
 
 
 @dataclass(frozen=True)
 class ImageRows:
     readers: Sequence[RowReader]
     paths: Sequence[Location]
+    of_slices: bool
 
-    @property
-    def of_slices(self) -> bool:
-        return any(isinstance(reader, Volumes) for reader in self.readers)
+    def named(self, ids: Collection[str]) -> Self:
+        """Return the rows that have these ids."""
+        files = [
+            NamedRows(reader, lambda: ids)
+            for reader in self.readers
+            if not isinstance(reader, _InMemoryImage)
+        ]
+        in_memory = [
+            reader for reader in self.readers if isinstance(reader, _InMemoryImage) and reader.name in ids
+        ]
+        return replace(self, readers=[*files, *in_memory])
 
     @property
     def count(self) -> int:

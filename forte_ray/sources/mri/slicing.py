@@ -16,6 +16,7 @@ _CONTRAST = 25
 _THICK = 1.9  # times the other two spacings
 _THIN = 8  # times fewer voxels than along the other two axes
 _WINDOW_VOXELS = 1 << 27  # a larger volume's scale is taken from an even sample
+_MEASURED = 16  # slices
 _MOST_STRETCH = 16  # beyond this, the spacing is taken to be wrong
 
 
@@ -34,6 +35,7 @@ class Slice(NamedTuple):
     picture: Image.Image
     geometry: SliceGeometry
     matrix: tuple[int, int]  # its width and height in voxels
+    is_measured: bool  # it is one of the few whose quality stands for the scan's
 
 
 def slices(volume: Volume, most: int | None = None) -> Iterator[Slice]:
@@ -68,7 +70,8 @@ def slices(volume: Volume, most: int | None = None) -> Iterator[Slice]:
         if np.mean(pixels > int(pixels.min()) + _CONTRAST) >= 0.01:
             filled.append((number, pixels))
     count = min(len(filled), most or len(filled))
-    for place in (2 * np.arange(count) + 1) * len(filled) // (2 * count or 1):
+    measured = _evenly(count, _MEASURED)
+    for turn, place in enumerate(_evenly(len(filled), count)):
         number, pixels = filled[place]
         stored = voxels.shape[axis] - 1 - number if reversed_k else number
         sizes = len(filled) * spacings[axis], pixels.shape[1] * across, pixels.shape[0] * down
@@ -79,7 +82,13 @@ def slices(volume: Volume, most: int | None = None) -> Iterator[Slice]:
             _squared(pixels, across / down, count),
             geometry,
             (pixels.shape[1], pixels.shape[0]),
+            turn in measured,
         )
+
+
+def _evenly(among: int, most: int) -> np.ndarray:
+    count = min(among, most)
+    return (2 * np.arange(count) + 1) * among // (2 * count or 1)
 
 
 def _levels(values: np.ndarray, low: float, high: float) -> np.ndarray:

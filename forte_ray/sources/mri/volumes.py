@@ -27,6 +27,7 @@ from forte_ray.columns import (
 from forte_ray.images.formats import DECODER_VERSION, OLDER_DECODER, require_rows
 from forte_ray.sources.formats.base import ROW_BYTES, UNCOUNTED, Row, RowReader, key_of, tables_of
 from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.mri.quality import quality_of
 from forte_ray.sources.mri.slicing import Volume, slices
 from forte_ray.storage.paths import File
 
@@ -104,20 +105,26 @@ class Volumes(RowReader):
         rows = []
         try:
             with np.errstate(all="ignore"):
-                for number, stored, picture, geometry, matrix in slices(volume, self.most_slices):
+                for number, stored, picture, geometry, matrix, is_measured in slices(
+                    volume, self.most_slices
+                ):
                     entry, place = holders[stored] if stored is not None else (holders[0][0], name)
                     picture.save(buffer := io.BytesIO(), "PPM")
                     row = self.row(entry, name, f"{place}#slice={number}")
-                    row[PROPERTIES] = self._properties(geometry, matrix)
+                    row[PROPERTIES] = self._properties(
+                        geometry, matrix, quality_of(picture) if is_measured else {}
+                    )
                     rows.append({SLICE: number, **row, GEOMETRY: list(geometry), IMAGE: buffer.getvalue()})
                     require_rows(len(rows))
         except MemoryError:
             return [self.row(holders[0][0], name, name, "there is too little memory to read the volume")]
         return rows or [self.row(holders[0][0], name, name, "every slice of the volume is empty")]
 
-    def _properties(self, geometry: SliceGeometry, matrix: tuple[int, int]) -> str:
-        """Return the properties of a slice that its picture doesn't show."""
+    def _properties(
+        self, geometry: SliceGeometry, matrix: tuple[int, int], quality: Mapping[str, float]
+    ) -> str:
+        """Return the properties that a slice has besides those of any picture."""
         spacings = {"pixel_spacing": geometry.pixel_spacing, "slice_spacing": geometry.slice_spacing}
         sizes = {name: round(float(length), 3) for name, length in spacings.items() if math.isfinite(length)}
         stated = json.loads(self.about.get(PROPERTIES) or "{}")
-        return json.dumps({**stated, **sizes, "width": matrix[0], "height": matrix[1]})
+        return json.dumps({**stated, **sizes, **quality, "width": matrix[0], "height": matrix[1]})

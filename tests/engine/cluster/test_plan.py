@@ -141,6 +141,9 @@ def test_a_chunk_holds_whole_batches_and_files_stay_few(rows, batch_size):
 
 @pytest.mark.parametrize(("edges", "rows"), [([196], 2048), ([224, 225], 1024), ([518], 256), ([8], 2048)])
 def test_a_gpus_chunk_has_as_many_rows_as_300_megabytes_of_pixels_hold(edges, rows):
-    specs = [SPECS[name].at_size(edge) for name, edge in zip("ab", edges, strict=False)]
+    specs = [
+        SPECS[name].reshaped(lambda geometry, edge=edge: geometry.scaled_to(edge))
+        for name, edge in zip("ab", edges, strict=False)
+    ]
     made = make_plan(Hardware([Node(96, 8)], GIB), specs, RunOptions())
     assert sizes(10**8, specs, made)[0] == rows
