@@ -12,6 +12,7 @@ nav:
   - Guides:
       - guides/clean-a-crawl.md
       - guides/clean-a-labelled-set.md
+      - guides/check-parts.md
       - guides/check-scans.md
       - guides/watch-a-stream.md
       - guides/recipes.md

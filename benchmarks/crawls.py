@@ -1,4 +1,4 @@
-"""The tables on damage and near copies in docs/detection.md: `crawls.py CACHE [PRESET ...]`.
+"""The figures on bounds and near copies in docs/detection.md: `crawls.py CACHE [PRESET ...]`.
 
 Embeddings are kept in the folder CACHE. The tasks' damage is `damage.py`, beside the data folder.
 """
@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from detection import table
 from helpers.in_process import audit, fitted, scored
 from helpers.own_damage import opened, saved
-from helpers.tasks import auroc, pictures
+from helpers.tasks import pictures
 
 from forte_ray import Note, novel_fraction_bound
 from forte_ray.encoders.catalogue import parse_encoders
@@ -26,6 +26,7 @@ from forte_ray.encoders.kinds import describe
 from forte_ray.sources.in_memory.rows import image_rows
 
 DATA, SEEDS = Path(os.environ["FORTE_RAY_DATA"]), range(10)
+DAMAGE = runpy.run_path(str(DATA.parent / "damage.py"))
 EACH = 50  # rows with each kind of damage
 POOL, VERSIONS, AUDITS = 640, 8, 100  # a quarter of the pool's pictures come in so many versions
 
@@ -35,7 +36,7 @@ class Study:
         self.precision = precision
         self.folder, self.specs = cache / preset, describe(parse_encoders(preset))
         self.parts = next(spec.appearance for spec in self.specs if spec.appearance)
-        self.damage = runpy.run_path(str(DATA.parent / "damage.py"))
+        self.damage = DAMAGE
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def rows(self, name: str, make: Callable[[], Iterable[bytes]]) -> pa.Table:
@@ -63,38 +64,6 @@ class Study:
         kinds = np.repeat(list(self.damage["PHOTOS"].values()), EACH)
         pairs = zip(kinds, pictures(DATA, "objects-fresh"), strict=False)
         return self.rows("damaged", lambda: (saved(kind(opened(data))) for kind, data in pairs))
-
-    def detection(self, appearance: bool) -> dict[str, str]:
-        objects = [self.photographs(name) for name in ("reference", "fresh", "novel")]
-        names = [f"generated-{name}" for name in ("reference", "fresh", "novel")]
-        generated = [self.rows(name, lambda name=name: pictures(DATA, name)) for name in names]
-        damaged, found = self.damaged(), dict[str, list[float]]()
-        for seed in SEEDS:
-            figures = {}
-            for task, (trusted, *tests) in {"generated": generated, "objects": objects}.items():
-                model = fitted(trusted, self.parts, seed, appearance=appearance)
-                ordinary, novel = (scored(model, rows) for rows in tests)
-                figures[f"`{task}`: AUROC"] = auroc(ordinary["score"].to_numpy(), novel["score"].to_numpy())
-                for kind, rows in (("novel", novel), ("ordinary", ordinary)):
-                    figures[f"`{task}`: {kind} rows flagged"] = 100 * rows["is_outlier"].to_numpy().mean()
-            flags = 100 * scored(model, damaged)["is_outlier"].to_numpy().reshape(-1, EACH)
-            figures |= dict(zip(self.damage["PHOTOS"], flags.mean(axis=1), strict=True))
-            for name, value in (figures | {"Mean of the damage": flags.mean()}).items():
-                found.setdefault(name, []).append(value)
-        return {name: spread(values) for name, values in found.items()}
-
-    def subtle(self, appearance: bool) -> dict[str, str]:
-        """New classes that look just like the trusted ones."""
-        names = "cifar10-reference", "cifar10-fresh", "cifar100"
-        trusted, *tests = (self.rows(name, lambda name=name: pictures(DATA, name)) for name in names)
-        models = (fitted(trusted, self.parts, seed, appearance=appearance) for seed in SEEDS)
-        results = [[scored(model, rows) for rows in tests] for model in models]
-        return {
-            "AUROC": spread([auroc(*(one["score"].to_numpy() for one in both)) for both in results]),
-            "CIFAR-100 flagged": spread(
-                [100 * novel["is_outlier"].to_numpy().mean() for _, novel in results]
-            ),
-        }
 
     def bounds(self, appearance: bool) -> dict[str, str]:
         """There are 1,300 photographs, so a batch of 1,000 takes a smaller reference, or resampled scores."""
@@ -168,7 +137,7 @@ if __name__ == "__main__":
     studies = {
         preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default", "large")
     }
-    for measure in (Study.detection, Study.subtle, Study.bounds):
+    for measure in (Study.bounds,):
         show(
             {
                 f"`{preset}`, {'both views' if both else 'content alone'}": measure(study, both)

@@ -13,7 +13,8 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import torch
-from crawls import Study, show
+from crawls import Study
+from details import study
 from detection import table
 from helpers.in_process import audit, fitted
 from timing import AVX2, alone
@@ -83,7 +84,9 @@ def mixing(cache: Path, preset: str) -> dict[str, list[str]]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", Note)
     cache, presets = Path(sys.argv[1]), sys.argv[2:] or ("fast", "large")
-    forms = [(preset, form) for preset in presets for form in ("float32", "int8")]
-    show({f"`{preset}`, {form}": Study(cache / form, preset, form).detection(True) for preset, form in forms})
+    for preset in presets:
+        for form in ("float32", "int8"):
+            print(form)
+            study(preset, form, only=("objects", "generated"))
     lines = {name: cells for preset in presets for name, cells in mixing(cache, preset).items()}
     table(["Encoders | Fitted in | Scored in | Evidence", "Alarms", "List a change", "Flagged"], lines)

@@ -295,6 +295,7 @@ def test_the_columns():
         | dict.fromkeys(counts, pa.float64())
         | {"nearest_id": pa.string(), "nearest_distance": pa.float64(), "keep": pa.bool_()}
         | dict.fromkeys(["reason", "defect"], pa.string())
+        | {"region": pa.list_(pa.float64())}
         | dict(zip(OF_IMAGES.names, OF_IMAGES.types, strict=True))
         | {"error": pa.string()}
     )

@@ -1,7 +1,8 @@
 """The view of patches, which finds what is odd in one small place, and says where that is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +19,11 @@ from forte_ray.schema.properties import parse_properties, property_texts
 
 # What is added to the score of each of MAPS, and so decides its share of the false alarms.
 _AMONG_VARIED = np.array([-3.0, 1.5, -2.0])
-_AMONG_ALIKE = np.array([5.0, 3.0, 5.0])
+_AMONG_ALIKE = np.array([7.0, 2.0, 4.0])
 # Among varied pictures, some patch always stirs a head. Its score is capped by this line through its output, so that
 # only what is nearly as plain as its examples takes false alarms from the other views.
 _FAINT_MARK, _MARK_SLOPE = 0.3, 14
+_COARSE_HANDICAP = 3  # A mark that fills much of a picture is found by the other views.
 _MOST_DETAIL = 1 / 3  # of the picture. What is odd in more of it is no detail.
 _REGION_LEVEL = 0.7  # of the way from a heat map's median to its peak
 
@@ -54,12 +56,14 @@ class PatchView:
     encoder: str
     grid: tuple[int, int]  # the rows and columns of patches
     lead: float  # from 0 to 1, by how well the bank finds blemishes in the trusted set
+    coarseness: float  # from 0 to 1, by how far its pictures are too small to hold a small mark
     tails: np.ndarray  # for each of MAPS
 
     @classmethod
     def of(cls, spec: EncoderSpec, tails: np.ndarray) -> Self:
         assert spec.patch_grid and spec.bank
-        return cls(spec.name, spec.patch_grid, float(spec.bank.arrays["lead"][0]), tails)
+        lead, coarseness = spec.bank.arrays["weights"].tolist()
+        return cls(spec.name, spec.patch_grid, lead, coarseness, tails)
 
     @property
     def leads(self) -> bool:
@@ -71,6 +75,7 @@ class PatchView:
         by_map = np.column_stack([neg_log_survival(*pair) for pair in zip(values.T, self.tails, strict=True)])
         among_varied = steepened(by_map) + _AMONG_VARIED
         among_varied[:, 1:] = np.minimum(among_varied[:, 1:], _MARK_SLOPE * (values[:, 1:] - _FAINT_MARK))
+        among_varied -= _COARSE_HANDICAP * self.coarseness
         terms = (1 - self.lead) * among_varied + self.lead * (by_map + _AMONG_ALIKE)
         scores = np.logaddexp.reduce(terms, axis=1)
         # Varied pictures are full of what a head takes for a blemish.
@@ -93,15 +98,20 @@ class PatchView:
 
     def at_full_size(self, table: pa.Table) -> list[np.ndarray | None]:
         """Return each row's map with its picture's height and width."""
-        sizes = parse_properties(property_texts(table)).select(["width", "height"]).to_pylist()
+        properties = parse_properties(property_texts(table)).to_pylist()
+        maps = self.heat_maps(table, np.ones(len(table), bool))
         return [
-            None
-            if heat is None
-            else np.array(
-                Image.fromarray(heat).resize((size["width"], size["height"]), Image.Resampling.BILINEAR)
-            )
-            for heat, size in zip(self.heat_maps(table, np.ones(len(table), bool)), sizes, strict=True)
+            None if heat is None else _stretched(heat, about)
+            for heat, about in zip(maps, properties, strict=True)
         ]
+
+
+def _stretched(heat: np.ndarray, properties: Mapping[str, Any]) -> np.ndarray:
+    """A picture's size is the stored one, and its aspect the upright one. They disagree if it is stored on its side."""
+    width, height = properties["width"], properties["height"]
+    is_turned = (properties["aspect"] - 1) * (width - height) < 0 and properties["pixel_spacing"] is None
+    size = (height, width) if is_turned else (width, height)
+    return np.array(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR))
 
 
 def region_of(heat: np.ndarray) -> list[float]:

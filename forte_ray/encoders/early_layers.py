@@ -11,18 +11,18 @@ _LEAST_SPREAD = 1e-3
 
 
 def depths(blocks: int) -> list[int]:
-    """Return after how many blocks each of the three layers is read."""
-    return [round(blocks * share) for share in (1 / 3, 1 / 2, 2 / 3)]
+    """Return after how many blocks each layer is read. An appearance takes the first three."""
+    return [round(blocks * share) for share in (1 / 3, 1 / 2, 2 / 3, 5 / 6)]
 
 
 def appearance_layers(layers: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Return the three layers that an appearance reads, from the input and each block's output."""
+    """Return the layers that an appearance and patches read, from the input and each block's output."""
     return [layers[depth] for depth in depths(len(layers) - 1)] if layers else []
 
 
 def appearance(layers: Sequence[torch.Tensor], has_token: bool) -> list[torch.Tensor]:
-    """Return an (n, width) float32 tensor for each of ``AppearanceParts``, from the three layers."""
-    early, middle, late = map(tokens_of, layers)
+    """Return an (n, width) float32 tensor for each of ``AppearanceParts``, from those layers."""
+    early, middle, late = map(tokens_of, layers[:3])
     first = int(has_token)
     means = [layer[:, first:].mean(dim=1, dtype=torch.float32) for layer in (early, middle)]
     variances = (middle[:, first:] - means[1][:, None]).square().mean(dim=1)

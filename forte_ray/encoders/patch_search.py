@@ -13,8 +13,9 @@ _IN_LOW_PRECISION = ("axes", "trusted")
 
 
 def patches_of(layers: Sequence[Tensor], count: int) -> Tensor:
-    """Return (n, count, width) float32 patches. Each has its token from every layer, at unit length."""
-    tokens = torch.stack([tokens_of(layer)[:, -count:] for layer in layers], dim=2)
+    """Return (n, count, width) float32 patches. Each has its token from three layers, at unit length."""
+    early, _, late, last = layers
+    tokens = torch.stack([tokens_of(layer)[:, -count:] for layer in (early, late, last)], dim=2)
     return functional.normalize(tokens.float(), dim=-1).flatten(2)
 
 

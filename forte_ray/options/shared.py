@@ -259,7 +259,7 @@ class DetectorOptions(Options):
     appearance: Annotated[bool, Help("Judge appearance as well as content.")] = True
     patches: Annotated[
         bool,
-        Help("Judge small parts of each picture too, and say where. For this, most images are read twice."),
+        Help("Judge small parts of each picture, for which `fit` encodes many images a second time."),
     ] = True
     defects: Defects = True
     bit_depth: BitDepth = None

@@ -17,6 +17,7 @@ class Thumbnail(NamedTuple):
     width: int  # of the image as it is stored
     height: int
     bytes: int  # of its file, or 0
+    aspect: float  # its width over its height, upright
 
 
 def thumbnail_of(data: Any, edge: int = LARGE) -> Thumbnail:
@@ -27,7 +28,12 @@ def thumbnail_of(data: Any, edge: int = LARGE) -> Thumbnail:
         scale = edge / max(image.size)
         image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
     pixels = Image.fromarray(np.asarray(image))
-    return Thumbnail(address_of(pixels, quality=70), *picture.size, picture.file_bytes)
+    return Thumbnail(
+        address_of(pixels, quality=70),
+        *picture.size,
+        picture.file_bytes,
+        round(image.width / image.height, 3),
+    )
 
 
 def address_of(image: Image.Image, **options: Any) -> str:

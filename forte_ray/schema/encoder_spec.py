@@ -17,7 +17,7 @@ from forte_ray.images.resizing import RESIZER
 from forte_ray.precision import Precision
 from forte_ray.schema.patch_bank import MEASURES, PatchBank
 
-LAYERS = 3  # that an appearance and a patch are made from
+_PATCH_LAYERS = 3  # that a patch has a token from
 
 _MEASURED_IN_INT8 = ("facebook/dinov2-small", "facebook/dinov2-base", "google/siglip-base-patch16-224")
 
@@ -65,10 +65,11 @@ class EncoderSpec:
 
     @property
     def patch_grid(self) -> tuple[int, int] | None:
-        """The rows and columns of its patches, if a model can judge those."""
-        if not (self.patch_edge and self.geometry and self.appearance):
+        """The rows and columns of its patches, if a model can judge those. They must cover the whole picture."""
+        geometry = self.geometry
+        if not (self.patch_edge and self.appearance and geometry and geometry == geometry.whole()):
             return None
-        return self.geometry.crop[0] // self.patch_edge, self.geometry.crop[1] // self.patch_edge
+        return geometry.crop[0] // self.patch_edge, geometry.crop[1] // self.patch_edge
 
     def giving_patches(self) -> Self:
         """Return the spec that gives the patches of each image, and those of a copy with a mark."""
@@ -82,7 +83,7 @@ class EncoderSpec:
             columns[appearance_column(self.name)] = sum(self.appearance)
             count = math.prod(self.patch_grid or ())
             if self.gives_patches:
-                columns[patches_column(self.name)] = count * LAYERS * self.appearance.spread
+                columns[patches_column(self.name)] = count * _PATCH_LAYERS * self.appearance.spread
             elif self.bank:
                 columns[patches_column(self.name)] = len(MEASURES) + count
         return columns

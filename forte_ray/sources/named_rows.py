@@ -1,13 +1,13 @@
 """Find the rows of a source that have some ids, with as little read as the format allows."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import ID
-from forte_ray.sources.formats.base import UNCOUNTED, RowReader
+from forte_ray.sources.formats.base import UNCOUNTED, RowReader, key_of
 
 
 def rows_named(reader: RowReader, ids: Collection[str], schema: pa.Schema) -> Iterator[pa.Table]:
@@ -27,6 +27,7 @@ class NamedRows(RowReader):
 
     whole: RowReader
     ids: Callable[[], Collection[str]]  # which may be many, and so are shared between the readers
+    purpose: int = 0  # a key that changes with the ids, and with what is made of their rows
 
     @property
     def count(self) -> None:
@@ -37,10 +38,10 @@ class NamedRows(RowReader):
         return self.whole.weight
 
     def units(self) -> Iterable[tuple[int, int]]:
-        return [(self.whole.version(), UNCOUNTED)]
+        return [(key_of(self.whole.version(), self.purpose), UNCOUNTED)]
 
     def split(self, rows: int) -> Iterable[RowReader]:
-        return [NamedRows(part, self.ids) for part in self.whole.split(rows)]
+        return [replace(self, whole=part) for part in self.whole.split(rows)]
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         return rows_named(self.whole, self.ids(), schema)

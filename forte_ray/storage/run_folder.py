@@ -28,15 +28,15 @@ EMBEDDINGS = "embeddings"  # of a run's images. The user may delete them.
 WORK = "_work"  # what a run needs only until it finishes
 
 # Raise this when rows, chunks or anything in WORK would come out differently. Unfinished runs then start over.
-WORK_VERSION = 9
+WORK_VERSION = 10
 
 # Only files named as a run names them are ever deleted.
 _RESULT = re.compile(
     rf"(scores/)?({PART.pattern}|{re.escape(VOLUMES)})|(shards/\d+|detector|scans)/[\w-]+\.(faiss|npy|json)"
-    r"|calibration(-content)?\.npy|(failed|oddest|patient-secret)\.json|audit\.json|report\.html|_source\.arrows"
+    r"|calibration(-content|-whole)?\.npy|(failed|oddest|patient-secret)\.json|audit\.json|report\.html|_source\.arrows"
 )
 _KEPT_EMBEDDINGS = re.compile(rf"{EMBEDDINGS}/({PART.pattern}|{FINISHED})")
-_IN_WORK = re.compile(rf"{WORK}/[a-z]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")
+_IN_WORK = re.compile(rf"{WORK}/[a-z\d]+/({PART.pattern}|{FINISHED}|[\w-]+\.(json|chunk)|arrays\.npz)")
 # These record which files they were made from, so they are of use after the source has changed.
 _TRACEABLE = re.compile(
     rf"({WORK}/[a-z]+/|{EMBEDDINGS}/)?({PART.pattern}|[\w-]+\.chunk)|{WORK}/[a-z]+/[\w-]+\.json"

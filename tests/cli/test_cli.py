@@ -72,7 +72,7 @@ def work(tmp_path, monkeypatch):
         ("audit rows.parquet --model model --out out --webhook file:///etc/hosts", "must be an http"),
         ("audit rows.parquet --model model --out out --history rows.parquet", "is a file"),
         ("audit rows.parquet --model model --out out --history theirs", "another model"),
-        ("audit rows.parquet --model model --out out --images rows.parquet", "thumbnails need images"),
+        ("audit rows.parquet --model model --out out --images rows.parquet", "and not their images"),
         ("audit rows.parquet --model model --out out --reference-images empty", "no files at"),
         ("audit rows.parquet --model model --out out --keep-columns is_discovery", "Can't keep"),
         ("demo --out photos", "already holds other files"),

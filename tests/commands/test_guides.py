@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import own_flaws
 from helpers.exports import tree
 from helpers.pages import data_of
-from helpers.samples import picture, write_pictures
+from helpers.samples import part, picture, write_pictures
 from helpers.scans import phantom, save_nifti
 
 from forte_ray.cli import main
@@ -30,11 +31,11 @@ def accept_the_dropped():
     return run, [{"id": unit["id"], "choice": "accept"} for unit in units if "dropped" in unit["tags"]]
 
 
-def follow(guide, before=lambda words: None, choose=accept_the_dropped):
+def follow(guide, before=lambda words: None, choose=accept_the_dropped, encoders="numpy:net"):
     """The exit statuses. Where a reader would choose in a report, ``choose`` gives the lines of the download."""
     statuses = []
     for line in re.findall(r"^forte-ray (.*)", (ROOT / f"docs/guides/{guide}.md").read_text(), re.MULTILINE):
-        words = shlex.split(line.replace("--encoders fast", "--encoders numpy:net"))
+        words = shlex.split(line.replace("--encoders fast", f"--encoders {encoders}"))
         if "choices.csv" in words and not Path("choices.csv").exists():
             run, choices = choose()
             blank = {"corrected_label": "", "forte_run": run.absolute()}
@@ -81,6 +82,25 @@ def test_clean_a_labelled_set():
     assert follow("clean-a-labelled-set", choose=take_the_suggestions) == [0] * 2
     before, after = set(tree("photos/train")), set(tree("clean-train"))
     assert (before - after, after - before) == ({"red/leak.png", "red/novel-900.png"}, {"blue/novel-900.png"})
+
+
+def test_check_parts():
+    for folder, seeds in (("good", range(100)), ("line", range(200, 230))):
+        Path(folder).mkdir()
+        for seed in seeds:
+            part(seed).save(f"{folder}/{seed}.png")
+    cracked, mask = own_flaws.crack(part(300), np.random.default_rng(0))
+    cracked.save("line/cracked.png")
+    assert follow("check-parts", encoders="fast") == [0] * 3
+    assert str(Path("line/cracked.png").absolute()) in ids_in("faulty.csv") and len(ids_in("faulty.csv")) < 8
+
+    (program,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/check-parts.md").read_text(), re.DOTALL
+    )
+    exec(program, names := {})
+    row, column = np.unravel_index(names["heat"].argmax(), mask.shape)
+    assert mask[max(row - 20, 0) : row + 20, max(column - 20, 0) : column + 20].any()
+    assert names["worst"]["reason"] == "detail" and Path("heat.png").exists()
 
 
 def test_check_scans():

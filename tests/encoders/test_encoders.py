@@ -64,6 +64,14 @@ def test_an_architecture_matches_the_plain_call(name, checkpoints, photos, pillo
     assert EncoderSpec.from_json(json.loads(json.dumps(specs[0].to_json()))) == specs[0]
 
 
+def test_the_papers_encoders_keep_their_crops_and_so_have_no_patches(checkpoints, photos, pillows_resizing):
+    folders = {"clip": "clip", "vit_msn": "vit_msn", "dinov2_base": "dinov2"}
+    specs = describe({name: checkpoints(folder) for name, folder in folders.items()})
+    expected = plain_call(hf.Dinov2Model, class_token, checkpoints("dinov2"), photos, whole=False)
+    assert relative_error(embed(specs[2:], photos), expected) < 1e-4
+    assert not any(spec.patch_grid for spec in specs if spec.name == "dinov2_base")
+
+
 def test_appearance_by_hand(photos, pillows_resizing):
     try:
         folder, _ = fetch(CHECKPOINTS["dinov2_small"])
@@ -95,20 +103,18 @@ def test_an_architecture_gives_each_image_its_own_appearance(name, checkpoints, 
 
 
 @pytest.mark.parametrize(
-    ("preset", "name", "resized", "cropped"),
+    ("preset", "name", "edge"),
     [
-        ("fastest", "dinov2_small", 192, 168),
-        pytest.param("default", "dinov2_base", 224, 196, marks=pytest.mark.slow),
+        ("fastest", "dinov2_small", 168),
+        pytest.param("default", "dinov2_base", 196, marks=pytest.mark.slow),
     ],
 )
-def test_a_preset_sees_the_same_part_of_an_image_smaller(
-    preset, name, resized, cropped, photos, pillows_resizing
-):
+def test_a_preset_sees_the_whole_image_smaller(preset, name, edge, photos, pillows_resizing):
     try:
         folder, _ = fetch(CHECKPOINTS[name])
     except InputError:
         pytest.skip(f"{name} is not in the model cache: run `make checkpoints`")
-    sizes = {"size": {"shortest_edge": resized}, "crop_size": {"height": cropped, "width": cropped}}
+    sizes = {"size": {"height": edge, "width": edge}, "do_center_crop": False}
     inputs = hf.AutoImageProcessor.from_pretrained(folder, backend="pil", **sizes)(
         photos, return_tensors="pt"
     )

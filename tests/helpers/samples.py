@@ -89,6 +89,14 @@ def photograph(seed, size=(240, 180)):
     return Image.fromarray(np.clip(levels, 0, 255).astype(np.uint8))
 
 
+def part(seed, size=(320, 240)):
+    """A brushed metal plate."""
+    random = np.random.default_rng(seed)
+    grain = random.normal(0, 5, (1, size[0])) + random.normal(0, 3, size[::-1])
+    light = random.uniform(110, 150) + np.linspace(0, random.uniform(-20, 20), size[1])[:, None]
+    return Image.fromarray(np.uint8(light + grain)).convert("RGB")
+
+
 def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)

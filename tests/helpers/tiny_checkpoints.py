@@ -89,7 +89,12 @@ def save_checkpoint(name, folder):
 
 
 @torch.inference_mode()
-def plain_call(model_class, call, checkpoint, images):
+def plain_call(model_class, call, checkpoint, images, whole=True):
+    """With ``whole``, a processor that would cut out the centre squeezes all of the picture into that size."""
     model = model_class.from_pretrained(checkpoint, dtype=torch.float32).eval()
     processor = hf.AutoImageProcessor.from_pretrained(checkpoint, backend="pil")
-    return call(model, processor(images=images, return_tensors="pt")).numpy()
+    inputs = processor(images=images, return_tensors="pt")
+    if whole and inputs["pixel_values"].ndim == 4:
+        squeezed = [image.resize(inputs["pixel_values"].shape[:1:-1], processor.resample) for image in images]
+        inputs = processor(images=squeezed, do_resize=False, do_center_crop=False, return_tensors="pt")
+    return call(model, inputs).numpy()

@@ -89,4 +89,4 @@ def test_an_audit_shows_its_groups_in_a_notebook(model):
     result = model.audit(pa.table({"id": [f"<b>{n}" for n in range(20)], "image": FILES}), fdr=0.2)
     shown = result._repr_html_()
     assert result.verdict in shown and shown.count("<img ") == 6 and "<b>1" not in shown
-    assert repr(model) == "<Model of 90 trusted images, by net; judges content and appearance>"
+    assert repr(model) == "<Model of 90 trusted images, by net; judges content, appearance, but no patches>"

@@ -12,6 +12,7 @@ from forte_ray.errors import EmptySource
 from forte_ray.executor import Declared
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.schema.origin import Origin
+from forte_ray.sources.formats.base import key_of
 from forte_ray.sources.named_rows import NamedRows
 from forte_ray.sources.origins import images_still_at
 
@@ -29,12 +30,13 @@ class TrustedImages:
         places = [self.run.rows] if self.run.source.holds_images else []
         places += images_still_at(self.origins, self.slices, spec.decoder)
         shared = self.run.session.workers.share(ids)
+        purpose = key_of(sorted(ids), spec)
         tables = []
         for number, rows in enumerate(places, 1):
             run = self.run.beside(rows.source, [spec])
-            named = replace(rows, readers=[NamedRows(reader, shared) for reader in rows.readers])
+            named = replace(rows, readers=[NamedRows(reader, shared, purpose) for reader in rows.readers])
             stage = Stage(
-                run, label if number == 1 else f"{label} {number}", named, step, plan=run.plan(), alone=True
+                run, label if number == 1 else f"{label}{number}", named, step, plan=run.plan(), alone=True
             )
             with suppress(EmptySource):
                 tables.append(stage.gather())

@@ -21,7 +21,8 @@ _MARKED_CHANGE = 0.5  # of the greatest change in a copy, from which a patch cou
 _FOLDS = 3
 _IMAGES_AT_ONCE = 8
 # How often distance ranks a blemished copy above an unmarked image. Between these, the view takes the lead.
-_FINDS_NOTHING, _FINDS_MUCH = 0.65, 0.8
+_FINDS_NOTHING, _FINDS_MUCH = 0.65, 0.75
+_SMALL_WORD, _LARGE_WORD = 0.08, 0.12  # as shares of the picture. The smallest font fills more of a tiny one.
 _ORDINARY_HEAT = 0.9  # the share of ordinary images whose patches stay under 0 in the leading map
 
 
@@ -38,7 +39,8 @@ class PatchSample(NamedTuple):
 def learn_bank(sample: PatchSample) -> tuple[Arrays, np.ndarray]:
     """Return a bank's arrays, and the (n, MEASURES) values of the sample's images as if each had been left out.
 
-    Besides those of ``_searched``, a bank has its ``lead``, and for each map the ``zeros`` and ``units`` of heat.
+    Besides those of ``_searched``, a bank has for each map the ``zeros`` and ``units`` of heat. Its ``weights`` are
+    the lead and the coarseness of a ``PatchView``.
     """
     folds = np.unique(sample.groups, return_inverse=True)[1] % _FOLDS
     plain, marked = np.zeros((2, len(folds), len(MAPS), sample.plain.shape[1]), np.float32)
@@ -51,12 +53,16 @@ def learn_bank(sample: PatchSample) -> tuple[Arrays, np.ndarray]:
     blemished = _top_means(marked[sample.kinds == "blemish"])
     finds = (blemished[:, None, 0] > values[:, 0]).sum() / max(len(blemished) * len(values), 1)
     lead = np.interp(finds, [_FINDS_NOTHING, _FINDS_MUCH], [0, 1])
+    sizes = [
+        len(patches) / plain.shape[2] for patches in _marked_patches(sample.select(sample.kinds == "overlay"))
+    ]
+    coarseness = np.interp(np.median(sizes or 0), [_SMALL_WORD, _LARGE_WORD], [0, 1])
     units = np.array([tail_of(of_map)[-1] for of_map in values.T])
     handicaps = offsets_for(lead).max() - offsets_for(lead)
     zeros = np.quantile(values, _ORDINARY_HEAT, axis=0) + handicaps * units
     extents = (plain > zeros[:, None]).any(axis=1).mean(axis=1)
     arrays = _searched(sample) | {
-        "lead": np.array([lead]),
+        "weights": np.array([lead, coarseness]),
         "zeros": zeros,
         "units": units,
     }

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, usable, with_columns
 from forte_ray.detection.fitting import oddest
-from forte_ray.detection.mri.scan_quality import MEASURES, quality_scores
+from forte_ray.detection.mri.scan_quality import CONTRAST_MEASURE, MEASURES, quality_scores
 from forte_ray.detection.mri.scan_summaries import (
     GROUP_VALUE,
     SLABS,
@@ -278,6 +278,9 @@ class TrustedScans:
         plain = [
             name for name in (*_SIZES, *MEASURES) if name in by_view and by_view[name][-1] > scores[:-1].max()
         ]
+        plain = [
+            name for name in plain if name != CONTRAST_MEASURE
+        ] or plain  # other faults move that one too
         view = max(plain or by_view, key=lambda name: by_view[name][-1])
         content = scan_means(rows)[:, columns["content"]]
         nearest = np.square(content[:-1] - content[-1]).sum(axis=1).argmin()

@@ -6,6 +6,8 @@ import numpy as np
 
 from forte_ray.schema.properties import QUALITY
 
+CONTRAST_MEASURE = "tissue_contrast"
+
 _MAD_TO_DEVIATION = 1.48
 
 
@@ -22,7 +24,7 @@ MEASURES = {
     "ghosting": Measure("ghosting", 1, 0.35, 1.6),
     "shading_down": Measure("shading", 0, 0.14, 1.1),
     "shading_across": Measure("shading", 0, 0.14, 1.1),
-    "tissue_contrast": Measure("contrast", 0, 0.06, 1.1),
+    CONTRAST_MEASURE: Measure("contrast", 0, 0.06, 1.1),
 }
 
 

@@ -21,7 +21,7 @@ export function Thumbnail({ place, id, region, heat }) {
   if (!picture) return html`<span class="absent">No picture</span>`;
   const image = html`<img src=${picture.src} alt=${shortName(id)} />`;
   if (!region) return image;
-  const margins = [picture.height, picture.width].map((edge) => (1 - edge / Math.max(picture.width, picture.height)) / 2);
+  const margins = [1 / picture.aspect, picture.aspect].map((share) => Math.max(0, 1 - share) / 2);
   const [left, top, right, bottom] = region;
   return html`<span class="placed">${image}
     <span class="heat" style=${{ inset: asPercents(margins), backgroundImage: heat && `url(${heat})` }}>

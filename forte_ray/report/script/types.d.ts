@@ -11,6 +11,7 @@ interface Picture {
   width: number;
   height: number;
   bytes: number;
+  aspect: number;
 }
 
 /** A place among the page's pictures. Null, or a place past their end, means that there is no picture. */

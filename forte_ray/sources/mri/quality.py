@@ -12,6 +12,7 @@ _BODY_LEVEL, _LEAST_BODY_LEVEL = 0.12, 8  # as a share of the brightest tissue, 
 _CORE_DEPTH = 0.25  # of the body's greatest depth. In a head, the core lies inside the skull.
 _FEWEST_PIXELS = 200
 _EDGES_WEIGHT = 0.4  # in the sharpness, beside fine detail. Both then vary as much between good scans.
+_GRAIN_LEFT = 0.03  # the share of plain noise's variance that outlasts the second smoothing
 _LIKE_TISSUE = 0.3  # how far a level may be from the core's median, as a share of that
 
 
@@ -40,8 +41,10 @@ def quality_of(picture: Image.Image) -> dict[str, float]:
             "shading_across": _shading(levels[body], columns),
         }
     if (air := ~ndimage.maximum_filter(body, 9)).sum() >= _FEWEST_PIXELS:
-        measures["background_noise"] = np.log((np.abs(levels - smooth)[air].mean() + 0.1) / tissue)
-        measures["ghosting"] = np.log((smoother[air].std() + 0.3) / tissue)
+        grain = (levels - smooth)[air]
+        structure = np.sqrt(max(smoother[air].var() - _GRAIN_LEFT * grain.var(), 0))
+        measures["background_noise"] = np.log((np.abs(grain).mean() + 0.1) / tissue)
+        measures["ghosting"] = np.log((structure + 0.3) / tissue)
     return {name: round(float(value), 3) for name, value in measures.items() if np.isfinite(value)}
 
 
