@@ -26,7 +26,7 @@ from timing import hardware
 from workloads import command
 
 import forte_ray
-from forte_ray.inspection.label_check import LabelColumn
+from forte_ray.cleaning.label_check import LabelColumn
 
 # The settings were chosen on cifar10-reference and on the first 500 flowers.
 LABELLED = {"cifar": ("cifar10-fresh", 0), "flowers": ("flowers", 500)}

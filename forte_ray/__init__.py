@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from forte_ray.commands.monitor import MonitorSummary, monitor
     from forte_ray.commands.score import score
     from forte_ray.commands.serve import serve
+    from forte_ray.commands.similar import SimilarSummary, similar
     from forte_ray.detection.prdc import prdc
     from forte_ray.encoders.base import Encoder
     from forte_ray.engine.datasets import embed_dataset, score_dataset
@@ -63,6 +64,7 @@ __all__ = [
     "Note",
     "Preprocessing",
     "ScoreSummary",
+    "SimilarSummary",
     "__version__",
     "application",
     "audit",
@@ -82,6 +84,7 @@ __all__ = [
     "score",
     "score_dataset",
     "serve",
+    "similar",
 ]
 
 # Imported on first use: `--help` needs none of them, and all but the commands work without Ray.
@@ -103,6 +106,8 @@ _HOMES = {
     "monitor": "commands.monitor",
     "score": "commands.score",
     "serve": "commands.serve",
+    "similar": "commands.similar",
+    "SimilarSummary": "commands.similar",
     "application": "serving.application",
     "proxy_middleware": "serving.guards",
     "EmbedSummary": "commands.common.summaries",

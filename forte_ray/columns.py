@@ -36,6 +36,10 @@ SLICE_COLUMNS = "patient", "volume", "slice", "subject", "session", "contrast"
 PATIENT, VOLUME, SLICE, SUBJECT, SESSION, CONTRAST = SLICE_COLUMNS
 GEOMETRY = "scan_geometry"  # only their embeddings have this: a `SliceGeometry`
 
+RULED_OUT = (
+    "it fails --require "  # begins the ERROR of such a row, until it is written with the reason `rule`
+)
+
 # These never reach an output.
 ROW = "__row"  # position in the source, from 0
 IMAGE = "__image"  # the file's bytes
@@ -89,6 +93,20 @@ def passthrough_columns(names: str | Sequence[str], results: Collection[str]) ->
 def usable(table: pa.Table) -> np.ndarray:
     """Return a mask of the rows that have not failed."""
     return table[ERROR].is_null().to_numpy(zero_copy_only=False)
+
+
+def ruled_out(table: pa.Table) -> np.ndarray:
+    """Return a mask of the rows that are not usable only because they fail `--require`."""
+    return pc.starts_with(table[ERROR], RULED_OUT).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def have_failed(table: pa.Table) -> np.ndarray:
+    return ~usable(table) & ~ruled_out(table)
+
+
+def final_errors(table: pa.Table) -> pa.ChunkedArray:
+    """Return ERROR as an output has it."""
+    return pc.if_else(ruled_out(table), None, table[ERROR])
 
 
 def contrasts_of(table: pa.Table) -> list[str | None]:

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 def keep_and_reason(
     *,
     failed: np.ndarray,
+    rule: np.ndarray | None = None,
+    seen: np.ndarray | None = None,
     leak: np.ndarray | None = None,
     copy: np.ndarray | None = None,
     odd: np.ndarray,
@@ -17,7 +19,14 @@ def keep_and_reason(
 
     ``how_odd`` has the reason that each row gets if it is dropped for its score, such as `content`.
     """
-    causes = [(failed, "failed"), (leak, "leak"), (copy, "copy"), (odd, how_odd)]
+    causes = [
+        (rule, "rule"),
+        (failed, "failed"),
+        (seen, "seen"),
+        (leak, "leak"),
+        (copy, "copy"),
+        (odd, how_odd),
+    ]
     masks, reasons = zip(*((mask, reason) for mask, reason in causes if mask is not None), strict=True)
     reason = pc.case_when(pc.make_struct(*masks), *reasons)
     return {"keep": pa.array(~np.any(masks, axis=0)), "reason": reason}

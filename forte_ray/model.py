@@ -30,6 +30,7 @@ from forte_ray.encoders.kinds import describe
 from forte_ray.errors import EmptySource, InputError, Unreadable
 from forte_ray.executor import LocalExecutor
 from forte_ray.index.sharded import LocalIndex
+from forte_ray.model_inspection import inspect_here
 from forte_ray.notes import WarningRecord, collecting, with_warnings
 from forte_ray.options.base import PathLike
 from forte_ray.options.python import (
@@ -38,6 +39,7 @@ from forte_ray.options.python import (
     ModelExtendOptions,
     ModelFitOptions,
     ModelHeatOptions,
+    ModelInspectOptions,
     ModelLoadOptions,
     ModelScoreOptions,
     ModelWithoutOptions,
@@ -161,6 +163,24 @@ class Model:
             settings = replace(settings, slices=slices if VOLUME in table.column_names else None)
             fitted = fit_rows(LocalExecutor(table, compute.gpu), replace(trusted, secret=secret), settings)
         return cls(fitted, compute, embedder, kept)
+
+    @classmethod
+    @method_takes(ModelInspectOptions)
+    def inspect(cls, options: ModelInspectOptions) -> pa.Table:
+        """With nothing trusted, find the copies, the wrong labels and the oddest rows, as ``forte-ray inspect`` does.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each input, in order, with ``keep``, ``copy_of``, ``suggested_label`` and the other columns of
+            that command. Near copies are dropped only if their files are given, as paths or as bytes.
+
+        Raises
+        ------
+        InputError
+            If an argument or the device can't be used, or ``data`` is empty.
+        """
+        return inspect_here(options)
 
     @method_takes(ModelExtendOptions)
     def extend(self, options: ModelExtendOptions) -> "Model":

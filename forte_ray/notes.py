@@ -21,12 +21,12 @@ Summary = TypeVar("Summary", bound=Any)
 ABOUT_THE_RESULT = (
     "accepted_images",
     "already_in_history",
-    "trusted_images_gone",
     "encoder_fallback",
     "exact_copies_only",
     "fit_on_more",
     "index_on_cpu",
     "labels_not_corrected",
+    "memory_incomplete",
     "missing_column",
     "mixed_contrasts",
     "models_precision",
@@ -35,7 +35,9 @@ ABOUT_THE_RESULT = (
     "one_row_per_group",
     "patients_guessed",
     "repeated_slices",
+    "rule_not_calibrated",
     "too_few_images",
+    "trusted_images_gone",
     "unconfirmed_copies",
     "unknown_parameters",
 )

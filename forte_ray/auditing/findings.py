@@ -12,6 +12,7 @@ from forte_ray.auditing.counts import Calibrations, RankHistogram
 from forte_ray.auditing.evidence.bounds import Exceedances
 from forte_ray.auditing.evidence.discoveries import Discoveries
 from forte_ray.auditing.evidence.ranking import Rule
+from forte_ray.auditing.memory import Batch
 from forte_ray.cleaning.row_counts import RowCounts
 from forte_ray.cleaning.shortlist import Shortlist
 from forte_ray.cleaning.units import (
@@ -50,6 +51,9 @@ class Findings:
     model_has_groups: bool
     comparison: SampleFindings
     layout: str  # what the source's folders were taken for
+    requirements: list[str]
+    checks_labels: bool
+    remembered_in: Batch | None  # the history's memory, which has yet to be closed
     judged_scans: pa.Table | None = None  # a row for each
     scans: dict[str, Any] | None = None  # as in `audit.json`
     scan_exceedances: Exceedances | None = None
@@ -84,7 +88,7 @@ class Findings:
         A sample can't tell a source's distinct images. So its copies count too, and each as an ordinary row.
         """
         by_kind = {kind: Exceedances.of(histogram) for kind, histogram in self.rank_histogram.units.items()}
-        scored = self.row_counts.counts["read"] - self.row_counts.counts["failed"]
+        scored = self.duplicates.scored - self.duplicates.seen
         if self.by_rows:
             by_kind = {kind: replace(counts, batch=scored) for kind, counts in by_kind.items()}
         return by_kind | ({"scans": self.scan_exceedances} if self.scan_exceedances else {})

@@ -16,6 +16,7 @@ from forte_ray.auditing.suspect_groups import SKETCH, Sketcher
 from forte_ray.auditing.unit_samples import SAMPLE_COLUMNS, for_sample
 from forte_ray.cleaning.duplicates import Copies
 from forte_ray.cleaning.fates import SPLIT
+from forte_ray.cleaning.label_check import LABEL_RESULTS, LabelCheck
 from forte_ray.cleaning.shortlist import FILED_AS
 from forte_ray.cleaning.units import UNIT, UNSEEN, with_keys
 from forte_ray.columns import ERROR, ID, KNOWN, ROW, VIEW, spread, usable, with_columns
@@ -43,6 +44,7 @@ class ScoringPass:
     calibration: np.ndarray  # the ascending scores of the calibration units
     sketcher: Sketcher
     batch_rows: int
+    labels: LabelCheck | None
 
     def __call__(self, table: pa.Table) -> pa.Table:
         scorer, settings = self.scorer, self.settings
@@ -58,6 +60,11 @@ class ScoringPass:
             SKETCH: self.sketcher(table, scorer, scored[VIEW], in_reach),
             **for_sample(table, keys, scorer.space, self.batch_rows),
         }
+        if self.labels:
+            # No class fits a novel image, so none is suggested for it.
+            is_ordinary = pc.invert(scored["is_outlier"]).fill_null(False).to_numpy()
+            columns = self.labels.columns(table, is_ordinary, np.zeros(len(table), bool))
+            added |= {name: columns[name] for name in LABEL_RESULTS}
         return with_columns(scored, added)
 
 

@@ -10,8 +10,10 @@ from forte_ray.auditing.evidence.ranking import Rule
 from forte_ray.auditing.suspect_groups import SuspectGroups
 from forte_ray.cleaning.duplicates import COPY_OF
 from forte_ray.cleaning.fates import copy_flags
+from forte_ray.cleaning.label_check import LABEL_RESULTS, SUGGESTED_LABEL
 from forte_ray.cleaning.row_counts import lost_files
 from forte_ray.cleaning.shortlist import FILED_AS, KIND
+from forte_ray.cleaning.units import EARLIER_ID, IS_SEEN
 from forte_ray.columns import (
     DEFECT,
     ERROR,
@@ -21,6 +23,9 @@ from forte_ray.columns import (
     ROW,
     SUSPECT_GROUP,
     are_parts,
+    final_errors,
+    have_failed,
+    ruled_out,
     usable,
     with_columns,
 )
@@ -54,10 +59,15 @@ def flags_of(table: pa.Table, odd: OddRows, rules: dict[str, Rule]) -> dict[str,
     return flags | {
         "odd": (is_odd := odd.dropped(table)),
         "only_copy": (flags["copy"] | flags["leak"]) & ~is_odd,
+        "rule": ruled_out(table),
+        "seen": table[IS_SEEN].to_numpy(),
+        "suggested": table[SUGGESTED_LABEL].is_valid().to_numpy()
+        if SUGGESTED_LABEL in table.column_names
+        else np.zeros(len(table), bool),
         "suspects": suspects,
         "only_flagged": is_odd & ~suspects,
         "slices": slices,
-        "failed_slices": slices & ~usable(table),
+        "failed_slices": slices & have_failed(table),
         "lost_files": lost_files(table),
     }
 
@@ -71,26 +81,39 @@ def results_of(
 ) -> dict[str, pa.Array]:
     """Return the columns that the report shows of each row. ``telling`` masks rows to show even if they are kept."""
     causes = {
+        "rule": flags["rule"],
         "failed": ~usable(table),
+        "seen": flags["seen"],
         "suspect": flags["suspects"],
         "flagged": flags["odd"],
         "leak": flags["leak"],
         "copy": flags["copy"],
         "conflict": flags["conflict"],
+        "label": flags["suggested"],
         "rare": flags["flagged"],
         "telling": telling,
     }
     kinds = np.select(list(causes.values()), list(causes), "kept")
     how_odd = discoveries.reasons(table)
     fate = keep_and_reason(
-        failed=causes["failed"], leak=kinds == "leak", copy=kinds == "copy", odd=flags["odd"], how_odd=how_odd
+        failed=causes["failed"],
+        rule=flags["rule"],
+        seen=flags["seen"],
+        leak=kinds == "leak",
+        copy=kinds == "copy",
+        odd=flags["odd"],
+        how_odd=how_odd,
     )
     return {
         KIND: pa.array(kinds, pa.string()),
         **{name: table[name] for name in ("score", "p_value", DEFECT, REGION, HEAT, "nearest_id", FILED_AS)},
         "keep": fate["keep"],
-        "reason": pc.coalesce(fate["reason"], how_odd),  # the report also tells it of an odd row that is kept
-        "copy_of": table[COPY_OF],
+        # The report also tells it of a row that is only shown.
+        "reason": pc.coalesce(fate["reason"], pc.if_else(kinds == "label", "label", how_odd)),
+        "copy_of": pc.if_else(
+            flags["seen"], table[EARLIER_ID], pc.coalesce(table[COPY_OF], table[EARLIER_ID])
+        ),
+        **{name: table[name] for name in LABEL_RESULTS if name in table.column_names},
         SUSPECT_GROUP: groups.of(table, flags["suspects"]),
     }
 
@@ -116,7 +139,8 @@ def output_of(
     reasons = pc.if_else(results["keep"], pa.scalar(None, pa.string()), results["reason"])
     hidden = [name for name in table.column_names if name.startswith("__") and name != ROW]
     output = with_columns(
-        table.drop_columns([*hidden, LEARNED]), {"keep": results["keep"], "reason": reasons}
+        table.drop_columns([*hidden, LEARNED]),
+        {"keep": results["keep"], "reason": reasons, ERROR: final_errors(table)},
     )
     for name, values in zip(AUDIT_COLUMNS, added, strict=True):
         output = output.add_column(output.schema.get_field_index(ERROR), name, values)

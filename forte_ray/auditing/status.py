@@ -43,6 +43,7 @@ class Grounds:
     flagged: int
     trusted: int  # rows that are the trusted images themselves
     unseen: int = 0  # rows that lack something which the model judges by
+    ruled_out: int = 0
     scans: dict[str, Any] | None  # as in `audit.json`
     comparable: bool  # false if the batch has groups, and the model was fitted without
     bound: float  # on the novel share
@@ -107,6 +108,11 @@ def _doubt(grounds: Grounds) -> tuple[str, str] | None:
         return (
             "fit the model with --group-by, or give --group-by id if the rows are independent",
             "The batch comes in groups and the model was fitted without, so even an ordinary batch could look novel.",
+        )
+    if grounds.ruled_out > grounds.scored:
+        return (
+            "check its source, and the conditions of --require",
+            f"{grounds.ruled_out:,} rows fail those, and only {grounds.scored:,} could be scored.",
         )
     if 2 * grounds.trusted > grounds.scored:
         return (

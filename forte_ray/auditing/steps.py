@@ -7,7 +7,7 @@ embeddings for the learned ranking. All else goes through the stored scores, or 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,21 +25,26 @@ from forte_ray.auditing.evidence.learning import Learned, learn
 from forte_ray.auditing.evidence.ranking import Rule
 from forte_ray.auditing.findings import Findings, SampleFindings
 from forte_ray.auditing.frozen import frozen_share
+from forte_ray.auditing.labels import class_shifts, trusted_label_check
+from forte_ray.auditing.memory import Batch
 from forte_ray.auditing.mri.scan_evidence import scan_counts, scan_exceedances, with_scans
 from forte_ray.auditing.passes import RankingPass, ScoringPass, completed, filed
+from forte_ray.auditing.repeats import Stream, remembered
 from forte_ray.auditing.row_results import flags_of, output_of, results_of
+from forte_ray.auditing.rules import held_to
 from forte_ray.auditing.suspect_groups import SKETCH, Sketcher, SuspectGroups
 from forte_ray.auditing.unit_samples import Samples, TrustedUnits
 from forte_ray.cleaning.duplicates import COPY_OF, Copies
 from forte_ray.cleaning.fates import DropRule, Fates, warn_of_copies
+from forte_ray.cleaning.label_check import LabelColumn
 from forte_ray.cleaning.row_counts import RowCounts
 from forte_ray.cleaning.shortlist import LABELS, Shortlist, label_names
-from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, DuplicateStats
+from forte_ray.cleaning.units import DISTINCT, EARLIER_ID, IS_SEEN, REPEATS, UNIT, DuplicateStats
 from forte_ray.columns import (
     ERROR,
     ROW,
     contrasts_of,
-    usable,
+    have_failed,
 )
 from forte_ray.dedup.clusters import COPY
 from forte_ray.detection.scorer import Scorer
@@ -48,8 +53,17 @@ from forte_ray.executor import Blocks, Both, Declared, Executor
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
+from forte_ray.sources.requirements import Requirement
 
 _CENTRED_ON = 1000  # trusted rows
+
+
+class Extras(NamedTuple):
+    """What only the commands give an audit."""
+
+    requirements: Sequence[Requirement] = ()  # that the rows have been marked by
+    labels: LabelColumn | None = None  # the column to check
+    stream: Stream | None = None
 
 
 def audit_rows(
@@ -61,17 +75,31 @@ def audit_rows(
     of_slices: bool = False,
     classes: Classes | None = None,
     originals: AnyOriginals | None = None,
+    extras: Extras | None = None,
 ) -> Findings:
     """Write each row once with its results, and return what they add up to.
 
     ``scorer`` is bound to the rows. ``settings.group_by`` and ``settings.by`` name columns that the rows have, and
     ``passthrough`` those to copy to the output. Without ``originals``, only exact copies are dropped.
     """
+    extras = extras or Extras()
+    scorer = held_to(extras.requirements, scorer, index)
     trusted = TrustedUnits.draw(index, scorer.calibration)
     sketcher = Sketcher.around(index.vectors(np.sort(trusted.others[:_CENTRED_ON])))
     classes = classes or Classes()
+    check = extras.labels and trusted_label_check(
+        extras.labels.laid_out(executor, classes), scorer.space, trusted, index
+    )
     scoring = ScoringPass(
-        scorer, index, settings, passthrough, classes, np.sort(trusted.scores), sketcher, executor.count
+        scorer,
+        index,
+        settings,
+        passthrough,
+        classes,
+        np.sort(trusted.scores),
+        sketcher,
+        executor.count,
+        check,
     )
     stored = executor.store(scoring, "Scoring")
     copies = Copies.find(executor, stored, scorer.near_copies)
@@ -79,6 +107,16 @@ def audit_rows(
         functools.partial(_counted, classes)
     )
     classes = classes.knowing(census)
+    drop_rule = DropRule(settings.ignore_labels, originals=originals)
+    with_classes = functools.partial(filed, classes=classes)
+    remembered_in = None
+    if extras.stream:
+        repeats, remembered_in = extras.stream.repeats(
+            executor, stored.blocks.mapped(with_classes), scorer.near_copies, drop_rule
+        )
+        if len(repeats):
+            copies = replace(copies, repeats=repeats)
+            duplicates = stored.blocks.mapped(copies.added_to).map_reduce(DuplicateStats.of)
     _warn_of_lacks(duplicates, scorer)
     if 0 < duplicates.unseen == duplicates.scored:
         scorer = replace(scorer.content_only(), learns_ranking=False)
@@ -90,6 +128,13 @@ def audit_rows(
 
     samples = Samples.draw(executor, stored.blocks, duplicates, trusted, scorer, index)
     trusted, learned, comparison = _compare(executor, samples, trusted, scorer, index, of_slices)
+    if check:  # two tests of the mix then share its risk
+        candidates = [*comparison.candidates, *class_shifts(stored.blocks, samples, index)]
+        halved = [
+            one._replace(p_value=2 * one.p_value) if one.change["kind"] == "mix" else one
+            for one in candidates
+        ]
+        comparison = comparison._replace(candidates=halved)
     calibrations = {"distance": np.sort(trusted.scores)} | (
         {"learned": learned.calibration} if learned else {}
     )
@@ -109,10 +154,13 @@ def audit_rows(
     edges = _edges(scorer.calibration.scores, rank_histogram)
     telling = [row for _, row in rank_histogram.top.get("learned", [])]
     odd = OddRows.among(discoveries, rank_histogram.images["distance"], settings.drop)
-    drop_rule = DropRule(settings.ignore_labels, originals=originals)
-    scored = scored.mapped(functools.partial(filed, classes=classes))
-    fates = Fates.settle(executor, scored, classes, drop_rule, odd.dropped)
-    finish = _Finishing(executor.writer(), odd, fates, rules, settings.rule, groups, columns, telling, edges)
+    scored = scored.mapped(with_classes)
+    fates = Fates.settle(
+        executor, scored, classes, drop_rule, lambda table: odd.dropped(table) | table[IS_SEEN].to_numpy()
+    )
+    finish = _Finishing(
+        executor.writer(), odd, fates, rules, settings.rule, groups, columns, telling, edges, remembered_in
+    )
     row_counts, shortlist = scored.map_reduce(finish)
     warn_of_copies(row_counts.counts, shortlist, drop_rule)
 
@@ -138,6 +186,9 @@ def audit_rows(
         least_alpha=scorer.least_alpha(of_slices=False),
         model_has_groups=bool(scorer.provenance.group_by),
         comparison=comparison,
+        requirements=[one.text for one in extras.requirements],
+        checks_labels=bool(check),
+        remembered_in=remembered_in,
         layout="" if of_slices else str(classes.layout),
     )
     return _with_scans(findings, executor, scorer, settings) if of_slices else findings
@@ -195,7 +246,19 @@ def _weigh(
     """Rank one row of each unit among the calibration scores, and find the thresholds for suspects."""
     units = scored
     if settings.group_by:  # otherwise one row stands for a unit, wherever the others are
-        narrow = [ROW, ERROR, COPY, UNIT, DISTINCT, REPEATS, "score", "is_outlier", LEARNED, VALUE]
+        narrow = [
+            ROW,
+            ERROR,
+            COPY,
+            UNIT,
+            DISTINCT,
+            EARLIER_ID,
+            REPEATS,
+            "score",
+            "is_outlier",
+            LEARNED,
+            VALUE,
+        ]
         units = scored.mapped(lambda table: table.select(narrow)).shuffle(UNIT, "Units")
     rank_histogram = units.map_reduce(functools.partial(RankHistogram.of, calibrations=calibrations))
     discoveries = Discoveries.at(calibrations, rank_histogram.images, settings.fdr)
@@ -216,6 +279,7 @@ class _Finishing:
     columns: dict[str, str]  # from the user's names to the table's
     most_telling: list[int]  # rows that are listed even if they are kept
     edges: np.ndarray
+    remembered_in: Batch | None
 
     def __call__(self, table: pa.Table) -> Both[RowCounts, Shortlist]:
         table = self.fates.added_to(table)
@@ -225,12 +289,20 @@ class _Finishing:
         )
         flags["kept"] = results["keep"].to_numpy(zero_copy_only=False)
         self.write(output_of(table, flags, results, self.chosen_rule))
+        if self.remembered_in:
+            self.remembered_in.write(
+                table.filter(remembered(table)), results["keep"].filter(remembered(table))
+            )
         tags = {
             "suspects": flags["suspects"],
             "flagged": flags["flagged"],
             "copies": table[COPY_OF].is_valid().to_numpy(),
             "conflicts": flags["conflict"],
-            "failed": ~usable(table),
+            "failed": have_failed(table),
+            **{
+                tag: flags[flag]
+                for tag, flag in (("rule", "rule"), ("seen", "seen"), ("labels", "suggested"))
+            },
         }
         listed = Shortlist.of(table, results, tags, self.columns)
         return Both(RowCounts.of(table, flags, self.edges), listed)

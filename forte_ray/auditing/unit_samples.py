@@ -46,7 +46,7 @@ class TrustedUnits:
         random = np.random.default_rng(0)
         held_out = members.select(members.sides == Side.CALIBRATION)
         keys = random.integers(-(2**63), 2**63, len(held_out.rows))
-        drawn = firsts(np.ones(len(keys), bool), random.random(len(keys)), held_out.groups)
+        drawn = firsts(calibration.in_use, random.random(len(keys)), held_out.groups)
         others = random.permutation(members.rows[members.sides != Side.CALIBRATION])[:SAMPLE_ROWS]
         return cls(held_out.rows[drawn], keys[drawn], calibration.by_row[drawn], others)
 
@@ -101,7 +101,7 @@ class Samples:
     ) -> Self:
         held_out = _held_out(trusted, index)
         batch = held_out.select(np.arange(0))
-        if duplicates.distinct:
+        if duplicates.new:
             batch = _of_batch(executor, scored, duplicates, scorer.space, held_out.features.shape[1])
         fitted = features(index.vectors(np.sort(trusted.others)))
         return cls(

@@ -1,7 +1,7 @@
 """An audit's result: what ``audit.json`` holds, and its sentences."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from forte_ray.options.shared import AuditSettings
 from forte_ray.storage.migrations import upgrade_verdict
 from forte_ray.validation import validate
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 REASONS = {
@@ -84,6 +84,10 @@ class Verdict(Warned):
     scored: int
     failed: int
     skipped: int = 0
+    ruled_out: int = 0
+    require: list[str] = field(default_factory=list)
+    seen: int = 0
+    suspect_labels: int | None = None
     copies: int
     most_repeats: int | None
     trusted: int | None
@@ -211,6 +215,10 @@ def _measured(findings: Findings) -> dict[str, Any]:
         "drawn_from": findings.drawn_from,
         "scored": duplicates.scored,
         "copies": duplicates.scored - duplicates.distinct,
+        "ruled_out": counts["rule"],
+        "require": findings.requirements,
+        "seen": duplicates.seen,
+        "suspect_labels": counts["suggested"] if findings.checks_labels else None,
         "most_repeats": duplicates.most_repeats,
         "repeats": findings.repeats,
         "views": findings.views,
@@ -232,7 +240,7 @@ def _is_comparable(findings: Findings, settings: AuditSettings) -> bool:
     grouped.
     """
     duplicates = findings.duplicates
-    if findings.model_has_groups or not settings.group_by or findings.units == duplicates.distinct:
+    if findings.model_has_groups or not settings.group_by or findings.units == duplicates.new:
         return True
     return (
         findings.scans is not None
@@ -287,6 +295,7 @@ def _grounds(
         flagged=counts["flagged"],
         trusted=counts["trusted"],
         unseen=findings.unseen,
+        ruled_out=counts["rule"],
         scans=findings.scans,
         comparable=comparable,
         bound=bound,
@@ -324,12 +333,18 @@ def _subject(findings: Findings, bounds: Bounds) -> str:
         return f"the slices of {source}" if scans and not of_whole_scans else source
     if scans and of_whole_scans:
         return f"these {scans['scans']:,} scans"
-    distinct = "distinct " if duplicates.distinct < duplicates.scored else ""
-    return f"these {duplicates.distinct:,} {distinct}{'slices' if scans else 'images'}"
+    distinct = "new " if duplicates.seen else "distinct " if duplicates.distinct < duplicates.scored else ""
+    return f"these {duplicates.new:,} {distinct}{'slices' if scans else 'images'}"
 
 
 def _too_few(findings: Findings, group_by: str | None, batch_units: int, units_on_each_side: int) -> str:
-    units = f"groups (by {group_by})" if group_by else "distinct images"
+    units = (
+        f"groups (by {group_by})"
+        if group_by
+        else "new images"
+        if findings.duplicates.seen
+        else "distinct images"
+    )
     cure = f"It takes at least {batch_units:,} in the batch"
     if units_on_each_side < batch_units:
         cure += f", or {units_on_each_side} with a model fitted on {3 * units_on_each_side}"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.cleaning.phases import phase
-from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT
+from forte_ray.cleaning.units import DISTINCT, EARLIER_ID, IS_SEEN, REPEATS, UNIT
 from forte_ray.columns import ID, PIXEL_SIGNATURE, ROW, usable, with_columns
 from forte_ray.dedup.clusters import (
     BUCKET,
@@ -47,6 +47,7 @@ class Copies:
 
     keys: Pages  # of all the rows
     pages: Pages
+    repeats: Pages | None = None  # EARLIER_ID and IS_SEEN of the rows that a history remembers
 
     @classmethod
     def find(cls, executor: Executor, keys: Stored, near: bool) -> Self:
@@ -88,7 +89,15 @@ class Copies:
             COMPARED: np.zeros(count, bool),
         }
         described = self.pages.in_place_of(pa.table(alone))
-        return with_columns(keys, {name: described[name] for name in DESCRIPTION})
+        repeats = pa.table(
+            {ROW: keys[ROW], EARLIER_ID: pa.nulls(count, pa.string()), IS_SEEN: np.zeros(count, bool)}
+        )
+        if self.repeats:
+            repeats = self.repeats.in_place_of(repeats)
+        added = {name: described[name] for name in DESCRIPTION} | {
+            name: repeats[name] for name in (EARLIER_ID, IS_SEEN)
+        }
+        return with_columns(keys, added)
 
 
 def _proposals(dealt: pa.Table, bands: Bands) -> pa.Table:

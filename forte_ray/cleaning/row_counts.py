@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, ROW, usable
+from forte_ray.columns import ERROR, ID, ROW, have_failed
 from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
 from forte_ray.sources.formats.tars import CUT_SHORT
 
@@ -24,7 +24,7 @@ def cause_of(error: str) -> str:
 def lost_files(table: pa.Table) -> np.ndarray:
     """Return a mask of the failed rows that each stand for all that is lost of a damaged archive or table."""
     lost = np.zeros(len(table), bool)
-    failed = np.flatnonzero(~usable(table))
+    failed = np.flatnonzero(have_failed(table))
     for place, row in zip(failed, table.select([ID, ERROR]).take(failed).to_pylist(), strict=True):
         is_container = row[ID].lower().endswith(CONTAINER_SUFFIXES)
         lost[place] = is_container or row[ERROR].startswith(CUT_SHORT)
@@ -42,15 +42,15 @@ class RowCounts:
 
     @classmethod
     def of(cls, table: pa.Table, flags: dict[str, np.ndarray], edges: np.ndarray) -> Self:
-        good = usable(table)
+        failed = have_failed(table)
         failures = Counter[str]()
         examples: dict[str, list[tuple[int, str, str]]] = {}
-        for row in table.filter(~good).select([ROW, ID, ERROR]).to_pylist():
+        for row in table.filter(failed).select([ROW, ID, ERROR]).to_pylist():
             cause = cause_of(row[ERROR])
             failures[cause] += 1
             if failures[cause] <= _EXAMPLES:
                 examples.setdefault(cause, []).append((row[ROW], row[ID], row[ERROR]))
-        counts = Counter({name: int(mask.sum()) for name, mask in {"failed": ~good, **flags}.items()})
+        counts = Counter({name: int(mask.sum()) for name, mask in {"failed": failed, **flags}.items()})
         scores = np.clip(table["score"].drop_null().to_numpy(), edges[0], edges[-1])
         return cls(counts + Counter(read=len(table)), np.histogram(scores, edges)[0], failures, examples)
 

@@ -18,6 +18,8 @@ from forte_ray.detection.space import Space
 UNIT = "__unit"  # a hash of its group, or else of the image
 DISTINCT = "__distinct"  # the row stands for its cluster of copies
 REPEATS = "__repeats"  # how many other rows that cluster has
+EARLIER_ID = "__earlier_id"  # of a row that an earlier audit of the history had, and that this one looks like
+IS_SEEN = "__is_seen"  # that one stands in for it
 UNSEEN = "__unseen"  # the model judges appearance, and this row has none
 UNHASHED = "__unhashed"  # it has no perceptual hash
 
@@ -51,9 +53,14 @@ def firsts(among: np.ndarray, order: np.ndarray, *keys: np.ndarray) -> np.ndarra
     return mask
 
 
+def are_new(table: pa.Table) -> np.ndarray:
+    """Return a mask of the rows that stand for their clusters, less those that an earlier audit has counted."""
+    return table[DISTINCT].to_numpy() & table[EARLIER_ID].is_null().to_numpy()
+
+
 def counted(table: pa.Table, *within: np.ndarray) -> np.ndarray:
     """Return a mask of one row for each unit. Its hash picks it, so the draw is random but repeatable."""
-    return firsts(table[DISTINCT].to_numpy(), table[COPY].to_numpy(), table[UNIT].to_numpy(), *within)
+    return firsts(are_new(table), table[COPY].to_numpy(), table[UNIT].to_numpy(), *within)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class DuplicateStats:
     scored: int  # rows that have not failed
     unseen: int
     unhashed: int
+    seen: int  # rows that an earlier audit had
+    new: int  # clusters that none had
     # (≤ SAMPLE_ROWS, 3): the lowest keys of units, ascending, with the COPY and the ROW of their counted rows
     lowest: np.ndarray
 
@@ -82,7 +91,9 @@ class DuplicateStats:
             int(usable(table).sum()),
             int(table[UNSEEN].to_numpy().sum()),
             int(table[UNHASHED].to_numpy().sum()),
-            _lowest(np.column_stack([table[name].to_numpy() for name in (UNIT, COPY, ROW)])[distinct]),
+            len(table) - table[EARLIER_ID].null_count,
+            int(are_new(table).sum()),
+            _lowest(np.column_stack([table[name].to_numpy() for name in (UNIT, COPY, ROW)])[are_new(table)]),
         )
 
     @property
@@ -98,6 +109,8 @@ class DuplicateStats:
             self.scored + other.scored,
             self.unseen + other.unseen,
             self.unhashed + other.unhashed,
+            self.seen + other.seen,
+            self.new + other.new,
             _lowest(np.vstack([self.lowest, other.lowest])),
         )
 

@@ -118,5 +118,10 @@ def _add(parser: Any, option: Option) -> None:
             type=next((kind for kind in (int, float) if kind in option.alternatives), str),
             choices=option.choices or None,
             required=is_required(option),
+            **(
+                {"action": "extend", "nargs": "+" if is_required(option) else 1}
+                if option.help.repeated
+                else {}
+            ),
             help=meaning,
         )

@@ -9,7 +9,9 @@ class Usual(NamedTuple):
 
 
 USUAL = {
-    "fit": Usual("trusted/ --out model", ("encoders", "group_by", "from_model", "minus", "reject")),
+    "fit": Usual(
+        "trusted/ --out model", ("encoders", "group_by", "from_model", "choices", "minus", "reject")
+    ),
     "score": Usual("new/ --model model --out scores", ("alpha", "keep_columns")),
     "audit": Usual(
         "new/ --model model --out audit --gate", ("gate", "alpha", "tolerance", "by", "sample", "history")
@@ -18,7 +20,8 @@ USUAL = {
         "incoming/ --model model --history history --gate", ("gate", "tolerance", "webhook", "metrics")
     ),
     "inspect": Usual("photos/ --out inspected", ("encoders", "label_column", "against")),
-    "export": Usual("audit --out clean --choices choices.csv", ("choices", "dropped")),
+    "export": Usual("audit --out clean --choices choices.csv", ("choices", "dropped", "diverse")),
+    "similar": Usual("audit --to bad.jpg --out similar.csv", ("count", "out")),
     "embed": Usual("photos/ --out embeddings", ("encoders", "keep_columns")),
     "serve": Usual("--model model --log traffic", ("host", "port", "alpha", "log")),
     "evaluate": Usual("ordinary/ blurred/ cartoons/ --out evaluation", ("out", "encoders", "reference")),

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from forte_ray.annotations.classes import Classes
 from forte_ray.auditing.evidence.bounds import Exceedances, orders
 from forte_ray.columns import ERROR, ID
 from forte_ray.commands.common.embedding import embeddings_of
+from forte_ray.commands.common.filing import label_column_of
 from forte_ray.commands.common.opening import (
     asking_for_groups,
     encoders_identity,
     open_batch,
     open_without_model,
 )
-from forte_ray.commands.common.refitting import FitInputs, after_stored, as_source
+from forte_ray.commands.common.refitting import FitInputs, after_stored, as_source, with_choices_spelled_out
 from forte_ray.commands.common.rereading import TrustedImages
 from forte_ray.commands.common.summaries import USUAL_BATCH, FitSummary
 from forte_ray.detection.fitting.extending import EarlierModel
@@ -61,6 +63,7 @@ def fit(options: FitOptions) -> FitSummary:
     OSError
         If storage or the cluster keeps failing. The same call goes on from the finished work.
     """
+    options = with_choices_spelled_out(options)
     out = locate(options.out)
     settings = FitSettings(**options.shared_with(FitSettings))
     refuse_if_leased(out)
@@ -74,7 +77,7 @@ def fit(options: FitOptions) -> FitSummary:
     if earlier:
         settings = earlier.inherited(settings, options.encoders)
         settings = replace(settings, group_by=options.group_by or earlier.scorer.provenance.group_by)
-    passthrough = [settings.group_by] if settings.group_by else []
+    passthrough = list(dict.fromkeys(filter(None, [settings.group_by, options.label_column])))
     with asking_for_groups(None if options.group_by else settings.group_by):
         source, specs = _open(inputs, options, passthrough)
         pictures = ThumbnailSource.of_trusted(source, options.images) if options.thumbnails else None
@@ -88,7 +91,9 @@ def fit(options: FitOptions) -> FitSummary:
         run = Run(
             folder, source, specs, options, manifest, bit_depth=options.bit_depth, defects=options.defects
         )
-        run.carry_out(functools.partial(_fit, run, settings, inputs, earlier, pictures), MANIFEST)
+        run.carry_out(
+            functools.partial(_fit, run, settings, inputs, earlier, pictures, options.label_column), MANIFEST
+        )
     return replace(_summary(out), limit=run.limit)
 
 
@@ -116,12 +121,14 @@ def _fit(
     inputs: FitInputs,
     earlier: EarlierModel | None,
     pictures: ThumbnailSource | None,
+    label_column: str | None,
 ) -> None:
     rows, model, out = run.rows, inputs.model, run.folder.location
     if earlier and inputs.has_new_rows:
         earlier.scorer.bind(rows.described(settings.group_by), "extend")
     elif not earlier and rows.counted:
         require_enough(rows.count, settings.k)
+    labels = label_column_of(run, label_column) if inputs.has_new_rows else None
     secret = earlier.scorer.secret_or(run.secret) if earlier else run.secret()
     embeddings = embeddings_of(run, secret)
     embedded = embeddings.source
@@ -145,6 +152,8 @@ def _fit(
     )
     trusted = replace(trusted, read_again=_trusted_images(run, inputs, settings.slices))
     with StageExecutor(run, embeddings, out) as executor:
+        if labels:
+            trusted = replace(trusted, labels_of=labels.laid_out(executor, Classes()).of)
         fitted = fit_rows(executor, trusted, settings, earlier)
         provenance = replace(fitted.scorer.provenance, files=rows.file_counts)
         scorer = replace(

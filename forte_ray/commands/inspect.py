@@ -12,7 +12,7 @@ from forte_ray.cleaning.mri.volumes import slices_of, write_inspected_volumes
 from forte_ray.cleaning.row_counts import example_failure
 from forte_ray.columns import CLASS_COLUMNS, SPLIT, passthrough_columns
 from forte_ray.commands.common.embedding import embeddings_of, remove_grids
-from forte_ray.commands.common.filing import filing_of, originals_of
+from forte_ray.commands.common.filing import filing_of, label_column_of, originals_of
 from forte_ray.commands.common.opening import (
     encoders_identity,
     open_without_model,
@@ -32,7 +32,6 @@ from forte_ray.detection.space import Space
 from forte_ray.engine.cluster.faults import retry_storage
 from forte_ray.engine.runs import Run, run_identity
 from forte_ray.engine.stage_executor import StageExecutor
-from forte_ray.inspection.label_check import LabelColumn
 from forte_ray.inspection.steps import INSPECT_COLUMNS, Inspection, InspectSettings, OtherSet, inspect_rows
 from forte_ray.notes import with_warnings
 from forte_ray.options.commands import InspectOptions
@@ -43,6 +42,7 @@ from forte_ray.report.scatter import scatter
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import OWN, Labels, image_units, scan_units
 from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.sources.requirements import columns_for, requirements_in
 from forte_ray.sources.runs.fair_samples import FROM_CHOSEN_ROWS, chosen_by_score
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
@@ -99,7 +99,10 @@ def _open(
 ) -> tuple[Source, list[EncoderSpec], Source | None]:
     """Return the source, the encoders that it must go through, and the set to compare it with."""
     other = None if options.against is None else open_other(options)
-    needed = list(dict.fromkeys([*passthrough, *filter(None, [options.label_column])]))
+    requirements = requirements_in(options.require)
+    needed = list(
+        dict.fromkeys([*passthrough, *filter(None, [options.label_column]), *columns_for(requirements)])
+    )
     guess = [SPLIT] if options.label_column else [*CLASS_COLUMNS, SPLIT]
     source, specs = open_without_model(
         options.source,
@@ -114,7 +117,7 @@ def _open(
         if other.same_rows_as and known and not known.keys() & other.widths.keys():
             other = open_other(options, next(iter(known)))
         shared_encoder(source, known, other)
-    return replace(source, with_grids=True), specs, other
+    return replace(source, with_grids=True, requirements=requirements), specs, other
 
 
 def _inspect(
@@ -125,10 +128,7 @@ def _inspect(
     other: Source | None,
 ) -> None:
     rows, out = run.rows, run.folder.location
-    labels = None
-    if name := options.label_column:
-        labels = LabelColumn(name, run.source.class_names.get(name, ()))
-        labels.require_single(rows.schema.field(name).type, rows.of_slices)
+    labels = label_column_of(run, options.label_column)
     run.session.start()
     embeddings = embeddings_of(run, run.secret())
     classes, originals = filing_of(run, options.label_column or run.source.label_column)
@@ -206,6 +206,7 @@ def _counts(inspection: Inspection, has_other: bool) -> dict[str, Any]:
         "suspect_labels": counts["suggested"] if inspection.label_findings else None,
         "confused": inspection.label_findings.confused() if inspection.label_findings else [],
         "alike": inspection.label_findings.alike() if inspection.label_findings else [],
+        "ruled_out": counts["rule"],
         "defects": counts["defects"],
         "views": inspection.views,
         **odd,

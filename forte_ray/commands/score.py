@@ -21,6 +21,7 @@ from forte_ray.engine.stage_executor import StageExecutor
 from forte_ray.notes import with_warnings
 from forte_ray.options.commands import ScoreOptions
 from forte_ray.options.signatures import takes
+from forte_ray.sources.requirements import requirements_in
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.run_folder import RunFolder, refuse_if_leased
 
@@ -51,12 +52,14 @@ def score(options: ScoreOptions) -> ScoreSummary:
         scorer = scorer.content_only()
     passthrough = passthrough_columns(options.keep_columns, scorer.columns)
     refuse_if_leased(out)
-    batch, specs = open_batch(scorer, options.source, options, passthrough)
+    batch, specs = open_batch(
+        scorer, options.source, options, passthrough, requirements=requirements_in(options.require)
+    )
     folder = RunFolder(out, run_identity("score", options, batch, passthrough, model=model.fingerprint))
     run = Run(folder, batch, specs, options, model.manifest_file)
-    run.carry_out(functools.partial(_score, run, model, scorer, options))
+    run.carry_out(functools.partial(_score, run, model, scorer, options, passthrough))
     counts = folder.counts()
-    scored = counts["read"] - counts["failed"]
+    scored = counts["read"] - counts["failed"] - counts.get("ruled_out", 0)
     return ScoreSummary(
         out=str(out),
         alpha=options.alpha,
@@ -68,13 +71,17 @@ def score(options: ScoreOptions) -> ScoreSummary:
     )
 
 
-def _score(run: Run, model: StoredModel, scorer: Scorer, options: ScoreOptions) -> None:
+def _score(
+    run: Run, model: StoredModel, scorer: Scorer, options: ScoreOptions, passthrough: list[str]
+) -> None:
     rows, out, alpha = run.rows, run.folder.location, options.alpha
     scorer = scorer.bind(rows.described(None), "score", alpha)
     if options.two_sample or rows.of_slices:  # they are read twice, so they are embedded first
         rows = embeddings_of(run, scorer.secret_or(run.secret))
     with StageExecutor(run, rows, out) as executor:
-        stats = score_rows(executor, scorer, model.shards(), alpha, run.rows.passthrough, options.two_sample)
+        stats = score_rows(
+            executor, scorer, model.shards(), alpha, run.rows.carried(passthrough), options.two_sample
+        )
         judged = judge_scans(executor, scorer, alpha) if rows.of_slices else None
     require_some_success(run.folder, stats, out)
     counts = asdict(stats) | {"skipped": run.rows.skipped}

@@ -33,6 +33,7 @@ _BUCKET_BITS = 10  # only rows that share these meet in a round
 _BANDS = 4
 _BUCKET_ROWS = 1 << 18  # on average, at most
 _KEY_BITS = 40
+_MOST_TRIED, _GLANCE_LIMIT = 8, 24  # rows that agree in a piece; and bits that may differ, of 64 fine ones
 _CROWD_SAMPLE, _CROWD_MARGIN, _CROWDED = 1000, 1.5, 0.2
 
 
@@ -213,6 +214,45 @@ def _rounds_of(band: int) -> range:
     """Band 0 is that of exact copies."""
     each = _ROUNDS // _BANDS
     return range((band - 1) * each, band * each) if band else range(0)
+
+
+def alike_pairs(few: pa.Table, many: pa.Table, near: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places in two tables of the pairs that are exact copies, and if ``near`` is set, whose hashes match.
+
+    A pair is tried if it agrees in one of the 16 pieces of the coarse bits, as all that differ in under 16 bits do.
+    """
+    places = [
+        pa.table({COPY: table[COPY], name: np.arange(len(table))})
+        for name, table in (("a", few), ("b", many))
+    ]
+    exact = (
+        places[1]
+        .filter(pc.is_in(many[COPY], few[COPY].combine_chunks()))
+        .join(places[0], COPY, use_threads=False)
+    )
+    pairs = [np.stack([exact["a"].to_numpy(), exact["b"].to_numpy()])]
+    hashed = [np.flatnonzero(table[PERCEPTUAL_HASH].is_valid()) for table in (few, many)]
+    if near and all(map(len, hashed)):
+        ours, theirs = (_Hashes.of(table.select([ROW, PERCEPTUAL_HASH]).drop_null()) for table in (few, many))
+        for own, other in zip(
+            *(hashes.words.view(np.uint16)[:, : COARSE // 2].T for hashes in (ours, theirs)), strict=True
+        ):
+            order = np.argsort(own, kind="stable")
+            counts = np.bincount(own, minlength=1 << 16)
+            starts = np.cumsum(counts) - counts
+            there = np.flatnonzero((counts > 0)[other])
+            for turn in range(_MOST_TRIED):
+                there = there[counts[other[there]] > turn]
+                here = order[starts[other[there]] + turn]
+                # One word rules out nearly all pairs, for an eighth of the work.
+                near_enough = np.bitwise_count(ours.words[here, 4] ^ theirs.words[there, 4]) <= _GLANCE_LIMIT
+                tried = here[near_enough], there[near_enough]
+                is_match = ours.select(tried[0]).match(theirs.select(tried[1]))
+                pairs.append(
+                    np.stack([side[found[is_match]] for side, found in zip(hashed, tried, strict=True)])
+                )
+    here, there = np.unique(np.hstack(pairs), axis=1)
+    return here, there
 
 
 def representative_places(clusters: pa.Table) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from forte_ray.columns import patches_column, to_matrix
 from forte_ray.detection.heads import SureDefects, surely
-from forte_ray.detection.tails import neg_log_survival, steepened
+from forte_ray.detection.tails import neg_log_survival, steepened, tail_of
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.schema.patch_bank import MAPS, MEASURES
 from forte_ray.schema.properties import parse_properties, property_texts
@@ -20,9 +20,11 @@ from forte_ray.schema.properties import parse_properties, property_texts
 # What is added to the score of each of MAPS, and so decides its share of the false alarms.
 _AMONG_VARIED = np.array([-3.0, 1.5, -2.0])
 _AMONG_ALIKE = np.array([7.0, 2.0, 4.0])
-# Among varied pictures, some patch always stirs a head. Its score is capped by this line through its output, so that
-# only what is nearly as plain as its examples takes false alarms from the other views.
-_FAINT_MARK, _MARK_SLOPE = 0.3, 14
+# Among varied pictures, some patch always stirs a head, and some pictures have real writing. So a head's score is
+# capped by a line through its output. That reaches the usual threshold only for what is nearly as plain as its own
+# examples, and rare among the trusted pictures. Otherwise it would take most false alarms from the other views.
+_PLAIN_MARK, _RARE_MARK = 0.68, 0.015  # an output, and a share
+_USUAL_THRESHOLD, _MARK_SLOPE = 5.3, 14
 _COARSE_HANDICAP = 3  # A mark that fills much of a picture is found by the other views.
 _MOST_DETAIL = 1 / 3  # of the picture. What is odd in more of it is no detail.
 _REGION_LEVEL = 0.7  # of the way from a heat map's median to its peak
@@ -43,6 +45,13 @@ def measures_in(table: pa.Table, encoder: str) -> np.ndarray:
     return np.where(np.isfinite(measures).all(axis=1, keepdims=True), measures, np.nan)
 
 
+def tails_of(measures: np.ndarray) -> np.ndarray:
+    """Return for each map the tail of some training rows' values, and then the value that few of them pass."""
+    return np.array(
+        [[*tail_of(values), np.quantile(values, 1 - _RARE_MARK)] for values in measures.T[: len(MAPS)]]
+    )
+
+
 class Details(NamedTuple):
     """Each has a value for each row."""
 
@@ -57,7 +66,7 @@ class PatchView:
     grid: tuple[int, int]  # the rows and columns of patches
     lead: float  # from 0 to 1, by how well the bank finds blemishes in the trusted set
     coarseness: float  # from 0 to 1, by how far its pictures are too small to hold a small mark
-    tails: np.ndarray  # for each of MAPS
+    tails: np.ndarray  # as ``tails_of`` gives them
 
     @classmethod
     def of(cls, spec: EncoderSpec, tails: np.ndarray) -> Self:
@@ -72,15 +81,18 @@ class PatchView:
 
     def details(self, measures: np.ndarray) -> Details:
         values, extents = np.nan_to_num(measures[:, : len(MAPS)]), measures[:, len(MAPS)]
-        by_map = np.column_stack([neg_log_survival(*pair) for pair in zip(values.T, self.tails, strict=True)])
+        by_map = np.column_stack(
+            [neg_log_survival(*pair) for pair in zip(values.T, self.tails[:, :-1], strict=True)]
+        )
         among_varied = steepened(by_map) + _AMONG_VARIED
-        among_varied[:, 1:] = np.minimum(among_varied[:, 1:], _MARK_SLOPE * (values[:, 1:] - _FAINT_MARK))
+        caps = _USUAL_THRESHOLD + _MARK_SLOPE * (values - np.maximum(self.tails[:, -1], _PLAIN_MARK))
+        among_varied[:, 1:] = np.minimum(among_varied, caps)[:, 1:]
         among_varied -= _COARSE_HANDICAP * self.coarseness
         terms = (1 - self.lead) * among_varied + self.lead * (by_map + _AMONG_ALIKE)
         scores = np.logaddexp.reduce(terms, axis=1)
         # Varied pictures are full of what a head takes for a blemish.
         named = slice(1, None if self.leads else 2)
-        marks = surely(MAPS[named], values[:, named], self.tails[named], 1)
+        marks = surely(MAPS[named], values[:, named], self.tails[named, :-1], 1)
         return Details(np.where(np.isnan(extents), -np.inf, scores), extents <= _MOST_DETAIL, marks)
 
     def heat_maps(self, table: pa.Table, wanted: np.ndarray) -> list[np.ndarray | None]:

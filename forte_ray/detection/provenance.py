@@ -22,6 +22,7 @@ class Provenance:
     earlier_images: list[Origin] = field(default_factory=list)
     left_out: int = 0  # trusted rows that the user had removed, from this model and those before it
     rejected: int = 0  # rows that those have learned to flag
+    has_labels: bool = False  # of some trusted images
     measures_images: bool = True  # false if it began before `fit` measured properties and learned defects
 
     @property

@@ -22,7 +22,9 @@ from forte_ray.columns import (
     VOLUME,
     appearance_column,
     are_parts,
+    final_errors,
     patches_column,
+    ruled_out,
     spread,
     usable,
 )
@@ -141,6 +143,15 @@ class Scorer:
     def content_only(self) -> Self:
         return replace(self, uses_appearance=False)
 
+    def calibrated_on(self, chosen: np.ndarray) -> Self:
+        """Return the scorer that ranks rows among only a mask of the calibration rows."""
+        return replace(
+            self,
+            joint_calibration=replace(self.joint_calibration, chosen=chosen),
+            content_calibration=replace(self.content_calibration, chosen=chosen),
+            whole_calibration=self.whole_calibration and replace(self.whole_calibration, chosen=chosen),
+        )
+
     @property
     def vector_columns(self) -> list[str]:
         """The columns of vectors that ``score`` reads."""
@@ -206,7 +217,7 @@ class Scorer:
         results = dict(zip(self.columns, (spread(column, good) for column in values), strict=False))
         view = spread(pa.array(combined.views, pa.string()), good).fill_null("failed")
         flagged = results["is_outlier"].fill_null(False).to_numpy(zero_copy_only=False)
-        results |= keep_and_reason(failed=~good, odd=flagged, how_odd=view)
+        results |= keep_and_reason(failed=~good, rule=ruled_out(table), odd=flagged, how_odd=view)
         results[DEFECT] = spread(pa.array(combined.defects, pa.string(), mask=p_values > alpha), good)
         # A flagged scan's oddest slice may not be flagged itself, so every slice gets its region.
         is_placed = flagged | (are_parts(table) & good)
@@ -221,6 +232,7 @@ class Scorer:
             grids = [None if heat is None else list(heat) for heat in maps]
             results[HEAT] = spread(pa.array(grids, pa.list_(pa.list_(pa.float32()))), is_placed)
         carried = {name: table[name] for name in (ERROR, *passthrough, ROW)}
+        carried[ERROR] = table[ERROR] if for_audit else final_errors(table)
         return pa.table({ID: table[ID], **results, **carried})
 
     def _by_all_views(

@@ -20,6 +20,7 @@ from forte_ray.engine.cluster.plan import Plan
 from forte_ray.engine.limits import DECODING, READING
 from forte_ray.notes import unheard
 from forte_ray.schema.encoder_spec import EncoderSpec
+from forte_ray.sources.requirements import Requirement, applied
 
 Read = Callable[[], Iterator[Chunk]]
 ChunkStep = Callable[[Chunk], Chunk]
@@ -145,9 +146,10 @@ def decoded(
     specs: Sequence[EncoderSpec],
     columns: Collection[str],
     gpu_samplings: Collection[str],
+    requirements: Sequence[Requirement] = (),
 ) -> Chunk:
     """Turn each image into small uint8 pixels and those of ``columns`` that it gives, or leave that to a GPU."""
     started = time.monotonic()
     images = (cell.as_py() for cell in chunk.table[IMAGE])
     table = to_pixels(chunk.table.drop_columns(IMAGE), images, specs, columns, gpu_samplings)
-    return chunk._replace(table=table).after(DECODING, started)
+    return chunk._replace(table=applied(requirements, table)).after(DECODING, started)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import MEASURED_COLUMNS
+from forte_ray.columns import MEASURED_COLUMNS, PROPERTIES
 from forte_ray.engine.cluster.plan import Plan
 from forte_ray.engine.limits import Loads
 from forte_ray.engine.progress import Progress, say
@@ -144,8 +144,15 @@ class Stage:
         declared = self._declared
         columns = list(filter(declared.needs, MEASURED_COLUMNS)) if declared else MEASURED_COLUMNS
         samplings = plan.pools[0].gpu_samplings
+        if requirements := [one for one in self.rows.source.requirements if one.reads_properties]:
+            columns, samplings = (
+                list(dict.fromkeys([*columns, PROPERTIES])),
+                (),
+            )  # they are needed before the GPU
         specs = [replace(spec, bank=None) for spec in self.run.specs]  # or each task would be sent the bank
-        return functools.partial(decoded, specs=specs, columns=columns, gpu_samplings=samplings)
+        return functools.partial(
+            decoded, specs=specs, columns=columns, gpu_samplings=samplings, requirements=requirements
+        )
 
     def store(self, folder: Location | None = None) -> Location:
         """Write to a folder, by default in the run's work, and return it.

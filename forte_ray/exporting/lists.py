@@ -1,8 +1,9 @@
-"""Write the chosen rows of a run as a list."""
+"""Write the chosen rows of some runs as a list."""
 
+import functools
 import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,24 +11,55 @@ import pyarrow as pa
 from forte_ray.columns import VOLUME, with_columns
 from forte_ray.errors import InputError
 from forte_ray.exporting.corrections import Corrections
-from forte_ray.sources.runs.id_lists import LABEL, ROW_NUMBER, write_list
+from forte_ray.sources.runs.id_lists import LABEL, PICKED, ROW_NUMBER, RUN, write_list
 from forte_ray.sources.runs.scored_runs import Selection
 from forte_ray.storage.paths import Location, accessing
 
 
-def export_list(selection: Selection, corrections: Corrections, out: Location) -> dict[str, int]:
-    """Write the selected rows, with one row for a scan. The list is made on this machine's disk, a part at a time."""
-    scans = [selection.among_scans()] if selection.scores.volumes else []
+def export_lists(chosen: Sequence[tuple[Selection, Corrections]], out: Location) -> dict[str, int]:
+    """Write the selected rows of some runs, with one row for a scan."""
+    tables: list[Iterable[pa.Table]] = []
+    scans = 0
+    for selection, corrections in chosen:
+        of_scans = [selection.among_scans()] if selection.scores.volumes else []
+        scans += sum(map(len, of_scans))
+        tables.append(
+            map(
+                functools.partial(_traceable, selection),
+                itertools.chain(of_scans, _rows(selection, corrections)),
+            )
+        )
+    return {
+        "rows": write_lists(itertools.chain(*tables), out, may_grow=len(chosen) > 1) - scans,
+        "scans": scans,
+    }
+
+
+def _traceable(selection: Selection, table: pa.Table) -> pa.Table:
+    about = {PICKED: True} if selection.is_picked else {}
+    return with_columns(
+        table,
+        {
+            name: pa.repeat(value, len(table))
+            for name, value in (about | {RUN: str(selection.scores.run)}).items()
+        },
+    )
+
+
+def write_lists(tables: Iterable[pa.Table], out: Location, may_grow: bool = False) -> int:
+    """Write a list, which is made on this machine's disk. If it ``may_grow``, it replaces one that it begins with."""
     with tempfile.TemporaryFile() as draft:
-        count = write_list(itertools.chain(scans, _rows(selection, corrections)), selection.scores.run, draft)
+        count, size = write_list(tables, draft), draft.tell()
         with accessing(out):
-            if not (there := out.file()):
-                out.write(draft)
-            elif there.size != draft.tell() or draft.seek(0) or out.read() != draft.read():
+            there = out.file()
+            draft.seek(0)
+            if there and not ((may_grow or there.size == size) and out.read() == draft.read(there.size)):
                 raise InputError(
                     f"{out} is there already, and holds something else. Give a new name, or delete it."
                 )
-    return {"rows": count - sum(map(len, scans)), "scans": sum(map(len, scans))}
+            if not there or there.size < size:
+                out.write(draft)
+    return count
 
 
 def _rows(selection: Selection, corrections: Corrections) -> Iterator[pa.Table]:

@@ -25,7 +25,7 @@ from forte_ray.exporting.corrections import Corrections, moves_for, rewritten_fo
 from forte_ray.exporting.label_archives import archive_reader, filtered_archive, members_of
 from forte_ray.exporting.shard_counts import COUNT_FILE, recounted
 from forte_ray.notes import note
-from forte_ray.sources.access import read_file
+from forte_ray.sources.access import changed_among, read_file
 from forte_ray.sources.files import Files, addresses_of, joined_addresses, texts_of
 from forte_ray.sources.formats.archives import ArchiveReader
 from forte_ray.sources.formats.base import key_of
@@ -34,7 +34,6 @@ from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
 from forte_ray.sources.plan_reads import Job
 from forte_ray.sources.runs.manifest import SourceManifest
 from forte_ray.sources.runs.scored_runs import Selection
-from forte_ray.sources.runs.selection import changed_among
 from forte_ray.storage.paths import File, Location, printable, thread_map
 
 _JOB_FILES = 2048
@@ -117,6 +116,7 @@ class ExportPlan:
         survey: Survey,
         skip: bool,
         corrections: Corrections,
+        is_one_batch: bool = False,
     ) -> Self:
         """Plan an export, and warn of what it leaves behind. Raises ``InputError`` if it can't be made whole."""
         around = Surroundings.of(manifest, out)
@@ -148,6 +148,8 @@ class ExportPlan:
         is_taken = pc.is_in(addresses_of(shard_tables), manifest.table["address"].filter(taken)).to_numpy()
         shard_tables = dict(itertools.compress(shard_tables.items(), is_taken))
 
+        if is_one_batch:  # the source's other images belong to other batches
+            around.unscored.clear()
         exported = len(manifest[np.flatnonzero(taken)].addresses().unique())
         scored = len(manifest[np.flatnonzero(~manifest.of_kind("skipped"))].addresses().unique())
         file_counts = {

@@ -139,7 +139,7 @@ class Shard:
             )
         for file in reader.manifest["files"]:
             name = file.removeprefix(f"{folder}/members-")
-            if name != file and (whole or name in ("picked.npy", "properties.npy")):
+            if name != file and (whole or name in ("picked.npy", "properties.npy", "labels.npy")):
                 shard.extras[name.removesuffix(".npy")] = reader.read_array(file)
         return shard
 

@@ -27,6 +27,14 @@ from forte_ray.cleaning.fates import (
     copy_flags,
     warn_of_copies,
 )
+from forte_ray.cleaning.label_check import (
+    LABEL_COLUMNS,
+    LABEL_RESULTS,
+    SUGGESTED_LABEL,
+    LabelCheck,
+    LabelColumn,
+    LabelFindings,
+)
 from forte_ray.cleaning.phases import phase
 from forte_ray.cleaning.row_counts import RowCounts
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, SHOWN, Lowest, Shortlist, label_names
@@ -42,6 +50,8 @@ from forte_ray.columns import (
     SUSPECT_GROUP,
     VIEW,
     VOLUME,
+    final_errors,
+    ruled_out,
     spread,
     usable,
     with_columns,
@@ -54,15 +64,6 @@ from forte_ray.detection.space import Space
 from forte_ray.executor import Blocks, Both, Executor
 from forte_ray.inspection.comparison_sample import FEWEST, SCORES, ComparisonSample
 from forte_ray.inspection.defects import DefectCheck
-from forte_ray.inspection.label_check import (
-    GIVEN_LABEL,
-    LABEL_COLUMNS,
-    LABEL_SCORE,
-    SUGGESTED_LABEL,
-    LabelCheck,
-    LabelColumn,
-    LabelFindings,
-)
 from forte_ray.inspection.leaks import LEAK_OF, Leaks
 from forte_ray.inspection.pictures import PictureSet
 from forte_ray.inspection.recuts import Recuts
@@ -71,14 +72,20 @@ from forte_ray.notes import note
 from forte_ray.pages import Pages
 from forte_ray.schema.properties import property_columns, property_texts
 
-_LABEL_RESULTS = (GIVEN_LABEL, SUGGESTED_LABEL, LABEL_SCORE)
-INSPECT_COLUMNS = (*SCORES.names[:-1], "keep", "reason", DEFECT, "copy_of", LEAK_OF, *_LABEL_RESULTS)
+INSPECT_COLUMNS = (*SCORES.names[:-1], "keep", "reason", DEFECT, "copy_of", LEAK_OF, *LABEL_RESULTS)
 SAMPLED = 10_000
 
 _BINS = 40
 _HAS_DAMAGED_COPY = "__has_damaged_copy"
 # The report's list for each kind of row.
-_TAGS = {"failed": "failed", "leak": "leaks", "copy": "copies", "conflict": "conflicts", "oddest": "oddest"}
+_TAGS = {
+    "rule": "rule",
+    "failed": "failed",
+    "leak": "leaks",
+    "copy": "copies",
+    "conflict": "conflicts",
+    "oddest": "oddest",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -361,7 +368,7 @@ def _finish(
     table, is_leak = _with_leaks(table, copies["leak"])
     is_odd = judging.is_odd(table)
     is_dropped_as_odd = is_odd & judging.drops_oddest
-    dropping = {"failed": ~usable(table), "leak": is_leak, "copy": copies["copy"]}
+    dropping = {"rule": ruled_out(table), "failed": ~usable(table), "leak": is_leak, "copy": copies["copy"]}
     fate = keep_and_reason(**dropping, odd=is_dropped_as_odd, how_odd=table[VIEW])
     keep = fate["keep"].to_numpy(zero_copy_only=False)
     showing = {"conflict": copies["conflict"], "label": table[SUGGESTED_LABEL].is_valid().to_numpy()}
@@ -380,9 +387,9 @@ def _finish(
 
     results = {name: table[name] for name in SCORES.names if name != VIEW} | fate
     results |= {DEFECT: table[DEFECT], "copy_of": table[COPY_OF]}
-    results |= {name: table[name] for name in (LEAK_OF, *_LABEL_RESULTS)}
+    results |= {name: table[name] for name in (LEAK_OF, *LABEL_RESULTS)}
     passthrough = settings.passthrough
-    carried = {name: table[name] for name in (ERROR, *passthrough, ROW)}
+    carried = {name: table[name] for name in (ERROR, *passthrough, ROW)} | {ERROR: final_errors(table)}
     output = pa.table({ID: table[ID], **results, **property_columns(table, taken=passthrough), **carried})
     write(output)
 

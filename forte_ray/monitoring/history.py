@@ -25,7 +25,7 @@ from forte_ray.storage.migrations import upgrade_history_entry
 from forte_ray.storage.paths import File, Location, accessing
 from forte_ray.validation import parsing_stored, require_version, validate
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SHOWN = 730  # of the latest audits, in a report
 
 _HEADER = "history.json"
@@ -98,7 +98,7 @@ class History:
             sketch,
             views=tuple(findings.views),
             model=model,
-            mix_matched=findings.comparison.mix_matched,
+            partly_calibrated=findings.comparison.mix_matched or bool(findings.requirements),
         )
         while True:
             earlier = self._entries()
@@ -155,10 +155,14 @@ class History:
         )
 
 
+def is_history(folder: Location) -> bool:
+    return bool((folder / _HEADER).file())
+
+
 def grouping_of(history: Location, of_scans: bool) -> str | None:
     """Return the grouping that a series began with. A new series has patients if its model is ``of_scans``."""
     with accessing(history):
-        if (history / _HEADER).file():
+        if is_history(history):
             return _read(history / _HEADER, lambda header: header["grouping"])
     return PATIENT if of_scans else None
 
@@ -222,6 +226,6 @@ def _entry(digest: dict[str, Any]) -> HistoryEntry:
         verdict.drift,
         tuple(verdict.views),
         digest["later_model"],
-        verdict.mix_matched,
+        verdict.mix_matched or bool(verdict.require),
     )
     return HistoryEntry(digest["audit"]["history"]["number"], evidence, verdict)

@@ -22,6 +22,7 @@ class Help:
     metavar: str | None = None
     flag: str | None = None  # if that is not the option's own name
     positional: bool = False  # on the command line
+    repeated: bool = False  # its flag may be given several times
     in_identity: bool = True  # a run with another value is another run
 
 

@@ -7,7 +7,7 @@ from annotated_types import Interval
 
 from forte_ray.errors import InputError
 from forte_ray.options import shared
-from forte_ray.options.base import Count, Expected, Help, PathLike, Share, ShareOrZero, Sources
+from forte_ray.options.base import Count, Expected, Help, PathLike, Share, Sources
 from forte_ray.options.shared import RunOptions
 
 
@@ -53,7 +53,7 @@ class FitOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shar
     source: Annotated[
         Sources | None,
         Help(
-            "Files, folders or patterns, local or on S3. With --minus or --reject it may be a model, or be left out.",
+            "Files, folders or patterns, local or on S3. With --minus, --reject or --choices it may be left out.",
             "SOURCE",
             positional=True,
             in_identity=False,
@@ -71,6 +71,16 @@ class FitOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shar
         ),
     ] = None
     fair_sample: shared.FairSample = False
+    choices: Annotated[
+        PathLike | None,
+        Help(
+            "The list from a report. The model of --from takes in all its choices.", "LIST", in_identity=False
+        ),
+    ] = None
+    label_column: Annotated[
+        shared.LabelColumn,
+        Help("The column of classes, or `folder`. Audits can then check new labels against these.", "COLUMN"),
+    ] = None
     minus: shared.Minus = None
     reject: Annotated[
         PathLike | None,
@@ -83,8 +93,12 @@ class FitOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shar
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.source or self.minus or self.reject):
+        if not (self.source or self.minus or self.reject or self.choices):
             raise InputError("No source is given. Give a file, a folder or a pattern.")
+        if self.choices and (self.from_model is None or self.minus or self.reject or self.fair_sample):
+            raise InputError(
+                "--choices takes --from, and stands for --minus and --reject. It gives no fair sample."
+            )
         if self.fair_sample and self.from_model is None:
             raise InputError("--fair-sample is about the images that --from adds. Give both, or neither.")
 
@@ -98,6 +112,7 @@ class ScoreOptions(RunOptions, shared.SourceOptions, shared.AlphaOptions):
     out: shared.OutFolder
     _: KW_ONLY
     two_sample: shared.TwoSample = False
+    require: shared.Require = ()
     keep_columns: shared.KeepColumns = ()
 
 
@@ -124,6 +139,11 @@ class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, share
         Help(
             "Where the trusted images are, for thumbnails, if they have moved.", "SOURCE", in_identity=False
         ),
+    ] = None
+    require: shared.Require = ()
+    label_column: Annotated[
+        shared.LabelColumn,
+        Help("The column of classes, or `folder`. Its labels are checked against the model's.", "COLUMN"),
     ] = None
     keep_columns: shared.KeepColumns = ()
     embeddings: shared.KeepEmbeddings = True
@@ -168,7 +188,8 @@ class InspectOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions):
     out: shared.OutFolder
     _: KW_ONLY
     encoders: shared.EncodersOrColumns = None
-    oddest: Annotated[ShareOrZero, Help("The share of distinct images to drop as the oddest.", "SHARE")] = 0
+    oddest: shared.Oddest = 0
+    require: shared.Require = ()
     label_column: Annotated[
         str | None, Help("The column of classes, or `folder`. With it, wrong labels are found too.", "COLUMN")
     ] = None
@@ -179,9 +200,7 @@ class InspectOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions):
         ),
     ] = None
     copies: shared.Copies = "auto"
-    drop_crops: Annotated[
-        bool, Help("Also drop mirror images and crops. Without it, they are named and kept.")
-    ] = False
+    drop_crops: shared.DropCrops = False
     ignore_labels: shared.IgnoreLabels = False
     embeddings: shared.KeepEmbeddings = True
     defects: shared.Defects = True
@@ -194,9 +213,9 @@ class ExportOptions(RunOptions):
     """Write the rows that a run keeps, as a list or as the images."""
 
     run: Annotated[
-        PathLike,
+        Sources,
         Help(
-            "The folder of a `score`, `audit` or `inspect`, or a list from its report.",
+            "The folders of some `score`, `audit` or `inspect` runs, a history, or a list of their rows.",
             "RUN",
             positional=True,
         ),
@@ -216,12 +235,33 @@ class ExportOptions(RunOptions):
             "LIST",
         ),
     ] = None
+    diverse: Annotated[
+        Count | None, Help("Write only so many images that cover the set, as for labelling.", "N")
+    ] = None
     skip_changed: Annotated[
         bool, Help("Leave out the files that have changed, gone or become unreadable since they were scored.")
     ] = False
     sample: Annotated[
         bool, Help("Write the kept rows of an audit that read only a sample of its source.")
     ] = False
+
+
+@dataclass(frozen=True)
+class SimilarOptions(RunOptions):
+    """List the images of a run or a history that are most like some others."""
+
+    run: Annotated[
+        Sources, Help("The folders of some `audit` or `inspect` runs, or a history.", "RUN", positional=True)
+    ]
+    to: Annotated[Sources, Help("Ids of the run's rows, or image files.", "IMAGE", repeated=True)]
+    out: Annotated[PathLike, Help("A new `.csv` file for the list.", "LIST")] = "similar.csv"
+    _: KW_ONLY
+    count: Annotated[Count, Help("How many images to list.", "N")] = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.to and str(self.out).lower().endswith(".csv")):
+            raise InputError("Give at least one image to --to, and a name that ends in .csv to --out.")
 
 
 @dataclass(frozen=True)
@@ -326,6 +366,7 @@ COMMANDS: dict[str, type[RunOptions]] = {
     "monitor": MonitorOptions,
     "inspect": InspectOptions,
     "export": ExportOptions,
+    "similar": SimilarOptions,
     "embed": EmbedOptions,
     "serve": ServeOptions,
     "evaluate": EvaluateOptions,

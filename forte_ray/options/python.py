@@ -52,6 +52,19 @@ class ModelFitOptions(DeviceOptions, shared.DetectorOptions, DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ModelInspectOptions(DeviceOptions, DataOptions):
+    labels: Annotated[
+        Any, Help("A class for each row, or a column's name. With it, wrong labels are found too.")
+    ] = None
+    encoders: shared.Encoders = "default"
+    oddest: shared.Oddest = 0
+    copies: shared.Copies = "auto"
+    drop_crops: shared.DropCrops = False
+    ignore_labels: shared.IgnoreLabels = False
+    defects: shared.Defects = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelExtendOptions(DataOptions):
     fair_sample: shared.FairSample = False
     groups: _Groups = None

@@ -172,6 +172,19 @@ class SourceOptions(ImageOptions):
     patient_pattern: PatientPattern = None
 
 
+Require = Annotated[
+    Names,
+    Help(
+        "Keep only rows that meet this, such as `'width >= 200'`. It may name columns, and be repeated.",
+        "CONDITION",
+        repeated=True,
+    ),
+]
+Oddest = Annotated[ShareOrZero, Help("The share of distinct images to drop as the oddest.", "SHARE")]
+DropCrops = Annotated[bool, Help("Also drop mirror images and crops. Without it, they are named and kept.")]
+LabelColumn = Annotated[str | None, Help("The column of classes, or `folder`.", "COLUMN")]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ThumbnailOptions(Options):
     thumbnails: Annotated[bool, Help("Show pictures in the report.")] = True

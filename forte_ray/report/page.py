@@ -8,11 +8,11 @@ from typing import Any
 from forte_ray.auditing.breakdown import MAX_VALUES
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.verdict import Verdict
+from forte_ray.cleaning.label_check import GIVEN_LABEL
 from forte_ray.cleaning.row_counts import cause_of
 from forte_ray.cleaning.shortlist import LONGEST_LABEL
 from forte_ray.columns import FOLDER, ID, ROW
 from forte_ray.detection.fitting.steps import Fitted
-from forte_ray.inspection.label_check import GIVEN_LABEL
 from forte_ray.inspection.steps import Inspection
 from forte_ray.report import charts
 from forte_ray.report.contents import clipped

@@ -43,6 +43,7 @@ class Unit:
     group: int | None = None
     error: str | None = None
     cause: str | None = None  # the error, as the errors with one cause have it
+    earlier: str | None = None  # the id of a repeat's picture in an earlier batch
     label: str | None = None
     suggested: str | None = None
     columns: Sequence[str | None] = ()
@@ -96,7 +97,7 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
     relations = {"leak": (row.get("leak_of"), OTHER), "copy": (row["copy_of"], OWN)}
     if row.get("leak_of") == row["copy_of"]:  # it lies in another split of the same set
         del relations["leak"]
-    if row[KIND] in ("suspect", "flagged"):  # such a row is dropped even if it is no copy
+    if row[KIND] in ("suspect", "flagged", "seen"):  # such a row is dropped even if it is no copy
         relations = {}
     relations["nearest"] = row["nearest_id"], nearest_side
     relation = next((name for name, (beside, _) in relations.items() if beside is not None), None)
@@ -114,6 +115,7 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
         score=row["label_score"] if row[KIND] == "label" else row["score"],
         group=row[SUSPECT_GROUP],
         error=row[ERROR],
+        earlier=row["copy_of"] if row[KIND] == "seen" else None,
         cause=row[ERROR] and cause_of(row[ERROR]),
         label=row[FILED_AS] and named_class(row[FILED_AS], labels.class_names),
         suggested=row.get("suggested_label"),

@@ -58,6 +58,15 @@ def look_up(locations: Sequence[Location]) -> list[File]:
     return [files[location] for location in locations]
 
 
+def changed_among(files: Sequence[File]) -> list[File]:
+    """Return the files that have changed or gone."""
+    return [
+        file
+        for file, now in zip(files, look_up([file.location for file in files]), strict=True)
+        if now != file
+    ]
+
+
 def require_restored(files: Iterable[File]) -> None:
     """Refuse a source with objects in an archive. ``files`` seem to be, but a listing doesn't show which are
     restored.

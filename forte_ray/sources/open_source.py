@@ -113,6 +113,7 @@ def open_source(
         tables=[file.location for file in collector.unnamed_tables],
         runs=[selection.contents.location for selection in located.selections],
         same_rows_as=next((selection.same_rows_as for selection in located.selections), None),
+        is_picked=any(selection.is_picked for selection in located.selections),
         slices=slices,
         patient_pattern=patient_pattern,
     )

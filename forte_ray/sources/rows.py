@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import CONTRAST, ERROR, ID, KEY, PATIENT, ROW, SLICE_COLUMNS
+from forte_ray.columns import CONTRAST, ERROR, ID, KEY, PATIENT, PROPERTIES, ROW, SLICE_COLUMNS
 from forte_ray.errors import SourceChanged
 from forte_ray.schema.input_schema import InputSchema
 from forte_ray.sources.formats.base import UNCOUNTED, Reader, RowReader, key_of
 from forte_ray.sources.mri.pseudonyms import Pseudonyms, Sealing, sealing_key
 from forte_ray.sources.mri.volumes import Volumes
+from forte_ray.sources.requirements import Requirement, applied, columns_for
 from forte_ray.sources.source import Source
 from forte_ray.storage.paths import File
 
@@ -42,6 +43,7 @@ class Partition:
     # If a row's result depends on the whole source, a key of that. Rows are then known by their numbers.
     source_key: int | None = None
     pseudonyms: Pseudonyms | Sealing | None = None
+    requirements: Sequence[Requirement] = ()
 
     @property
     def weight(self) -> int:
@@ -82,7 +84,7 @@ class Partition:
         """Do as ``read`` does, with KEY, but skip the rows with the ascending keys ``done``. Counts are added to
         ``ends``.
         """
-        tables = self._read_without(done, ends)
+        tables = (applied(self.requirements, table) for table in self._read_without(done, ends))
         return map(self.pseudonyms, tables) if self.pseudonyms else tables
 
     def _read_without(self, done: np.ndarray, ends: dict[int, int]) -> Iterator[pa.Table]:
@@ -173,7 +175,9 @@ class Rows:
         return None if named == ID else named or (PATIENT if self.of_slices else None)
 
     def with_only(self, columns: Collection[str]) -> Self:
-        """Return rows of which only these columns are read, besides ID and ERROR."""
+        """Return rows of which only these columns are read, besides ID and ERROR, and what its requirements need."""
+        if requirements := self.source.requirements:
+            columns = [*columns, PROPERTIES, *columns_for(requirements)]
         return replace(
             self, schema=pa.schema(field for field in self.schema if field.name in (ID, ERROR, *columns))
         )
@@ -220,11 +224,17 @@ class Rows:
         partitions = []
         start = 0
         counted = self.counted
+        # An image has its properties only once it is decoded.
+        requirements = [
+            one for one in self.source.requirements if not (one.reads_properties and self.source.holds_images)
+        ]
         for group in self._groups(size):
             stop = start + (sum(reader.count or 0 for reader in group) if counted else _UNCOUNTED_STEP)
             wanted = None if only is None else only[slice(*np.searchsorted(only, [start, stop]))]
             if wanted is None or len(wanted):
-                partitions.append(Partition(start, group, self.schema, wanted, pseudonyms=self.pseudonyms))
+                partitions.append(
+                    Partition(start, group, self.schema, wanted, None, self.pseudonyms, requirements)
+                )
             start = stop
         return partitions
 

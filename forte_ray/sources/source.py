@@ -18,6 +18,7 @@ from forte_ray.schema.origin import Origin
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.base import RowReader
 from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.requirements import Requirement
 from forte_ray.storage.paths import File, Listed, Location
 
 Item = InputFile | RowReader
@@ -69,6 +70,8 @@ class Source:
     tables: Sequence[Location] = ()  # that lie among the images, and were not read
     runs: Sequence[Location] = ()  # that some of its rows were chosen from, by a list or by `keep`
     same_rows_as: Location | None = None  # a run, if these are all the embeddings that it has kept
+    is_picked: bool = False  # some of those were chosen by their embeddings
+    requirements: Sequence[Requirement] = ()  # a row that fails one is marked as it is read
     uploaded: bool = False
     raw_patients: bool = True  # a kept column of patients holds the user's own ids, and not pseudonyms
     decoder: int = DECODER_VERSION  # of the model that the scans are read for

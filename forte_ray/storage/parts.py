@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from forte_ray.columns import ERROR, ID, ROW, usable
+from forte_ray.columns import ERROR, ID, ROW, have_failed
 from forte_ray.storage.paths import File, Location
 
 PART = re.compile(r"part-(\d+)\.parquet")
@@ -69,17 +69,19 @@ class WriteStats:
     failed: int = 0
     flagged: int = 0
     first_failure: str | None = None
+    ruled_out: int = 0
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
         names = set(table.column_names)
-        failed = table.filter(~usable(table)) if ERROR in names else table[:0]
+        failed = table.filter(have_failed(table)) if ERROR in names else table[:0]
         is_scored = {"is_outlier", "p_value"} <= names
         return cls(
             read=len(table),
             failed=len(failed),
             flagged=pc.sum(table["is_outlier"], min_count=0).as_py() if is_scored else 0,
             first_failure=f"{failed[ID][0]}: {failed[ERROR][0]}" if len(failed) else None,
+            ruled_out=len(table.filter(pc.field("reason") == "rule")) if is_scored else 0,
         )
 
     def __add__(self, later: Self) -> Self:
@@ -88,4 +90,5 @@ class WriteStats:
             self.failed + later.failed,
             self.flagged + later.flagged,
             self.first_failure or later.first_failure,
+            self.ruled_out + later.ruled_out,
         )

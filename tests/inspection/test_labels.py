@@ -6,9 +6,9 @@ import pytest
 from helpers.in_process import inspected
 
 from forte_ray import InputError, Note
+from forte_ray.cleaning.label_check import LabelColumn, _without_suspects
+from forte_ray.cleaning.label_model import ClassSums, LabelModel
 from forte_ray.detection.space import Space
-from forte_ray.inspection.label_check import LabelColumn, _without_suspects
-from forte_ray.inspection.label_model import ClassSums, LabelModel
 
 COLUMN = LabelColumn("label")
 

@@ -31,7 +31,7 @@ class Evidence:
     drift: bool = False
     views: tuple[str, ...] = ("content",)  # that its scores by distance were of
     model: str = ""  # its fingerprint, if the series began with another
-    mix_matched: bool = False  # it was compared with only a part of the calibration set
+    partly_calibrated: bool = False  # it was compared with only a part of the calibration set
 
 
 class Bounds(NamedTuple):
@@ -68,7 +68,7 @@ def in_series(
         spare = _OWN * weight
         for_ceilings = _CEILINGS / rankings
     batch, risks, _, _ = alone(this.exceedances, spare * risk)
-    if this.mix_matched:  # the ceilings hold for the whole calibration set
+    if this.partly_calibrated:  # the ceilings hold for the whole calibration set
         return Bounds(batch, risks)
 
     n = this.exceedances["distance"].calibration
@@ -98,7 +98,7 @@ def _poolable(earlier: Sequence[Evidence], this: Evidence) -> list[Evidence]:
     run = [
         this,
         *itertools.takewhile(
-            lambda audit: (audit.views, audit.model, audit.drift, audit.mix_matched) == alike,
+            lambda audit: (audit.views, audit.model, audit.drift, audit.partly_calibrated) == alike,
             reversed(earlier),
         ),
     ]

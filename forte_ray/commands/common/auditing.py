@@ -9,13 +9,15 @@ from typing import Any
 
 from forte_ray.auditing.evidence.series import alone
 from forte_ray.auditing.findings import Findings
+from forte_ray.auditing.repeats import Stream
 from forte_ray.auditing.row_results import AUDIT_COLUMNS
-from forte_ray.auditing.steps import audit_rows
+from forte_ray.auditing.steps import Extras, audit_rows
 from forte_ray.auditing.verdict import Verdict, now
+from forte_ray.cleaning.label_check import LABEL_RESULTS
 from forte_ray.cleaning.mri.volumes import slices_of, volume_summary, write_volumes
 from forte_ray.columns import CLASS_COLUMNS, PATIENT, SPLIT, VOLUME, passthrough_columns
 from forte_ray.commands.common.embedding import embeddings_of
-from forte_ray.commands.common.filing import filing_of
+from forte_ray.commands.common.filing import filing_of, label_column_of
 from forte_ray.commands.common.opening import (
     asking_for_groups,
     open_batch,
@@ -26,9 +28,10 @@ from forte_ray.detection.mri.scan_summaries import VALUE
 from forte_ray.detection.scorer import Scorer
 from forte_ray.engine.runs import Run, run_identity
 from forte_ray.engine.stage_executor import StageExecutor
-from forte_ray.errors import AllFailed
+from forte_ray.errors import AllFailed, InputError
 from forte_ray.monitoring import webhook as webhooks
 from forte_ray.monitoring.history import History, grouping_of
+from forte_ray.monitoring.recollection import recollect
 from forte_ray.notes import note, warnings_to_store
 from forte_ray.options.commands import AuditOptions
 from forte_ray.options.shared import AuditSettings
@@ -38,6 +41,7 @@ from forte_ray.report.scatter import ScatterPoint, scatter
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import Labels, Units, scan_units
 from forte_ray.sources.list_files import Listing
+from forte_ray.sources.requirements import requirements_in
 from forte_ray.sources.runs.scored_runs import LEAST_ALPHA, record_in
 from forte_ray.sources.sampling import SampleRequest
 from forte_ray.sources.source import Source, shared_folder_of
@@ -57,10 +61,15 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
     settings = AuditSettings(
         **options.shared_with(AuditSettings, group_by=options.group_by or scorer.provenance.group_by)
     )
-    passthrough = passthrough_columns(options.keep_columns, [*scorer.columns, *AUDIT_COLUMNS])
-    needed = passthrough_columns(
-        [name for name in (settings.group_by, settings.by, *passthrough) if name], []
+    passthrough = passthrough_columns(
+        options.keep_columns,
+        [*scorer.columns, *AUDIT_COLUMNS, *(LABEL_RESULTS if options.label_column else ())],
     )
+    needed = passthrough_columns(
+        [name for name in (settings.group_by, settings.by, options.label_column, *passthrough) if name], []
+    )
+    if options.label_column and not scorer.provenance.has_labels:
+        raise InputError(f"{options.model} has no labels to check these against. Fit it with --label-column.")
     refuse_if_leased(out)
     batch, specs = open_batch(
         scorer,
@@ -68,6 +77,7 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
         options,
         needed,
         guess=[*CLASS_COLUMNS, SPLIT],
+        requirements=requirements_in(options.require),
     )
     batch = replace(batch, raw_patients=PATIENT in passthrough)
     thumbnail_sources = None
@@ -92,7 +102,18 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
     run = Run(RunFolder(out, identity), batch, specs, options, model.manifest_file, sample)
     try:
         with asking_for_groups(None if options.group_by else settings.group_by):
-            run.carry_out(_Audit(run, model, settings, passthrough, history, thumbnail_sources))
+            run.carry_out(
+                _Audit(
+                    run,
+                    model,
+                    settings,
+                    passthrough,
+                    options.label_column,
+                    history,
+                    thumbnail_sources,
+                    bool(listings),
+                )
+            )
     except AllFailed:
         _announce(out, batch, options.webhook, webhook_format)
         raise
@@ -109,9 +130,11 @@ class _Audit:
     model: StoredModel
     settings: AuditSettings  # as the user gave them
     passthrough: Sequence[str]
+    label_column: str | None
     history: Location | None
     # Of the batch, and of the trusted images.
     thumbnail_sources: tuple[ThumbnailSource, ThumbnailSource] | None
+    is_monitored: bool  # then the history's other audits lie beside it
 
     def __call__(self) -> None:
         run, out = self.run, self.run.folder.location
@@ -123,11 +146,14 @@ class _Audit:
         if self.history:
             series = History(self.history, self.model.fingerprint, settings, scorer.provenance.extends)
             series.check()
+        labels = label_column_of(run, self.label_column)
         run.session.start()
+        stream = None
         if series:
             series.claim()
+            stream = Stream(recollect(series.location, [out.parent] if self.is_monitored else []), out)
 
-        findings, spots = self._examine(scorer, settings)
+        findings, spots = self._examine(scorer, settings, Extras(run.source.requirements, labels, stream))
         scans = Units([], Counter())
         if (judged := findings.judged_scans) is not None:
             volumes = write_volumes(out / "scores", judged, with_copies=True)
@@ -147,7 +173,9 @@ class _Audit:
             grouping = None  # a stray scan among photographs doesn't change the terms of a series
         return replace(self.settings, group_by=grouping, by=self.settings.by or grouping)
 
-    def _examine(self, scorer: Scorer, settings: AuditSettings) -> tuple[Findings, list[ScatterPoint]]:
+    def _examine(
+        self, scorer: Scorer, settings: AuditSettings, extras: Extras
+    ) -> tuple[Findings, list[ScatterPoint]]:
         run, rows = self.run, self.run.rows
         embeddings = embeddings_of(run, scorer.secret_or(run.secret))
         with StageExecutor(run, embeddings, run.folder.location / "scores") as executor:
@@ -159,7 +187,8 @@ class _Audit:
                 settings,
                 rows.carried(self.passthrough),
                 rows.of_slices,
-                *filing_of(run, run.source.label_column),
+                *filing_of(run, self.label_column or run.source.label_column),
+                extras,
             )
             spots = scatter(findings.shortlist, executor, scorer.space, index)
         findings = replace(
@@ -195,7 +224,7 @@ class _Audit:
             self.thumbnail_sources[0].knowing(run.rows),
             self.thumbnail_sources[1],
         )
-        labels = Labels.of(run.source.label_column, run.source.class_names)
+        labels = Labels.of(self.label_column or run.source.label_column, run.source.class_names)
         units = scans + audit_units(verdict, findings, labels)
         page = audit_page(verdicts, findings, units, spots, labels, str(out))
         (out / "report.html").write(render(page, thumbnail_sources))
@@ -203,6 +232,8 @@ class _Audit:
         stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)
         require_some_success(run.folder, stats, out / "scores")
         out_of_reach = {LEAST_ALPHA: findings.least_alpha} if verdict.alpha < findings.least_alpha else {}
+        if findings.remembered_in:
+            findings.remembered_in.close(out)
         run.finish({**findings.row_counts.counts, **out_of_reach, "layout": findings.layout})
 
 

@@ -87,7 +87,7 @@ def run_embed(options: EmbedOptions) -> EmbedSummary:
     )
     run.carry_out(functools.partial(_embed, run))
     counts = run.folder.counts()
-    del counts["flagged"]
+    counts = {name: count for name, count in counts.items() if name not in ("flagged", "ruled_out")}
     return EmbedSummary(
         out=str(out),
         encoders=[spec.name for spec in specs],

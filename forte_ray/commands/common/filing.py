@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from forte_ray.annotations.classes import Classes
 from forte_ray.annotations.originals import Originals
+from forte_ray.cleaning.label_check import LabelColumn
 from forte_ray.columns import FOLDER, SPLIT
 from forte_ray.engine.runs import Run
 from forte_ray.errors import InputError
@@ -18,6 +19,15 @@ def filing_of(run: Run, label_column: str | None) -> tuple[Classes, Originals | 
         None if label_column == FOLDER else label_column, SPLIT if SPLIT in source.guessed_columns else None
     )
     return classes.in_files(originals.manifest if originals else manifest), originals
+
+
+def label_column_of(run: Run, name: str | None) -> LabelColumn | None:
+    """Return the column that the user has named for labels, if any. Raises ``InputError`` if it can't hold those."""
+    if not name:
+        return None
+    column = LabelColumn(name, run.source.class_names.get(name, ()))
+    column.require_single(run.rows.schema.field(name).type, run.rows.of_slices)
+    return column
 
 
 def originals_of(run: Run, manifest: SourceManifest, gives_files: bool) -> Originals | None:

@@ -18,6 +18,7 @@ from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.list_files import Listing
 from forte_ray.sources.open_source import Sources, open_source, open_unscored
+from forte_ray.sources.requirements import Requirement, columns_for
 from forte_ray.sources.runs.id_lists import IdList
 from forte_ray.sources.source import MissingColumn, Source
 
@@ -30,12 +31,13 @@ def open_batch(
     only_kept: bool = False,
     guess: Collection[str] = (),
     lists: Sequence[IdList] = (),
+    requirements: Sequence[Requirement] = (),
 ) -> tuple[Source, list[EncoderSpec]]:
     """Open a source to be read as the model's own images were. Also return the encoders that it must go through."""
     batch = open_source(
         source,
         encoders=list(scorer.space.widths),
-        passthrough=passthrough,
+        passthrough=list(dict.fromkeys([*passthrough, *columns_for(requirements)])),
         slices=scorer.provenance.slices,
         only_kept=only_kept,
         guess=guess,
@@ -43,7 +45,9 @@ def open_batch(
         suits=lambda footer: scorer.would_make(footer.record),
         **options.shared_with(SourceOptions),
     )
-    return replace(batch, decoder=scorer.decoder), scorer.image_encoders() if batch.holds_images else []
+    return replace(
+        batch, decoder=scorer.decoder, requirements=requirements
+    ), scorer.image_encoders() if batch.holds_images else []
 
 
 def open_without_model(

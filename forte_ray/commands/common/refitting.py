@@ -20,8 +20,8 @@ from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.sources.open_source import addresses, open_source
 from forte_ray.sources.plan_reads import plan_reads
 from forte_ray.sources.rows import Rows
-from forte_ray.sources.runs.id_lists import REJECT, IdList, comparable, is_id_list
-from forte_ray.sources.runs.scored_runs import ids_in
+from forte_ray.sources.runs.id_lists import ACCEPT, CHOICE, REJECT, IdList, comparable, is_id_list, read_list
+from forte_ray.sources.runs.scored_runs import ids_in, record_in
 from forte_ray.sources.source import Source
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.model_folder import digest, is_model
@@ -59,8 +59,11 @@ class FitInputs:
                 raise InputError("--reject adds to a model what it should flag. Give that model with --from.")
             rejected = locate(options.reject)
             with accessing(rejected):
-                lists = [IdList.read(rejected, [REJECT])] if is_id_list(rejected) else []
-            review = replace(review, rejected=ids_in(lists[0]) if lists else _ids_of_source(options))
+                lists = IdList.read_by_run(rejected, [REJECT]) if is_id_list(rejected) else []
+            review = replace(
+                review,
+                rejected=pa.concat_arrays(list(map(ids_in, lists))) if lists else _ids_of_source(options),
+            )
             places += [] if lists else [rejected]
         return cls(
             StoredModel.open(model) if model else None, [place.address for place in places], lists, review
@@ -75,6 +78,29 @@ class FitInputs:
         lists = {"left out": self.review.left_out, "rejected": self.review.rejected}
         digests = {name: digest(sorted(ids.to_pylist())) if len(ids) else None for name, ids in lists.items()}
         return {"from_model": self.model and self.model.fingerprint, **digests}
+
+
+def with_choices_spelled_out(options: FitOptions) -> FitOptions:
+    """Return the options that `--choices` is short for.
+
+    What was rejected in an audit is to be flagged. What was rejected in another report is among the trusted images.
+    """
+    if options.choices is None:
+        return options
+    choices = locate(options.choices)
+    if CHOICE not in read_list(choices).column_names:
+        raise InputError(
+            f"{choices} is no list of choices from a report. Give a plain list as a source, or to --reject."
+        )
+    accepted, rejected = (IdList.read(choices, [choice]) for choice in (ACCEPT, REJECT))
+    of_audit = record_in(accepted.run).get("command") == "audit"
+    sources = [place.address for place in addresses(options.source)] if options.source else []
+    sources += [choices.address] if of_audit and not accepted.is_empty else []
+    if rejected.is_empty and not sources:
+        raise InputError(f"{choices} has no choice that a model can take in.")
+    flag = "reject" if of_audit else "minus"
+    lists: dict[str, Any] = {} if rejected.is_empty else {flag: choices.address}
+    return replace(options, source=sources or None, choices=None, **lists)
 
 
 def _ids_of_source(options: FitOptions) -> pa.Array:

@@ -77,6 +77,10 @@ def _most_novel(breakdown: dict[str, Any]) -> Line | None:
     return ("Most novel", f"by {breakdown['column']}: {', '.join(named[:3])}", "") if named else None
 
 
+def _ruled_out(count: int) -> Line | None:
+    return ("Ruled out", count, "(by --require)") if count else None
+
+
 def require_some_success(folder: RunFolder, rows: WriteStats, written_to: Location) -> None:
     """Raise ``AllFailed`` if every row failed. The rows stay, for their reasons, and a rerun tries them all again."""
     if rows.failed == rows.read:
@@ -181,6 +185,7 @@ class ScoreSummary(Shown, Warned, Timed):
     expected_by_chance: float  # flags, if every scored row were ordinary
     volumes: str | None  # the file with a row for each volume
     scans: dict[str, Any] | None = None  # as in `audit.json`
+    ruled_out: int = 0  # rows that fail --require
 
     def __str__(self) -> str:
         chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"
@@ -188,6 +193,7 @@ class ScoreSummary(Shown, Warned, Timed):
             ("Rows read", self.read, ""),
             ("Scored", self.scored, ""),
             _failed(self.failed, self.first_failure, "the `error` column"),
+            _ruled_out(self.ruled_out),
             _skipped(self.skipped),
             ("Flagged", self.flagged, chance),
             self._limit(),
@@ -214,13 +220,19 @@ class AuditSummary(Verdict, Timed):
             ("Rows read", self.read, sampled),
             ("Scored", self.scored, ""),
             ("Copies", self.copies, f"(each picture counts once, and {_COPIES})") if self.copies else None,
+            ("Seen", self.seen, "(in an earlier audit, so they are no evidence. Proved repeats are not kept)")
+            if self.seen
+            else None,
             _failed(self.failed, self.first_failure, "the report"),
+            _ruled_out(self.ruled_out),
             _skipped(self.skipped),
             ("Flagged", self.flagged, f"(at alpha {self.alpha:g})"),
             ("Suspects", suspects, "(named by the audit)"),
         ]
         for group in self.suspect_groups or ():
             lines.append((f"  group {group['group']}", group["size"], f"({about_group(group)})"))
+        if self.suspect_labels is not None:
+            lines.append(("Labels", self.suspect_labels, "(seem wrong, and are kept as they are)"))
         if self.breakdown:
             lines.append(_most_novel(self.breakdown))
         if self.history:
@@ -261,6 +273,7 @@ class InspectSummary(Warned, Timed):
     suspect_labels: int | None = None  # with --label-column: the rows that have a `suggested_label`
     confused: list[dict[str, Any]] = field(default_factory=list)  # pairs of `classes`, each with its `count`
     alike: list[list[str]] = field(default_factory=list)  # pairs of classes that can't be told apart
+    ruled_out: int = 0  # rows that fail --require
     defects: int = 0  # kept rows that have a `defect`
     odd_content: int
     odd_appearance: int
@@ -273,12 +286,17 @@ class InspectSummary(Warned, Timed):
         lines = _lines(
             ("Rows read", self.read, ""),
             _failed(self.failed, self.first_failure, "the report"),
+            _ruled_out(self.ruled_out),
             _skipped(self.skipped),
             ("Copies", self.copies, f"({_COPIES})" if self.copies else ""),
             ("Conflicts", self.conflicts, "(copies with other labels, which are kept)")
             if self.conflicts
             else None,
-            ("Crops", self.crops, "(and mirror images: kept, unless you give --drop-crops)")
+            (
+                "Crops",
+                self.crops,
+                "(and mirror images, which are kept. --drop-crops drops those that are proved)",
+            )
             if self.crops
             else None,
             None if self.leaks is None else ("Leaks", self.leaks, "(also in a held-out set, so not kept)"),
@@ -332,6 +350,8 @@ class ExportSummary(Shown, Warned):
     # Of ``rows``: not chosen, but in one sample or one row of a table with an image that is.
     with_sample: int = 0
     files: dict[str, int] | None = None  # what became of the source's files, unless a list was written
+    runs: int = 1  # that this call wrote
+    replaced: int = 0  # of ``rows``: repeats, in the place of earlier files that have gone
     emptied: list[str] = field(default_factory=list)  # the folders of classes that have lost all their images
 
     def __str__(self) -> str:
@@ -344,6 +364,10 @@ class ExportSummary(Shown, Warned):
         }
         return _lines(
             ("Exported", self.rows, f"(of {self.of:,} rows)") if self.rows or not self.scans else None,
+            ("Runs", self.runs, "(new ones, each in a folder of its own)") if self.runs != 1 else None,
+            ("Repeats", self.replaced, "(in the place of earlier files that have gone)")
+            if self.replaced
+            else None,
             ("Scans", self.scans, "") if self.scans else None,
             ("Relabelled", self.relabelled, "") if self.relabelled else None,
             ("  not chosen", self.with_sample, "(a sample is exported whole)") if self.with_sample else None,

@@ -1,6 +1,6 @@
 """A model's own rows, read back so that they can be fitted on again with more."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from forte_ray.columns import (
 from forte_ray.dedup.clusters import COPY, PERCEPTUAL_HASH
 from forte_ray.detection.appearance import AppearanceSpec, appearances
 from forte_ray.detection.fitting.examples import Examples
-from forte_ray.detection.fitting.sides import STORED_VOLUME
+from forte_ray.detection.fitting.sides import STORED_LABEL, STORED_VOLUME
 from forte_ray.detection.provenance import Provenance
 from forte_ray.detection.row_keys import GROUP, PICKED, SIDE
 from forte_ray.detection.scorer import Scorer
@@ -36,6 +36,8 @@ from forte_ray.options.base import Names
 from forte_ray.options.shared import FitSettings
 from forte_ray.schema.properties import property_texts
 from forte_ray.sources.formats.base import RowReader, conformed, key_of
+
+LabelReader = Callable[[pa.Table], Sequence[str | None]]
 
 _AT_ONCE = 1024
 _NO_HASH = bytes(COARSE + FINE + SIZE)
@@ -62,6 +64,7 @@ class EarlierModel(NamedTuple):
             left_out=before.left_out + provenance.left_out,
             rejected=before.rejected + provenance.rejected,
             measures_images=before.measures_images,
+            has_labels=before.has_labels or provenance.has_labels,
             has_hashes=before.has_hashes,
         )
 
@@ -99,7 +102,11 @@ class EarlierModel(NamedTuple):
 
 
 def extras_of(
-    keys: pa.Table, table: pa.Table, appearance_spec: AppearanceSpec | None, wanted: np.ndarray
+    keys: pa.Table,
+    table: pa.Table,
+    appearance_spec: AppearanceSpec | None,
+    wanted: np.ndarray,
+    labels_of: LabelReader | None,
 ) -> dict[str, np.ndarray]:
     """Return what a shard keeps of these rows besides their vectors. Only the ``wanted`` rows keep their appearance."""
     hashes = b"".join(near or _NO_HASH for near in keys[PERCEPTUAL_HASH].to_pylist())
@@ -109,6 +116,10 @@ def extras_of(
         "properties": _as_bytes(property_texts(table)),
         "volumes": _as_bytes(_volumes_of(table)),
     }
+    labels = pa.array(labels_of(table) if labels_of else [None] * len(table), pa.string())
+    if STORED_LABEL in table.column_names:
+        labels = pc.if_else(table[SIDE].is_valid(), table[STORED_LABEL], labels)
+    extras["labels"] = _as_bytes(labels)
     if appearance_spec:
         extras["seen"] = np.isin(table[ROW].to_numpy(), wanted)
         extras["appearance"] = appearances(table.filter(extras["seen"]), *appearance_spec)[1]
@@ -144,6 +155,7 @@ def rows_of(shard: Shard, schema: pa.Schema, appearance_spec: AppearanceSpec | N
         columns[PICKED] = pa.array(extras.get("picked", np.zeros(len(places), bool))[block])
         columns[PROPERTIES] = shard.texts("properties", block)
         columns[STORED_VOLUME] = shard.texts("volumes", block)
+        columns[STORED_LABEL] = shard.texts("labels", block)
         if keys is None:
             columns[GROUP] = pa.array(members.groups[block])
         else:

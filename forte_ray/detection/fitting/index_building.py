@@ -6,7 +6,7 @@ import numpy as np
 
 from forte_ray.columns import ID
 from forte_ray.detection.appearance import AppearanceSpec
-from forte_ray.detection.fitting.extending import extras_of
+from forte_ray.detection.fitting.extending import LabelReader, extras_of
 from forte_ray.detection.row_keys import row_keys
 from forte_ray.detection.space import Space
 from forte_ray.errors import SourceChanged
@@ -22,6 +22,7 @@ def build_shard(
     group_by: str | None = None,
     appearance_spec: AppearanceSpec | None = None,
     appearance_rows: Sequence[int] | np.ndarray = (),
+    labels_of: LabelReader | None = None,
     gpu: bool = False,
 ) -> Shard:
     """Return a shard of the rows that ``read`` yields.
@@ -39,7 +40,9 @@ def build_shard(
         for encoder, matrix in space.vectors(table)[1].items():
             vectors[encoder][place] = matrix
         filled += len(table)
-        extras.append(extras_of(row_keys(table, space, group_by), table, appearance_spec, with_appearance))
+        extras.append(
+            extras_of(row_keys(table, space, group_by), table, appearance_spec, with_appearance, labels_of)
+        )
     if filled != len(ids):
         raise SourceChanged("The source")
     shard = Shard(number, members, ids, gpu)

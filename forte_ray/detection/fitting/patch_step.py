@@ -27,16 +27,15 @@ from forte_ray.columns import (
 from forte_ray.dedup.clusters import COPY
 from forte_ray.detection.fitting.patch_learning import PatchSample, learn_bank
 from forte_ray.detection.fitting.trusted_rows import SplitRows
-from forte_ray.detection.patches import PatchView, measures_in
+from forte_ray.detection.patches import PatchView, measures_in, tails_of
 from forte_ray.detection.row_keys import row_keys
 from forte_ray.detection.space import Space
-from forte_ray.detection.tails import tail_of
 from forte_ray.executor import Arrays, Declared, Executor
 from forte_ray.index.shard import Shard, Side
 from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.schema.encoder_spec import EncoderSpec
-from forte_ray.schema.patch_bank import MAPS, MEASURES, PatchBank
+from forte_ray.schema.patch_bank import MEASURES, PatchBank
 
 # Embeds the trusted images that have some ids by one encoder, and returns what a step makes of them. The last argument
 # names the stage. An image that is gone gives no row, and if all are gone, there may be no table.
@@ -97,7 +96,7 @@ class PatchStep:
                     "will mostly go unseen. For that view, fit afresh on the images.",
                 )
             return None
-        tails = np.array([tail_of(values) for values in self._of_training(measured).T[: len(MAPS)]])
+        tails = tails_of(self._of_training(measured))
         return PatchView.of(replace(self.spec, bank=measured.bank), tails), measured
 
     def _sample(self) -> np.ndarray:

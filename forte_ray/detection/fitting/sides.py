@@ -13,9 +13,17 @@ from forte_ray.index.shard import Side, TrustedRows
 from forte_ray.notes import note
 
 STORED_VOLUME = "__volume"  # the scan that a model's own row is a slice of
+STORED_LABEL = "__label"
 # The rows of a model that is being extended come with these. New rows have nulls.
 EARLIER_SIDES = pa.schema(
-    {SIDE: pa.int64(), COPY: pa.int64(), GROUP: pa.int64(), PICKED: pa.bool_(), STORED_VOLUME: pa.string()}
+    {
+        SIDE: pa.int64(),
+        COPY: pa.int64(),
+        GROUP: pa.int64(),
+        PICKED: pa.bool_(),
+        STORED_VOLUME: pa.string(),
+        STORED_LABEL: pa.string(),
+    }
 )
 
 

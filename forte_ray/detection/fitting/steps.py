@@ -18,7 +18,7 @@ from forte_ray.detection.covariance import ShrunkCovariance
 from forte_ray.detection.detectors import DETECTORS, Detector
 from forte_ray.detection.features import Features
 from forte_ray.detection.fitting.examples import Examples
-from forte_ray.detection.fitting.extending import EarlierModel, mark_picked, require_unseen
+from forte_ray.detection.fitting.extending import EarlierModel, LabelReader, mark_picked, require_unseen
 from forte_ray.detection.fitting.index_building import build_shard
 from forte_ray.detection.fitting.oddest import oddest_rows
 from forte_ray.detection.fitting.patch_step import Measured, PatchStep, ReadAgain, keep_measures
@@ -63,6 +63,7 @@ class TrustedSet:
     read_again: ReadAgain | None = (
         None  # if its images, or those of a model that it extends, may still be there
     )
+    labels_of: LabelReader | None = None
     has_patches: bool = False  # that were compared with the bank of the model that it extends
 
     def like(self, scorer: Scorer) -> "TrustedSet":
@@ -100,7 +101,7 @@ def fit_rows(
     rows = split_rows(
         executor, space, appearance_spec, settings, earlier, trusted.review, trusted.chosen_rows
     )
-    shards = _plan_shards(executor, rows, space, settings)
+    shards = _plan_shards(executor, rows, space, settings, trusted.labels_of)
     index = _build_index(executor, shards, rows, space, settings, earlier)
     covariances = {
         encoder: ShrunkCovariance.fit(index, encoder, rows.picked) for encoder in space.widths if on_margins
@@ -150,7 +151,9 @@ def fit_rows(
     )
 
 
-def _plan_shards(executor: Executor, rows: SplitRows, space: Space, settings: FitSettings) -> ShardSet:
+def _plan_shards(
+    executor: Executor, rows: SplitRows, space: Space, settings: FitSettings, labels_of: LabelReader | None
+) -> ShardSet:
     count = len(rows.members.rows)
     size = space.bytes_of(count)
     makers = []
@@ -169,6 +172,7 @@ def _plan_shards(executor: Executor, rows: SplitRows, space: Space, settings: Fi
                 settings.group_by,
                 rows.appearance_spec,
                 rows.appearance_rows,
+                labels_of,
             )
         )
     return ShardSet(makers, size)
@@ -342,6 +346,7 @@ def _provenance(
         slices=settings.slices,
         left_out=len(rows.removed) - len(rows.rejected),
         rejected=len(rows.rejected),
+        has_labels=bool(trusted.labels_of),
     )
     return earlier.with_lineage(provenance, len(rows.added)) if earlier else provenance
 

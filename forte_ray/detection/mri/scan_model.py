@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, usable, with_columns
+from forte_ray.columns import CONTRAST, ERROR, ID, PATIENT, ROW, VOLUME, ruled_out, usable, with_columns
 from forte_ray.detection.fitting import oddest
 from forte_ray.detection.mri.scan_quality import CONTRAST_MEASURE, MEASURES, quality_scores
 from forte_ray.detection.mri.scan_summaries import (
@@ -297,7 +297,10 @@ class TrustedScans:
         judged = pa.Table.from_pylist(rows, _JUDGED)
         failed = ~usable(judged) | judged["p_value"].is_null().to_numpy()
         flagged = judged["is_outlier"].fill_null(False).to_numpy()
-        return with_columns(judged, keep_and_reason(failed=failed, odd=flagged, how_odd=judged["reason"]))
+        return with_columns(
+            judged,
+            keep_and_reason(failed=failed, rule=ruled_out(judged), odd=flagged, how_odd=judged["reason"]),
+        )
 
 
 _JUDGED = pa.schema(

@@ -41,6 +41,13 @@ export function download() {
   link.click();
 }
 
+/** Return the ids of a list from `similar` or `export`, which has them first in each line. @param {string} text */
+export function idsIn(text) {
+  const lines = text.match(/(?:"[^"]*"|[^"\r\n])+/g) ?? [];
+  const cells = lines.slice(1).map((line) => line.match(/^(?:"[^"]*")+|^[^,]*/)?.[0] ?? "");
+  return cells.map((cell) => cell.replace(/^"(.*)"$/s, "$1").replaceAll('""', '"').replace(/^'/, ""));
+}
+
 /** @param {string} word */
 const forShell = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
@@ -54,12 +61,10 @@ export function commandsFor({ accept, reject }, hasChoices) {
     commands.push({ name: "export", does: "Write the clean set.", words: `export ${run}${flags} --out clean` });
   }
   if (data.command === "audit" && (accept || reject)) {
-    const source = accept ? ` ${CHOICES_FILE}` : "";
-    const rejected = reject ? ` --reject ${CHOICES_FILE}` : "";
     commands.push({
       name: "fit",
       does: "Teach the model to pass what you accepted, and to flag what you rejected.",
-      words: `fit${source} --from ${forShell(data.model ?? "")}${rejected} --out new-model`,
+      words: `fit --from ${forShell(data.model ?? "")} --choices ${CHOICES_FILE} --out new-model`,
     });
   }
   if ((data.command === "inspect" && !data.drops_oddest) || (data.command === "fit" && reject)) {

@@ -1,6 +1,7 @@
 // The controls that narrow the list, and what the list says of itself.
 
 import { choiceOf } from "./choices.js";
+import { idsIn } from "./download.js";
 import { data, distinctValues, ORDERS, totalOf, unitsFor } from "./model.js";
 import { html } from "./parts.js";
 import { setFilter, state } from "./store.js";
@@ -56,6 +57,11 @@ export function Filters() {
   const groups = (data.groups ?? []).map(({ group }) => group);
   /** @param {{currentTarget: HTMLInputElement}} event */
   const onSearch = (event) => setFilter({ ...state.filter, search: event.currentTarget.value });
+  /** @param {{currentTarget: HTMLInputElement}} event */
+  const onList = async ({ currentTarget }) => {
+    const text = await currentTarget.files?.[0]?.text();
+    if (text) setFilter({ tag: "all", ids: idsIn(text) });
+  };
   return html`<div class="filters" role="search">
     <${Menu} name="Show" options=${tags.map((tag) => [`${LISTS[tag][0]} (${number(totalOf(tag))})`, { tag }])} />
     <${Menu} name="Group" options=${anyOr("group", groups.length ? [...groups, 0] : [], (group) => `${group || "In none"}`)} />
@@ -64,6 +70,7 @@ export function Filters() {
     <${Menu} name="Choice" options=${anyOr("chosen", Object.keys(CHOSEN), String)} />
     <${Menu} name="Order" options=${Object.keys(ORDERS).map((order) => [order, { order }])} />
     <label>Name has <input type="search" autocomplete="off" value=${state.filter.search ?? ""} onInput=${onSearch} /></label>
+    ${data.command !== "fit" && html`<label>In a list <input type="file" accept=".csv" onChange=${onList} /></label>`}
     <button type="button" id="clear-filters" onClick=${() => setFilter({ tag: state.filter.tag })}>Clear filters</button>
   </div>`;
 }
@@ -85,13 +92,13 @@ function whyNothing(search) {
 
 /** Say what the list holds, and what it lacks. @param {{count: number}} properties */
 export function ListStatus({ count }) {
-  const { tag, search, cause, pair } = state.filter;
+  const { tag, search, cause, pair, ids } = state.filter;
   const listed = unitsFor({ tag }).length;
   const which = ["kept", "all"].includes(tag)
     ? "those that stand out, the kept ones nearest to being dropped, and a random sample"
     : "the oddest of each group and reason";
   return html`<p id="shown" role="status" data-count=${count}>
-    <b>${countOf(count)}</b>${cause && `: ${cause}`}${pair && `, between ${pair.join(" and ")}`}.${" "}
+    <b>${countOf(count)}</b>${cause && `: ${cause}`}${pair && `, between ${pair.join(" and ")}`}${ids && `, of the ${number(ids.length)} in your list`}.${" "}
     ${!count && search?.trim() && whyNothing(search)}
     ${listed < totalOf(tag) && ` Of the ${number(totalOf(tag))} in this list, the page holds ${number(listed)}: ${which}.`}
   </p>`;

@@ -51,6 +51,7 @@ function fits(unit, filter) {
     (cause === undefined || unit.cause === cause) &&
     (pair === undefined || [unit.label, unit.suggested].every((label) => pair.includes(label ?? ""))) &&
     (column === undefined || value === undefined || (unit.columns[column] ?? null) === value) &&
+    (filter.ids === undefined || filter.ids.includes(unit.id)) &&
     unit.id.toLowerCase().includes((filter.search ?? "").trim().toLowerCase())
   );
 }

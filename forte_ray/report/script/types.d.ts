@@ -37,6 +37,7 @@ interface Unit {
   group?: number;
   error?: string;
   cause?: string;
+  earlier?: string;
   label?: string;
   suggested?: string;
   columns: (string | null)[];
@@ -135,6 +136,7 @@ interface Filter {
   value?: string | null;
   chosen?: string;
   search?: string;
+  ids?: string[];
   order?: string;
 }
 

@@ -14,11 +14,11 @@ from PIL import Image
 
 from forte_ray.columns import (
     DAMAGE_KIND,
-    DECODED_COLUMNS,
     EMBEDDING_PREFIX,
     ENCODER_RECORD,
     ERROR,
     ID,
+    MEASURED_COLUMNS,
     ROW,
     appearance_column,
     damaged_column,
@@ -125,7 +125,7 @@ class Frame:
             columns[name] = pa.chunked_array(map(as_vectors, column.chunks), pa.list_(pa.float32()))
             lengths = pc.list_value_length(columns[name]).drop_null().to_numpy()
             widths[name] = int(np.bincount(lengths, minlength=1).argmax())
-        for name in (name for name in (*DECODED_COLUMNS, DAMAGE_KIND, ERROR) if name in self.columns):
+        for name in (name for name in (*MEASURED_COLUMNS, DAMAGE_KIND, ERROR) if name in self.columns):
             columns[name] = text_array(self._arrow(name).combine_chunks())
         if all(name in self.columns for name in SLICE_TYPES):
             slices = {name: self._arrow(name).combine_chunks() for name in SLICE_TYPES}

@@ -79,7 +79,7 @@ class ModelInput:
             independent=group_by == GROUPS and len(table[GROUPS].unique()) == len(table),
         )
 
-    def _texts(self, name: str, values: Labels, rows: int) -> pa.Array:
+    def texts(self, name: str, values: Labels, rows: int) -> pa.Array:
         if isinstance(values, str) and self.frame:
             values = self.frame.values(values)
         if not isinstance(values, Collection) or (isinstance(values, str) and len(values) != rows):
@@ -94,8 +94,8 @@ class ModelInput:
         if ids is None and self.frame and ID in self.frame.columns and len(table) == self.frame.rows:
             ids = ID
         if ids is not None:
-            names = pc.coalesce(self._texts("ids", ids, len(table)), table[ID])
+            names = pc.coalesce(self.texts("ids", ids, len(table)), table[ID])
             table = table.set_column(table.schema.get_field_index(ID), ID, names)
         if groups is not None:
-            return table.append_column(GROUPS, self._texts("groups", groups, len(table))), GROUPS
+            return table.append_column(GROUPS, self.texts("groups", groups, len(table))), GROUPS
         return table, PATIENT if PATIENT in table.column_names else None

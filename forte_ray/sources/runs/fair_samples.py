@@ -33,7 +33,7 @@ def chosen_by_score(source: Source, further_down: bool = True) -> bool:
     """
     if further_down and chosen_exports_in(source):
         return True
-    if source.record.chosen_by_score or any(map(chooses_by_score, source.runs)):
+    if source.record.chosen_by_score or source.is_picked or any(map(chooses_by_score, source.runs)):
         return True
     origins = map(locate, source.made_from["source"]) if source.made_from else []
     return lie_in_chosen_export([*source.locations, *origins])

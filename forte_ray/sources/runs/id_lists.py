@@ -18,6 +18,9 @@ from forte_ray.storage.paths import Location, accessing
 
 RUN = "forte_run"  # the folder of the scores
 ROW_NUMBER = "forte_row"  # a row's place in them, which tells apart rows with one id
+PICKED = (
+    "forte_picked"  # true in a list of rows that were chosen by their embeddings, and so are no fair sample
+)
 # The further columns of the list that a report downloads.
 CHOICE, LABEL, LABEL_COLUMN = "choice", "corrected_label", "label_column"
 # What a choice may be. The last two swap copies, which says nothing of whether their picture is good.
@@ -28,8 +31,8 @@ RISKY = r"^( *[=+\-@]|[\t\r\n'])"  # such a cell gets an apostrophe before it
 _HEADER_BYTES = 1 << 16
 
 
-def write_list(tables: Iterable[pa.Table], run: Location, stream: IO[bytes]) -> int:
-    """Write rows as a CSV list with the first table's columns, and return their number."""
+def write_list(tables: Iterable[pa.Table], stream: IO[bytes]) -> int:
+    """Write rows that have RUN as a CSV list with the first table's columns, and return their number."""
 
     def guarded(column: pa.Array) -> pa.Array:
         if (
@@ -44,16 +47,16 @@ def write_list(tables: Iterable[pa.Table], run: Location, stream: IO[bytes]) -> 
     count = 0
     for table in tables:
         options = pyarrow.csv.WriteOptions(include_header=not names)
-        names = names or [name for name in table.column_names if name != RUN]
+        names = names or [*(name for name in table.column_names if name != RUN), RUN]
         cells = [
             guarded(table[name].combine_chunks())
             if name in table.column_names
             else pa.nulls(len(table), pa.string())
             for name in names
         ]
-        header = guarded(pa.array([*names, RUN])).to_pylist()
+        header = guarded(pa.array(names)).to_pylist()
         pyarrow.csv.write_csv(
-            pa.table([*cells, pa.repeat(str(run), len(table))], header),
+            pa.table(cells, header),
             sink := pa.BufferOutputStream(),
             options,
         )
@@ -104,7 +107,7 @@ def read_list(location: Location) -> pa.Table:
     if ID not in columns:
         raise InputError(f"{location} has no column {ID}. Give a list as the report writes it.")
     nothing = pa.chunked_array([pa.nulls(len(table), pa.string())])
-    names = (ID, SUSPECT_GROUP, ROW_NUMBER, RUN, LABEL, LABEL_COLUMN)
+    names = (ID, SUSPECT_GROUP, ROW_NUMBER, RUN, LABEL, LABEL_COLUMN, PICKED)
     texts = {name: _unguarded(columns.get(name, nothing).cast(pa.string())) for name in names}
     if all(texts[name].null_count == len(table) for name in (ID, SUSPECT_GROUP)):
         raise InputError(f"The list {location} is empty. Give one that names some images.")
@@ -127,11 +130,25 @@ class IdList(NamedTuple):
     groups: list[int]  # of suspects, each of which is listed whole
     excepted: pa.Array  # ids that those groups don't stand for, since the list makes another choice for them
     runs: list[str]
+    is_picked: bool = False
 
     @classmethod
     def read(cls, location: Location, choices: Collection[str] = (ACCEPT,)) -> Self:
         """Read a list. Of one that a report has downloaded, only the rows with one of these choices count."""
+        return cls._of_choices(location, read_list(location), choices)
+
+    @classmethod
+    def read_by_run(cls, location: Location, choices: Collection[str] = (ACCEPT,)) -> list[Self]:
+        """Do as ``read`` does, with a list for each run that it names."""
         table = read_list(location)
+        runs = table[RUN].drop_null().unique().to_pylist()
+        if len(runs) > 1 and table[RUN].null_count:
+            raise InputError(f"{location} names several runs, so each of its lines needs a value for {RUN}.")
+        parts = [table.filter(pc.field(RUN) == run) for run in runs] if len(runs) > 1 else [table]
+        return [cls._of_choices(location, part, choices) for part in parts]
+
+    @classmethod
+    def _of_choices(cls, location: Location, table: pa.Table, choices: Collection[str]) -> Self:
         if CHOICE not in table.column_names:
             return cls.of(location, table, np.ones(len(table), bool))
         return cls.of(location, table, pc.is_in(table[CHOICE], pa.array(choices)).to_numpy())
@@ -148,6 +165,7 @@ class IdList(NamedTuple):
             sorted(_numbers(groups[SUSPECT_GROUP], SUSPECT_GROUP, location).drop_null().unique().to_pylist()),
             comparable(table[ID].filter(~chosen & is_named)),
             table[RUN].drop_null().unique().to_pylist(),
+            table[PICKED].null_count < len(table),
         )
 
     @property

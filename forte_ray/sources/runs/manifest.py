@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import deserialize, serialize
 from forte_ray.errors import InputError
+from forte_ray.sources.access import changed_among
 from forte_ray.sources.files import Files, joined_addresses
 from forte_ray.sources.formats.base import Failure, RowReader
 from forte_ray.sources.formats.image_files import ImageFiles
@@ -207,6 +208,15 @@ class SourceManifest:
         starts = np.cumsum(self.counts) - self.counts
         counts[self.counts > 0] = np.add.reduceat(rows, starts[self.counts > 0], dtype=np.int64)
         return counts
+
+    def are_unchanged(self, rows: np.ndarray) -> np.ndarray:
+        """Return a mask of those of some rows whose files are still as they were."""
+        places, of_rows = np.unique(
+            np.searchsorted(np.cumsum(self.counts), rows, "right"), return_inverse=True
+        )
+        entries = list(self[places])
+        changed = set(changed_among([file for entry in entries for file in entry.files]))
+        return np.array([changed.isdisjoint(entry.files) for entry in entries], bool)[of_rows]
 
     def root(self) -> str:
         """Return the folder that was read, or else one that holds all the files, with its last slash."""

@@ -1,7 +1,7 @@
 """The scores that a finished run has left, and a selection among their rows."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from forte_ray.columns import ERROR, ID, ROW, SUSPECT_GROUP, VOLUME, rebatch
 from forte_ray.errors import InputError, Unreadable, rounded_up
 from forte_ray.sources.formats.footers import open_parquet
 from forte_ray.sources.runs.id_lists import ROW_NUMBER, RUN, IdList, comparable
+from forte_ray.sources.runs.manifest import SourceManifest
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.migrations import score_column_names, upgrade_scores
 from forte_ray.storage.parts import parts_in, read_part
@@ -176,6 +177,7 @@ class Selection:
     scans: pa.Array | None = None  # the volumes of those
     others: bool = False  # all rows but these
     minus: "Selection | None" = None  # rows that are taken out again
+    is_picked: bool = False  # the rows were chosen by their embeddings, and so are no fair sample
 
     @classmethod
     def of(cls, scores: ScoredRun, with_kept: bool, lists: Sequence[IdList], others: bool = False) -> Self:
@@ -214,7 +216,8 @@ class Selection:
             )
         matched = matched.filter(_meant(matched, joined, scores.run))
         scans = matched[VOLUME].cast(pa.large_string()).drop_null().unique() if scores.volumes else None
-        return cls(scores, with_kept, matched[ROW].to_numpy(), scans, others)
+        is_picked = any(id_list.is_picked for id_list in lists)
+        return cls(scores, with_kept, matched[ROW].to_numpy(), scans, others, is_picked=is_picked)
 
     @classmethod
     def of_all(cls, scores: ScoredRun) -> Self:
@@ -235,6 +238,38 @@ class Selection:
             stand_ins = zip(places, table["copy_of"].take(places).to_pylist(), strict=True)
             rows += [start + place for place, name in stand_ins if {name, name.partition("#")[0]} & names]
         return replace(self, listed=np.unique(np.array(rows, np.int64)))
+
+    def with_repeats_of(self, gone: Collection[str]) -> tuple[Self, dict[str, str]]:
+        """Return the selection with one repeat of each of some earlier ids, and a map from the repeats to those."""
+        if not gone or not self.with_kept or self.others:
+            return self, {}
+        rows = [] if self.listed is None else self.listed.tolist()
+        repeats = dict[str, str]()
+        for table, start in zip(self.scores.tables(["reason", "copy_of"]), self.scores.starts, strict=False):
+            places = np.flatnonzero(pc.equal(table["reason"], "seen").fill_null(False))
+            for place, row in zip(
+                places, table.select([ID, "copy_of"]).take(places).to_pylist(), strict=True
+            ):
+                if row["copy_of"] in gone and row["copy_of"] not in repeats:
+                    repeats[row["copy_of"]] = row[ID]
+                    rows.append(start + place)
+        listed = np.unique(rows) if repeats else self.listed
+        return replace(self, listed=listed), {name: earlier for earlier, name in repeats.items()}
+
+    def ids_in(self, manifest: SourceManifest, files: Set[str]) -> list[str]:
+        """Return the ids of the selected rows that lie in the files at some addresses."""
+        if not files:
+            return []
+        in_files = np.repeat(
+            [any(file.location.address in files for file in entry.files) for entry in manifest],
+            manifest.counts,
+        )
+        parts = zip(self.tables(), self.scores.starts, strict=False)
+        return [
+            name
+            for (table, mask), start in parts
+            for name in table[ID].filter(mask & in_files[start : start + len(table)]).to_pylist()
+        ]
 
     def between(self, start: int, stop: int) -> Self:
         scores = self.scores.between(start, stop)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from forte_ray.columns import ERROR, ID, PATIENT, usable
 from forte_ray.errors import EmptySource, InputError, Unreadable
-from forte_ray.sources.access import look_up
+from forte_ray.sources.access import changed_among, look_up
 from forte_ray.sources.classify_files import ClassifiedFiles
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.archives import NO_IMAGE
@@ -32,6 +32,7 @@ class SelectedFiles(NamedTuple):
     offsets: dict[File, np.ndarray]  # of the rows in tars and tables
     manifest: SourceManifest | None  # None if the files are the run's embeddings
     same_rows_as: Location | None = None  # the run that made those, if all are selected
+    is_picked: bool = False  # as in ``Selection``
 
     @classmethod
     def of(cls, selection: Selection, passthrough: Sequence[str], with_failed: bool = False) -> Self:
@@ -80,7 +81,7 @@ class SelectedFiles(NamedTuple):
                 contents.footers.append(_footer(entry.file))
         if set(passthrough) - {*known, ID, "folder"}:
             contents.entries = list(_with_sidecars(contents.entries))
-        return cls(contents, offsets, manifest)
+        return cls(contents, offsets, manifest, is_picked=selection.is_picked)
 
     @classmethod
     def of_embeddings(cls, selection: Selection, kept: KeptEmbeddings, with_failed: bool) -> Self:
@@ -91,7 +92,7 @@ class SelectedFiles(NamedTuple):
             return cls(contents, {}, None, kept.run)
         offsets = kept.offsets(_selected_rows(selection, (), with_failed)[1])
         contents.footers += [footer for footer in kept.footers if footer.file in offsets]
-        return cls(contents, offsets, None)
+        return cls(contents, offsets, None, is_picked=selection.is_picked)
 
 
 def _selected_rows(
@@ -133,14 +134,6 @@ def _with_sidecars(entries: Sequence[InputFile]) -> Iterator[InputFile]:
         yield entry._replace(sidecars=entry.sidecars or sidecars)
 
 
-def changed_among(files: Sequence[File]) -> list[File]:
-    return [
-        file
-        for file, now in zip(files, look_up([file.location for file in files]), strict=True)
-        if now != file
-    ]
-
-
 def require_unchanged(files: Sequence[File], run: Location) -> None:
     if changed := changed_among(files):
         raise InputError(
@@ -172,8 +165,8 @@ def selections_among(
             if location.name.lower().endswith(DATA_SUFFIXES):
                 others.append(location)
             elif is_id_list(location):
-                id_list = IdList.read(location)
-                lists.setdefault(id_list.run, []).append(id_list)
+                for id_list in IdList.read_by_run(location):
+                    lists.setdefault(id_list.run, []).append(id_list)
             elif record_in(location).get("command") in ("inspect", "audit"):
                 whole.add(location)
                 lists.setdefault(location, [])
@@ -185,7 +178,11 @@ def selections_among(
         takes_all = run in whole and not only_kept
         selection = Selection.of_all(scores) if takes_all else Selection.of(scores, run in whole, run_lists)
         chosen.append((selection, takes_all))
-    if suits and not others and (only_kept or [takes_all for _, takes_all in chosen] == [True]):
+    # Rows that failed --require were not embedded.
+    is_one_whole_run = [takes_all for _, takes_all in chosen] == [True] and not record_in(*whole).get(
+        "require"
+    )
+    if suits and not others and (only_kept or is_one_whole_run):
         kept = [KeptEmbeddings.of(selection.scores, passthrough, suits) for selection, _ in chosen]
         if all(kept):
             pairs = zip(chosen, filter(None, kept), strict=True)

@@ -1,4 +1,4 @@
-"""The step of ``inspect`` that checks labels: read them, fit the model, and add up what it suspects."""
+"""Check labels: read them, fit the model, and add up what it suspects."""
 
 import functools
 from collections import Counter
@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 
 from forte_ray.annotations.classes import Classes, named_class
 from forte_ray.cleaning.duplicates import Copies
+from forte_ray.cleaning.label_model import FEWEST_IN_CLASS, ClassSums, LabelModel
 from forte_ray.cleaning.units import DISTINCT
 from forte_ray.columns import FOLDER, ID, ROW, VOLUME, spread
 from forte_ray.detection.space import Space, features
 from forte_ray.errors import DeadEnd, InputError
 from forte_ray.executor import Executor
 from forte_ray.index.hits import ranks
-from forte_ray.inspection.label_model import FEWEST_IN_CLASS, ClassSums, LabelModel
 from forte_ray.notes import note
 from forte_ray.sources.formats.base import text_array
 
-GIVEN_LABEL, SUGGESTED_LABEL, LABEL_SCORE = "given_label", "suggested_label", "label_score"
+LABEL_RESULTS = "given_label", "suggested_label", "label_score"
+GIVEN_LABEL, SUGGESTED_LABEL, LABEL_SCORE = LABEL_RESULTS
 LABEL_FIT = "__label_fit"
 LABEL_COLUMNS = pa.schema(
     {
@@ -44,6 +45,13 @@ class LabelColumn(NamedTuple):
     name: str
     class_names: Sequence[str] = ()  # if it holds their numbers
     classes: Classes = Classes()  # for FOLDER, whose labels are the classes of the set's layout
+    known: frozenset[str] = frozenset()  # a lone folder is a class only if it has one of these names
+
+    def laid_out(self, executor: Executor, classes: Classes) -> "LabelColumn":
+        """Return it with the layout of the executor's rows, if its labels are folders."""
+        if self.name != FOLDER:
+            return self
+        return self._replace(classes=classes.knowing(executor.blocks([VOLUME]).map_reduce(classes.census_of)))
 
     def require_single(self, kind: pa.DataType, of_slices: bool) -> None:
         """Refuse a column of this type unless it gives each image one class."""
@@ -63,6 +71,14 @@ class LabelColumn(NamedTuple):
             self.classes.of(table) if self.name == FOLDER else text_array(table[self.name].combine_chunks())
         )
         labels = texts.to_pylist()
+        if self.name == FOLDER and self.known:
+            folders = (
+                (folder or "").rstrip("/").rpartition("/")[2] for folder in self.classes.folders_of(table)
+            )
+            labels = [
+                label or (name if name in self.known else None)
+                for label, name in zip(labels, folders, strict=True)
+            ]
         if self.class_names:
             labels = [label and named_class(label, self.class_names) for label in labels]
         if several := next(
@@ -116,10 +132,12 @@ class LabelCheck:
         return cls(column, space, model, sample[ROW].to_numpy())
 
     def columns(self, table: pa.Table, good: np.ndarray, distinct: np.ndarray) -> dict[str, pa.Array]:
-        """Return those of LABEL_COLUMNS that there are values for. The arrays are masks of the rows."""
+        """Return LABEL_COLUMNS. The arrays are masks of the rows."""
         given = pa.array(self.column.of(table), pa.string())
         if not self.model:
-            return {GIVEN_LABEL: given}
+            return {column.name: pa.nulls(len(table), column.type) for column in LABEL_COLUMNS} | {
+                GIVEN_LABEL: given
+            }
         rows = table.filter(good)
         judged = self.model.judge(
             given.filter(good).to_pylist(),
