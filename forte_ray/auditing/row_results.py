@@ -110,9 +110,8 @@ def results_of(
         "keep": fate["keep"],
         # The report also tells it of a row that is only shown.
         "reason": pc.coalesce(fate["reason"], pc.if_else(kinds == "label", "label", how_odd)),
-        "copy_of": pc.if_else(
-            flags["seen"], table[EARLIER_ID], pc.coalesce(table[COPY_OF], table[EARLIER_ID])
-        ),
+        "copy_of": table[COPY_OF],
+        EARLIER_ID: table[EARLIER_ID],
         **{name: table[name] for name in LABEL_RESULTS if name in table.column_names},
         SUSPECT_GROUP: groups.of(table, flags["suspects"]),
     }
@@ -133,7 +132,7 @@ def output_of(
         table[LEARNED],
         flag(rule),
         flag("learned_discoveries"),
-        results["copy_of"],
+        pc.if_else(flags["seen"], table[EARLIER_ID], pc.coalesce(table[COPY_OF], table[EARLIER_ID])),
         results[SUSPECT_GROUP],
     )
     reasons = pc.if_else(results["keep"], pa.scalar(None, pa.string()), results["reason"])

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from forte_ray.cleaning.units import EARLIER_ID
 from forte_ray.columns import (
     DEFECT,
     ERROR,
@@ -41,7 +42,7 @@ _PREFERENCE = 8
 LONGEST_LABEL = 200
 _SHOWN = (
     *("keep", "reason", DEFECT, REGION, HEAT, "score", "p_value", SUSPECT_GROUP, ERROR, FILED_AS),
-    *("nearest_id", "copy_of", "leak_of", "suggested_label", "label_score"),
+    *("nearest_id", "copy_of", "leak_of", "suggested_label", "label_score", EARLIER_ID),
 )
 
 

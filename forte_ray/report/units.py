@@ -12,6 +12,7 @@ import pyarrow as pa
 from forte_ray.annotations.classes import named_class
 from forte_ray.cleaning.row_counts import cause_of
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, LABELS, MOST_LISTED, TAGS, Shortlist
+from forte_ray.cleaning.units import EARLIER_ID
 from forte_ray.columns import DEFECT, ERROR, HEAT, ID, PATIENT, REGION, ROW, SUSPECT_GROUP, VOLUME
 from forte_ray.detection.mri.scan_model import NEAREST, TrustedScans
 from forte_ray.report.thumbnail_source import Named
@@ -43,7 +44,7 @@ class Unit:
     group: int | None = None
     error: str | None = None
     cause: str | None = None  # the error, as the errors with one cause have it
-    earlier: str | None = None  # the id of a repeat's picture in an earlier batch
+    earlier: str | None = None  # the id of a row in an earlier batch that it looks like
     label: str | None = None
     suggested: str | None = None
     columns: Sequence[str | None] = ()
@@ -115,7 +116,7 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
         score=row["label_score"] if row[KIND] == "label" else row["score"],
         group=row[SUSPECT_GROUP],
         error=row[ERROR],
-        earlier=row["copy_of"] if row[KIND] == "seen" else None,
+        earlier=row.get(EARLIER_ID),
         cause=row[ERROR] and cause_of(row[ERROR]),
         label=row[FILED_AS] and named_class(row[FILED_AS], labels.class_names),
         suggested=row.get("suggested_label"),

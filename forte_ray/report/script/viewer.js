@@ -95,7 +95,7 @@ function Facts({ unit }) {
   const sentences = [
     unit.reason && longReason(unit.reason),
     unit.error && `The cause: ${unit.error}.`,
-    unit.earlier && `It came first as ${unit.earlier}.`,
+    unit.earlier && `An earlier batch had it as ${unit.earlier}.`,
     unit.defect && `Its defect seems to be: ${shortReason(unit.defect)}.`,
     unit.p !== undefined && `About ${asPercent(unit.p)} of trusted ${data.things} are at least this odd.`,
     unit.group && `It is in group ${unit.group}.`,
