@@ -12,7 +12,7 @@ _LEAST_SPREAD = 1e-3
 
 def depths(blocks: int) -> list[int]:
     """Return after how many blocks each layer is read. An appearance takes the first three."""
-    return [round(blocks * share) for share in (1 / 3, 1 / 2, 2 / 3, 5 / 6)]
+    return [*(round(blocks * share) for share in (1 / 3, 1 / 2, 2 / 3)), blocks * 5 // 6]
 
 
 def appearance_layers(layers: Sequence[torch.Tensor]) -> list[torch.Tensor]:

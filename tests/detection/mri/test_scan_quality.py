@@ -19,7 +19,7 @@ FAULTS = {
     "blur": lambda voxels: ndimage.gaussian_filter(voxels, (1.5, 1.5, 0)),
     "noise": lambda voxels: voxels + (voxels < 50) * np.random.default_rng(0).uniform(0, 60, voxels.shape),
     "ghosting": lambda voxels: voxels + 0.08 * np.roll(voxels, 48, 0),
-    "shading": lambda voxels: voxels * np.linspace(1, 0.4, 96)[:, None],
+    "shading": lambda voxels: voxels * np.where(voxels > 50, np.linspace(1, 0.4, 96)[:, None], 1),
 }
 
 
