@@ -15,6 +15,7 @@ from helpers.samples import encoded, photograph
 
 import forte_ray
 from forte_ray import InputError, Model, Note
+from forte_ray.auditing.memory import Memory
 from forte_ray.auditing.verdict import Verdict
 from forte_ray.monitoring.arrivals import Arrivals, Claim
 from forte_ray.monitoring.history import History
@@ -22,6 +23,7 @@ from forte_ray.notes import without_names
 from forte_ray.options.shared import AuditSettings
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.storage.addresses import locate
+from forte_ray.storage.model_folder import digest
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda folder: folder.name)
@@ -114,6 +116,27 @@ def test_a_model_keeps_its_defects_and_what_was_rejected():
     assert "rejected" in set(now.reason) and now.defect.notna().any()
     again = model.without(model.oddest["id"][:1]).score(files)
     assert again["reason"].to_pylist().count("rejected") and again["defect"].null_count < len(files)
+
+
+def test_a_model_keeps_its_patches(tmp_path):
+    """Its encoder is a tiny one with random weights, which has moved since."""
+    folder = Path(shutil.copytree(Path(__file__).with_name("stored") / "6/parts", tmp_path / "parts"))
+    file = folder / "model/manifest.json"
+    manifest = json.loads(file.read_text().replace("/tmp/samples/parts", str(folder)))
+    del manifest["fingerprint"]
+    file.write_text(json.dumps(manifest | {"fingerprint": digest(manifest)}))
+    then, model = pd.read_parquet(folder / "scores"), Model.load(folder / "model")
+    now = model.score([folder / "new" / Path(name).name for name in then.id]).to_pandas()
+    np.testing.assert_allclose(now.score, then.score, rtol=1e-3)
+    assert list(now.is_outlier) == list(then.is_outlier) == [False, True]
+    assert list(now.region[1]) == list(then.region[1])
+
+
+def test_a_history_keeps_its_memory(tmp_path):
+    history = shutil.copytree(Path(__file__).with_name("stored") / "6/history", tmp_path / "history")
+    (batch,) = (memory := Memory(locate(history))).batches()
+    (read,) = memory.readers([batch])
+    assert len(read()) == 30 and batch.kept_ids()[0].startswith("/tmp/samples/new.parquet")
 
 
 JPEGS = Path(__file__).with_name("stored") / "4/jpegs"  # fitted on `photograph` 0 to 149

@@ -181,6 +181,11 @@ def _export_in_turn(
         if run.folder and not (is_there and run.batch and not _has_choices(run.folder, options)):
             selection, corrections = _chosen(run.folder, named, options, is_single=False)
             selection, repeats = selection.with_repeats_of(gone)
+            if is_there and not RunFolder(folder, _identity(selection, corrections)).is_recorded():
+                raise InputError(
+                    f"{folder} was exported with other choices, and an export is never changed. Take the lines about "
+                    f"{run.folder} out of your lists, or export into a new folder while the originals are still there."
+                )
             own = replace(options, skip_changed=options.skip_changed or bool(run.batch))
             counts = _export_images(selection, corrections, folder, own, repeats)
             if not is_there:

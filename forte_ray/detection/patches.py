@@ -57,6 +57,7 @@ class Details(NamedTuple):
 
     scores: np.ndarray  # minus infinity for a row whose patches were not measured
     are_small: np.ndarray  # what is odd lies in a small part of the picture
+    stand_out: np.ndarray  # among parts, some patch is odder than ordinary ones get
     marks: SureDefects
 
 
@@ -93,7 +94,8 @@ class PatchView:
         # Varied pictures are full of what a head takes for a blemish.
         named = slice(1, None if self.leads else 2)
         marks = surely(MAPS[named], values[:, named], self.tails[named, :-1], 1)
-        return Details(np.where(np.isnan(extents), -np.inf, scores), extents <= _MOST_DETAIL, marks)
+        scores = np.where(np.isnan(extents), -np.inf, scores)
+        return Details(scores, extents <= _MOST_DETAIL, self.leads & (extents > 0), marks)
 
     def heat_maps(self, table: pa.Table, wanted: np.ndarray) -> list[np.ndarray | None]:
         """Return each wanted row's map on the grid, if it has one. Few ordinary pictures have a patch above 0."""

@@ -100,8 +100,9 @@ class Views:
         if self.patches:
             details = self.patches.details(measures[PATCHES])
             has_mark = details.marks.strengths > sure.strengths
-            # A defect of the whole picture explains its odd patches too.
-            is_detail = (details.scores > joint) & details.are_small & (has_mark | (sure.strengths == 0))
+            # A large crack moves a part's content too, and a defect of the whole picture moves its patches.
+            explains = (details.scores > joint) | (details.stand_out & (views == "content"))
+            is_detail = explains & details.are_small & (has_mark | (sure.strengths == 0))
             views[is_detail] = "detail"
             defects[is_detail] = details.marks.names[is_detail]
             sure = SureDefects(*(np.where(has_mark, *pair) for pair in zip(details.marks, sure, strict=True)))

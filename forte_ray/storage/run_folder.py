@@ -132,6 +132,10 @@ class RunFolder:
                 raise holds_other_work(self.location, f"a run that differs in its {changed[0]}")
             return done
 
+    def is_recorded(self) -> bool:
+        """Return whether the folder's record is of this very run."""
+        return self.run.items() <= self._earlier().items()
+
     def _earlier(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.record.read()))

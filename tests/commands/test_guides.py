@@ -3,6 +3,8 @@
 import csv
 import re
 import shlex
+import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from helpers.pages import data_of
 from helpers.samples import part, picture, write_pictures
 from helpers.scans import phantom, save_nifti
 
+import forte_ray
 from forte_ray.cli import main
 
 pytestmark = pytest.mark.slow
@@ -124,19 +127,42 @@ def test_check_scans():
         )
 
 
-def test_watch_a_stream(capsys):
-    write_pictures(Path("trusted"), range(150))
-    batches = iter((0, 300))
+@pytest.mark.may_warn("accepted_images")
+def test_watch_a_stream():
+    def save(folder, seeds, novel=False, size=(120, 100)):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for seed in seeds:
+            picture(seed, novel=novel).resize(size).save(f"{folder}/{seed}.png")
+
+    save("trusted", range(150))
+    save("weeks/1", range(200, 260))
+    save("weeks/2", [*range(260, 320), *range(200, 220)])
+    save("weeks/2", range(700, 705), size=(60, 50))
+    save("weeks/3", range(320, 380))
+    save("weeks/3", range(900, 930), novel=True)
+    save("weeks/4", [*range(380, 440), *range(250, 270), *range(320, 330)])
+    shutil.copy("weeks/1/255.png", "bad.jpg")
+    weeks = iter(sorted(Path("weeks").iterdir()))
 
     def arrive(words):
         if words[0] == "monitor":
-            start = next(batches)
-            write_pictures(Path("incoming"), range(200 + start, 260 + start))
-            write_pictures(Path("incoming"), range(900 + start, 930 + start), novel=True)
+            week = next(weeks)
+            shutil.copytree(week, Path("incoming", week.name))
 
-    assert follow("watch-a-stream", arrive) == [0, 3, 0, 0]
-    assert "audit 2 in" in capsys.readouterr().out
-    assert '"model_changed": true' in Path("history/audits/000002.json").read_text()
+    def accept_the_new():
+        (run,) = Path("history/reports").glob("000003-*")
+        return run, [{"id": file.absolute(), "choice": "accept"} for file in Path("incoming/3").glob("9*")]
+
+    assert follow("watch-a-stream", arrive, accept_the_new) == [0, 0, 0, 3, 0, 0, 0, 0]
+    clean = Counter(int(file.stem) for file in Path("clean").rglob("*.png"))
+    unwanted = {int(Path(name).stem) for name in ids_in("unwanted.csv")}
+    wanted = {*range(200, 440), *range(900, 930)} - unwanted
+    assert 255 in unwanted and set(clean.values()) == {1}
+    assert set(clean) <= wanted and len(clean) > 0.9 * len(wanted)
+    assert '"model_changed": true' in Path("history/audits/000004.json").read_text()
+    forte_ray.similar("history", "incoming/1/230.png", "more.csv", count=1)
+    with pytest.raises(forte_ray.InputError, match="an export is never changed"):
+        forte_ray.export("history", "clean", minus="more.csv")
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -18,7 +18,7 @@ Line = tuple[str, int | str, str]  # a label, a figure and a remark
 
 _COPIES = "only the best file of each is kept"
 _NO_PATCHES = (
-    "(no patches, so small defects mostly go unseen: those need a fit on images, by a vision transformer)"
+    "(no patches, so small defects mostly go unseen: those need images, appearance and a vision transformer)"
 )
 USUAL_BATCH = 1000  # that `fit` speaks of
 
