@@ -14,6 +14,7 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          serviceAccountName: default # or one that has a role in your cloud, as with IRSA
           securityContext:
             runAsNonRoot: true
           containers:
@@ -31,6 +32,7 @@ spec:
               envFrom:
                 - secretRef:
                     name: forte-ray-storage
+                    optional: true
               env:
                 - name: WEBHOOK
                   valueFrom:

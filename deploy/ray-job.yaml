@@ -20,6 +20,7 @@ spec:
         num-gpus: "0"
       template:
         spec:
+          serviceAccountName: default # or one that has a role in your cloud, as with IRSA
           securityContext:
             runAsNonRoot: true
           containers:
@@ -30,6 +31,7 @@ spec:
               envFrom:
                 - secretRef:
                     name: forte-ray-storage
+                    optional: true
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
@@ -40,6 +42,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: default # or one that has a role in your cloud, as with IRSA
             securityContext:
               runAsNonRoot: true
             tolerations:
@@ -50,5 +53,6 @@ spec:
                 envFrom:
                   - secretRef:
                       name: forte-ray-storage
+                      optional: true
                 resources:
                   limits: {cpu: "32", memory: 64Gi, nvidia.com/gpu: 1}

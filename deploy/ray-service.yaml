@@ -35,6 +35,7 @@ spec:
         num-gpus: "0"
       template:
         spec:
+          serviceAccountName: default # or one that has a role in your cloud, as with IRSA
           securityContext:
             runAsNonRoot: true
           containers:
@@ -45,6 +46,7 @@ spec:
               envFrom:
                 - secretRef:
                     name: forte-ray-storage
+                    optional: true
                 - secretRef:
                     name: forte-ray-server
               resources:
@@ -57,6 +59,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: default # or one that has a role in your cloud, as with IRSA
             securityContext:
               runAsNonRoot: true
             tolerations:
@@ -67,6 +70,7 @@ spec:
                 envFrom:
                   - secretRef:
                       name: forte-ray-storage
+                      optional: true
                   - secretRef:
                       name: forte-ray-server
                 resources:

@@ -81,7 +81,7 @@ class Model:
 
     ``data`` is an Arrow table, a pandas frame or a Hugging Face Dataset, with a column of images or with
     ``embedding_NAME`` columns; or an (n, d) array for each encoder, by name; or a list of images: Pillow
-    images, uint8 arrays, the bytes of image files, local paths or ``s3://`` addresses. Paths to
+    images, uint8 arrays, the bytes of image files, local paths or addresses such as ``s3://``. Paths to
     scans give a row for each slice, with its scan's verdict in ``scan_p_value``, ``scan_is_outlier``,
     ``scan_keep`` and ``scan_reason``.
     """
@@ -430,7 +430,7 @@ class Model:
         Parameters
         ----------
         path : str or path-like
-            A new or empty folder, on local disk or S3.
+            A new or empty folder, on local disk or in a bucket.
 
         Raises
         ------

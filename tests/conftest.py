@@ -8,19 +8,23 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from helpers import stand_ins
+from helpers import stand_ins, stores
 from helpers.s3_server import CREDENTIALS, moto
 from hypothesis import settings
 
 from forte_ray import Note
 
 # Before anything reads them: tests talk to loopback and nothing else.
-for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
+for name in [
+    name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name == "RAY_ADDRESS"
+]:
     del os.environ[name]
 os.environ.update(CREDENTIALS, HF_HUB_OFFLINE="1", AWS_ENDPOINT_URL="http://127.0.0.1:9")
 
 os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp()  # where `embed` keeps its key
 atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True)
+
+os.environ.update(stores.quiet_environment(os.environ["XDG_CONFIG_HOME"]))
 
 stand_ins.install()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -132,7 +136,32 @@ def bucket(s3_endpoint, monkeypatch):
     return f"s3://{name}"
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(scope="session")
+def google():
+    with stores.google() as server:
+        yield server
+
+
+@pytest.fixture
+def gs(google, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", google.url)
+    google.buckets[name := f"test-{uuid.uuid4().hex}"] = {}
+    return f"gs://{name}"
+
+
+@pytest.fixture(scope="session")
+def azurite():
+    with stores.azurite() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def az(azurite, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"{azurite}/testing")
+    return stores.new_container(azurite)
+
+
+@pytest.fixture(params=["local", "bucket", "gs", "az"])
 def root(request, tmp_path):
     """An empty place in each kind of storage."""
-    return str(tmp_path) if request.param == "local" else request.getfixturevalue("bucket")
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue(request.param)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import xxhash
 
 from forte_ray.errors import listed
+from forte_ray.storage.addresses import SCHEMES
 
 SPLITS = ("train", "val", "test")  # each outranks those before it
 
@@ -24,7 +25,9 @@ _BATCH_WORD = (
 )
 _BATCH = re.compile(rf"{_BATCH_WORD}(?:[-_ =]?(?:\d+|{_DATE})|[-_ =][a-z])|{_DATE}", re.IGNORECASE)
 _CONTAINER = r"\.(?:parquet|pq|arrows?|feather|tar|tgz|tar\.gz|zip)#"
-_FOLDER = re.compile(rf"(?:(?:/|s3://)(?:.*?{_CONTAINER}(?:.*/)?|(?:.*/)?))", re.IGNORECASE | re.DOTALL)
+_FOLDER = re.compile(
+    rf"(?:(?:/|{'|'.join(SCHEMES)})(?:.*?{_CONTAINER}(?:.*/)?|(?:.*/)?))", re.IGNORECASE | re.DOTALL
+)
 _PART = re.compile(rf"(?P<name>[^/]*?)(?:(?P<container>{_CONTAINER})|/)", re.IGNORECASE)
 _SERIAL = re.compile(r"\d+|of|[0-9a-f]{8,}", re.IGNORECASE)  # a word in a shard's name
 _SCALE = re.compile(r"[-_]?x\d$")  # as the small files of a super-resolution set end

@@ -24,10 +24,14 @@ class _CommandLineOnly(Options):
     no_sign_request: Annotated[
         bool, Help("Read public buckets without credentials. In Python, set `AWS_NO_SIGN_REQUEST=yes`.")
     ] = False
+    requester_pays: Annotated[
+        bool,
+        Help("Pay for requests to S3 buckets that demand it. In Python, set `AWS_REQUEST_PAYER=requester`."),
+    ] = False
 
 
-_GATE, _NO_SIGN_REQUEST = options_of(_CommandLineOnly)
-RUN_OPTIONS = [*options_of(RunOptions), _NO_SIGN_REQUEST]
+_GATE, *_STORE_OPTIONS = options_of(_CommandLineOnly)
+RUN_OPTIONS = [*options_of(RunOptions), *_STORE_OPTIONS]
 
 
 def particular_options(command: str) -> tuple[list[Option], list[Option]]:

@@ -13,7 +13,7 @@ import forte_ray
 from forte_ray.cli.arguments import build_parser
 from forte_ray.errors import AllFailed, InputError, without_credentials
 from forte_ray.notes import Note
-from forte_ray.storage.paths import UNSIGNED_VARIABLE
+from forte_ray.storage.paths import PAYER_VARIABLE, UNSIGNED_VARIABLE
 
 _GATE = {"drift": 3, "inconclusive": 4, "broken": 4}
 
@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     gate = arguments.pop("gate", False)
     if arguments.pop("no_sign_request", False):
         os.environ[UNSIGNED_VARIABLE] = "yes"
+    if arguments.pop("requester_pays", False):
+        os.environ[PAYER_VARIABLE] = "requester"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     show_as_usual = warnings.showwarning
 

@@ -22,6 +22,7 @@ _RETRY = Retry(
 _HOSTS = {  # of the services that would refuse or drop the plain JSON
     "discord": r"(.+\.)?discord(app)?\.com",
     "google-chat": r"chat\.googleapis\.com",
+    "slack": r"hooks\.slack(-gov)?\.com",
     "teams": r".+\.(logic\.azure\.com|powerplatform\.com|webhook\.office\.com)",
 }
 

@@ -53,7 +53,7 @@ class FitOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shar
     source: Annotated[
         Sources | None,
         Help(
-            "Files, folders or patterns, local or on S3. With --minus, --reject or --choices it may be left out.",
+            "Files, folders or patterns, local or in a bucket. With --minus, --reject or --choices it may be left out.",
             "SOURCE",
             positional=True,
             in_identity=False,

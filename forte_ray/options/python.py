@@ -88,7 +88,7 @@ class ModelAuditOptions(shared.VerdictOptions, DataOptions):
 
 @dataclass(frozen=True)
 class ModelLoadOptions(DeviceOptions):
-    path: Annotated[PathLike, Help("The model's folder, on local disk or S3.")]
+    path: Annotated[PathLike, Help("The model's folder, on local disk or in a bucket.")]
 
 
 _DatasetImages = Annotated[

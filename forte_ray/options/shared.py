@@ -24,12 +24,17 @@ USUAL_ALPHA = 0.05
 
 Alpha = Annotated[Share, Help("The share of ordinary images that may be flagged.")]
 Source = Annotated[
-    Sources, Help("Files, folders or patterns, local or on S3.", "SOURCE", positional=True, in_identity=False)
+    Sources,
+    Help("Files, folders or patterns, local or in a bucket.", "SOURCE", positional=True, in_identity=False),
 ]
 ModelFolder = Annotated[PathLike, Help("The folder that `fit` wrote.", "MODEL", in_identity=False)]
 OutFolder = Annotated[
     PathLike,
-    Help("A new or empty folder, local or on S3, or one that holds this same run.", "DIR", in_identity=False),
+    Help(
+        "A new or empty folder, local or in a bucket, or one that holds this same run.",
+        "DIR",
+        in_identity=False,
+    ),
 ]
 _ENCODERS = "A preset (`default`, `large`, `paper`, `fast`, `fastest`), or a list of names, checkpoint ids and folders."
 Encoders = Annotated[Names, Help(_ENCODERS)]

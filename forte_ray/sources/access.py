@@ -51,7 +51,7 @@ def look_up(locations: Sequence[Location]) -> list[File]:
     for _, run in itertools.groupby(ordered, lambda location: location.address.rpartition("/")[0]):
         while group := list(itertools.islice(run, 1000)):
             groups.append(group)
-    with ThreadPoolExecutor(32) as pool:  # hides S3's latency
+    with ThreadPoolExecutor(32) as pool:  # hides a store's latency
         files = {
             file.location: file for group_files in pool.map(look_up_group, groups) for file in group_files
         }
@@ -97,7 +97,7 @@ def read_file(
 ) -> bytes:
     """Return a file's bytes, or a ``part`` of them. Raises ``Unreadable`` if the fault is this file's alone.
 
-    S3's refusal counts as that only while one of ``others`` can still be read.
+    A store's refusal counts as that only while one of ``others`` can still be read.
     """
     require_size(len(part) if part else file.size, limit)
     _require_there(file)
@@ -163,7 +163,7 @@ class _Stream(io.RawIOBase):
 def parsing(file: File, fault: str, whole: bool = False, buffered: bool = True) -> Iterator[IO[bytes]]:
     """Yield a seekable stream. What a parser raises becomes ``Unreadable``, unless the storage was to blame.
 
-    A file that will be read ``whole`` comes from S3 in larger steps.
+    A file that will be read ``whole`` comes from a store in larger steps.
     """
     _require_there(file)
     if file.location.file() != file:

@@ -33,7 +33,15 @@ from forte_ray.storage.run_folder import (
 
 MOST_NAMES = 1_000_000  # that braces may stand for
 
-_SYSTEM_FILES = ("Thumbs.db", "ehthumbs.db", "desktop.ini", ".DS_Store", ".gitkeep", ".directory")
+_SYSTEM_FILES = (
+    "Thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    ".DS_Store",
+    ".gitkeep",
+    ".gitattributes",
+    ".directory",
+)
 _NAMES = "|".join(
     map(
         re.escape,

@@ -1,1 +1,1 @@
-"""Local and S3 paths, the model folder and run outputs."""
+"""Local paths and stores, the model folder and run outputs."""

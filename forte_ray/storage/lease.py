@@ -1,4 +1,4 @@
-"""Allow one writer at a time in a folder, on disk or on S3.
+"""Allow one writer at a time in a folder, on disk or in a bucket.
 
 A lease is a numbered file that only one command can create. The lease of a dead command is taken over by creating
 the next number. The holder's locations carry the lease as a fencing token, so a command that was only stalled
@@ -24,8 +24,8 @@ from forte_ray.storage.paths import LocalPath, Location, accessing
 LEASES = "_work/claim"
 HEARTBEAT_SECONDS = 2
 LEASE_SECONDS = 30  # a holder on another machine is dead after so long without a heartbeat
-S3_HEARTBEAT_SECONDS = 30  # each heartbeat leaves a version in a versioned bucket
-S3_LEASE_SECONDS = 100
+STORE_HEARTBEAT_SECONDS = 30  # each heartbeat leaves a version in a versioned bucket
+STORE_LEASE_SECONDS = 100
 
 _held: set[str] = set()  # this process's tokens
 _dead: set[str] = set()  # those of holders that this process has waited for in vain
@@ -63,7 +63,7 @@ def _is_beating(heartbeats: Location, holder: dict[str, Any]) -> bool:
 
     A live holder shows itself within one heartbeat. A dead one is waited for until its lease runs out.
     """
-    seconds = LEASE_SECONDS if isinstance(heartbeats, LocalPath) else S3_LEASE_SECONDS
+    seconds = LEASE_SECONDS if isinstance(heartbeats, LocalPath) else STORE_LEASE_SECONDS
     last = _content(heartbeats)
     deadline = time.monotonic() + seconds
     while holder["token"] not in _dead and time.monotonic() < deadline:
@@ -100,7 +100,9 @@ def _create(folder: Location, content: bytes) -> Location:
     try:
         file.create(content)
     except FileExistsError:
-        if _content(file) != json.loads(content):  # else the first answer was lost, and boto3 asked again
+        if _content(file) != json.loads(
+            content
+        ):  # else the first answer was lost, and the request was repeated
             raise _in_use(folder) from None
     except FileNotFoundError:  # a later lease has removed it
         raise _in_use(folder) from None
@@ -149,7 +151,7 @@ def _heartbeats(file: Location) -> Iterator[None]:
     ended = threading.Event()
 
     def keep_writing() -> None:
-        while not ended.wait(HEARTBEAT_SECONDS if isinstance(file, LocalPath) else S3_HEARTBEAT_SECONDS):
+        while not ended.wait(HEARTBEAT_SECONDS if isinstance(file, LocalPath) else STORE_HEARTBEAT_SECONDS):
             with suppress(OSError, FolderInUse):
                 file.write(str(time.time()).encode())
 

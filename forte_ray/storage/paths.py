@@ -1,4 +1,4 @@
-"""One interface over local disk and S3. Either kind reports trouble as ``OSError``."""
+"""One interface over local disk and object stores. Each kind reports trouble as ``OSError``."""
 
 import errno
 import functools
@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import stat
+import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
@@ -21,6 +22,7 @@ from typing import IO, Any, NamedTuple, Self
 from forte_ray.errors import FolderInUse, InputError, first_line
 
 UNSIGNED_VARIABLE = "AWS_NO_SIGN_REQUEST"
+PAYER_VARIABLE = "AWS_REQUEST_PAYER"
 
 USUAL_MODE = 0o666  # of a new file, before the umask
 
@@ -54,11 +56,22 @@ class Unreachable(Outage):
 
 
 class Denied(PermissionError):
-    """S3 refused, which may be about one object, or about the bucket or the credentials."""
+    """A store refused, which may be about one object, or about the bucket or the credentials."""
+
+
+class NoCredentials(OSError):
+    def __init__(self, maker: str, cure: str) -> None:
+        self.args = maker, cure
+
+    def __str__(self) -> str:
+        return (
+            "there are no {} credentials. {}. ".format(*self.args)
+            + f"For public data, give --no-sign-request or set {UNSIGNED_VARIABLE}=yes"
+        )
 
 
 class Frozen(OSError):
-    """An S3 object lies in an archive, and must be restored before it can be read."""
+    """An object lies in an archive, and must be restored before it can be read."""
 
 
 class Archived(str):
@@ -77,8 +90,33 @@ class File(NamedTuple):
 Listed = tuple[str, int, str]  # a file's address, size and etag
 
 
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("yes", "true", "1", "requester")
+
+
+def is_unsigned() -> bool:
+    return is_set(UNSIGNED_VARIABLE)
+
+
+def is_transient(status: int) -> bool:
+    """Return whether every store advises to try a request again that got this HTTP status."""
+    return status in (408, 429) or (status >= 500 and status not in (501, 507))
+
+
+def once_for_each_process(connect: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep each client that a function makes. Threads wait for the first, since credentials' servers throttle."""
+    cached, lock = functools.cache(connect), threading.Lock()
+
+    @functools.wraps(connect)
+    def in_turn(*arguments: Any) -> Any:
+        with lock:
+            return cached(*arguments)
+
+    return in_turn
+
+
 def thread_map(function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
-    """Do as ``map`` does, in threads, which hide S3's latency."""
+    """Do as ``map`` does, in threads, which hide a store's latency."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, items))
 
@@ -191,6 +229,9 @@ class Location(ABC):
     def files(self) -> Iterator[File]:
         return (File(self.at(address), size, etag) for address, size, etag in self.listing())
 
+    def _by_address(self, listing: Iterable[Listed]) -> dict[str, File]:
+        return {address: File(self.at(address), size, etag) for address, size, etag in listing}
+
     def children(self) -> Iterator[File]:
         """Yield the files in this folder itself, or nothing if it can't be listed."""
         return iter(())
@@ -209,9 +250,16 @@ class Location(ABC):
         parts = (part if part == "**" else re.sub(r"\*+", "*", part) for part in self.address.split("/"))
         return re.compile(glob_translate("/".join(parts)))
 
-    @abstractmethod
     def matches(self) -> Iterator[tuple["Location", File]]:
         """Read the address as a glob pattern, and yield each file with the match that brought it in."""
+        pattern = self.as_pattern()
+        for address, size, etag in self._starting_with(re.split(r"[*?\[]", self.address)[0]):
+            if match := matching_part(file := self.at(address), pattern):
+                yield match, File(file, size, etag)
+
+    def _starting_with(self, start: str) -> Iterator[Listed]:
+        """Yield at least the files whose addresses start so."""
+        return self.at(start).parent.listing()
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,21 +7,23 @@ import hashlib
 import io
 import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, Self
 
 import boto3
+import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import (
     BotoCoreError,
     ClientError,
+    CredentialRetrievalError,
     HTTPClientError,
     IncompleteReadError,
-    NoCredentialsError,
     ReadTimeoutError,
 )
 from botocore.exceptions import ConnectionError as NoConnection
@@ -29,7 +31,7 @@ from botocore.exceptions import ConnectionError as NoConnection
 from forte_ray.errors import InputError, SourceChanged, without_credentials
 from forte_ray.notes import note
 from forte_ray.storage.paths import (
-    UNSIGNED_VARIABLE,
+    PAYER_VARIABLE,
     USUAL_MODE,
     Archived,
     Denied,
@@ -37,9 +39,13 @@ from forte_ray.storage.paths import (
     Frozen,
     Listed,
     Location,
+    NoCredentials,
     Outage,
     Unreachable,
-    matching_part,
+    is_set,
+    is_transient,
+    is_unsigned,
+    once_for_each_process,
     stream_of,
 )
 
@@ -47,10 +53,16 @@ from forte_ray.storage.paths import (
 _ERRORS = {403: Denied, 404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
 _BODY_TRIES = 3  # boto3 tries a request again, but not an answer that breaks off
 _READ_SECONDS = 20
+_PAUSES = (0.3, 1, 3)  # in seconds, before the machine's metadata service is asked again
+_BUSY_CODES = ("RequestTimeout", "Throttling", "IDPCommunicationError")  # the last two are of STS
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # how their names end, and those of their access points
 _ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
 _FOLDER_MARKS = ("/", "_$folder$")  # consoles and Hadoop make empty objects to stand for folders
+
+
+class _Unexplained(OSError):
+    """A bad request whose answer had no body, as none has to a HEAD. A listing then tells the cause."""
 
 
 class _RetryPolicy:
@@ -79,8 +91,34 @@ def _add_checksum(params: dict[str, Any], **_: Any) -> None:
     params["headers"]["Content-MD5"] = base64.b64encode(checksum.digest()).decode()
 
 
-@functools.cache
-def _client(endpoint: str | None, region: str | None, unsigned: bool) -> Any:
+def _patiently(send: Callable[[Any], Any], request: Any) -> Any:
+    """Ask the machine's metadata service. botocore would take a busy one for a machine with no credentials."""
+    for pause in (0, *_PAUSES):
+        time.sleep(pause * random.uniform(0.5, 1.5))
+        if not is_transient((response := send(request)).status_code):
+            return response
+    raise Outage(
+        f"The metadata service answered {response.status_code} when it was asked for AWS credentials"
+    )
+
+
+def _session(unsigned: bool) -> boto3.Session:
+    """Return a session that has looked for its credentials. None is made without any, so none is kept."""
+    core = botocore.session.get_session()
+    connection = core.get_component("credential_provider").get_provider("iam-role")._role_fetcher._session
+    connection.send = functools.partial(_patiently, connection.send)
+    if not (unsigned or core.get_credentials()):
+        raise NoCredentials("AWS", "Give them as for any boto3 program")
+    return boto3.Session(botocore_session=core)
+
+
+def _offer_to_pay(request: Any, **_: Any) -> None:
+    del request.headers["x-amz-request-payer"]  # a request that is tried again has it already
+    request.headers["x-amz-request-payer"] = "requester"
+
+
+@once_for_each_process
+def _client(endpoint: str | None, region: str | None, unsigned: bool, pays: bool) -> Any:
     config = Config(
         retries={"mode": "standard", "max_attempts": 4},
         max_pool_connections=32,
@@ -92,10 +130,12 @@ def _client(endpoint: str | None, region: str | None, unsigned: bool) -> Any:
         response_checksum_validation="when_required",
     )
     try:
-        client = boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+        client = _session(unsigned).client("s3", endpoint_url=endpoint, region_name=region, config=config)
     except ValueError as error:
         raise InputError(f"The settings for S3 can't be used: {error}") from None
     client.meta.events.register_first("needs-retry.s3", _RetryPolicy())
+    if pays:
+        client.meta.events.register("before-sign.s3", _offer_to_pay)
     for operation in ("PutObject", "UploadPart"):
         client.meta.events.register(f"before-call.s3.{operation}", _add_checksum)
     return client
@@ -138,16 +178,16 @@ def _as_os_errors(location: Location) -> Iterator[None]:
     except ClientError as error:
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         code = error.response["Error"].get("Code")
-        is_transient = (
-            (status >= 500 and status not in (501, 507)) or status == 429 or code == "RequestTimeout"
-        )
-        kind = Outage if is_transient else OSError if code == "NoSuchBucket" else _ERRORS.get(status, OSError)
-        raise (Frozen if code == "InvalidObjectState" else kind)(_message(location, error)) from None
-    except NoCredentialsError as error:
-        raise OSError(
-            f"{location}: there are no AWS credentials. For a public bucket, give --no-sign-request or set "
-            f"{UNSIGNED_VARIABLE}=yes"
-        ) from error
+        if code in ("ExpiredToken", "ExpiredTokenException"):
+            raise OSError(f"{location}: the AWS session has expired. Log in again") from None
+        by_code = {"InvalidObjectState": Frozen, "NoSuchBucket": OSError, "400": _Unexplained}
+        is_busy = is_transient(status) or code in _BUSY_CODES
+        kind = Outage if is_busy else by_code.get(code) or _ERRORS.get(status, OSError)
+        raise kind(_message(location, error)) from None
+    except CredentialRetrievalError as error:
+        # A container's endpoint is a service like any other, and so is the one that refreshes a machine's role.
+        is_service = error.kwargs["provider"] in ("container-role", "iam-role")
+        raise (Outage if is_service else OSError)(_message(location, error)) from None
     except NoConnection as error:
         raise Unreachable(_message(location, error)) from None
     except (HTTPClientError, IncompleteReadError) as error:
@@ -163,6 +203,7 @@ class S3Path(Location):
     endpoint: str | None
     region: str | None
     unsigned: bool = False
+    pays: bool = False  # for requests, as a Requester Pays bucket demands
 
     @classmethod
     def parse(cls, address: str) -> Self:
@@ -174,7 +215,8 @@ class S3Path(Location):
             "s3://" + address.removeprefix("s3://").rstrip("/"),
             endpoint and without_credentials(endpoint),  # requests are signed, so boto3 never sends those
             os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
-            os.environ.get(UNSIGNED_VARIABLE, "").lower() in ("yes", "true", "1"),
+            is_unsigned(),
+            is_set(PAYER_VARIABLE),
         )
 
     def at(self, address: str) -> Self:
@@ -182,7 +224,7 @@ class S3Path(Location):
 
     @property
     def _s3(self) -> Any:
-        return _client(self.endpoint, self.region, self.unsigned)
+        return _client(self.endpoint, self.region, self.unsigned, self.pays)
 
     @property
     def _object(self) -> dict[str, str]:
@@ -239,7 +281,7 @@ class S3Path(Location):
                 head = self._s3.head_object(**self._object)
         except FileNotFoundError:
             return None
-        except Denied:
+        except (Denied, _Unexplained):
             return self._from_a_listing()
         is_folder = not head["ContentLength"] and (
             "directory" in head.get("ContentType", "") or self._has_keys_below()
@@ -320,8 +362,5 @@ class S3Path(Location):
             return files
         return None
 
-    def matches(self) -> Iterator[tuple[Location, File]]:
-        pattern = self.as_pattern()
-        for address, size, etag in self._list(re.split(r"[*?\[]", self._object["Key"])[0]):
-            if match := matching_part(file := self.at(address), pattern):
-                yield match, File(file, size, etag)
+    def _starting_with(self, start: str) -> Iterator[Listed]:
+        return self._list(self.at(start)._object["Key"])

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -22,7 +22,7 @@ CREDENTIALS = {
     "AWS_CONFIG_FILE": os.devnull,
     "NO_PROXY": "127.0.0.1",
 }
-_CODES = {403: "AccessDenied", 500: "InternalError", 503: "SlowDown"}
+_CODES = {400: "ExpiredToken", 403: "AccessDenied", 429: "SlowDown", 500: "InternalError", 503: "SlowDown"}
 
 
 def _listens(port: int) -> bool:
@@ -31,16 +31,22 @@ def _listens(port: int) -> bool:
 
 
 @contextmanager
-def moto() -> Iterator[str]:
+def listening(*command: str) -> Iterator[str]:
+    """Run a server, whose last argument is a free port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [*command, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             wait_until(lambda: _listens(port))
             yield f"http://127.0.0.1:{port}"
         finally:
             server.kill()
+
+
+def moto() -> AbstractContextManager[str]:
+    return listening(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -60,7 +66,9 @@ class _Handler(BaseHTTPRequestHandler):
                 answer = connection.getresponse()
                 status, headers, data = answer.status, answer.getheaders(), answer.read()
         self.server.sent.append(len(data))
+        self.server.asked.append(self.headers)
         self.send_response_only(status)
+        headers = [pair for pair in headers if pair[0].lower() not in ("connection", "transfer-encoding")]
         for name, value in [*headers, ("Connection", "close")]:
             self.send_header(name, value)
         self.end_headers()
@@ -75,13 +83,20 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def proxy(endpoint: str) -> Iterator[Any]:
-    """``sent`` has the size of each answer's body.
+    """``sent`` has the size of each answer's body, and ``asked`` each request's headers.
 
     Set ``fault`` to a function of the method and path that gives a status, BROKEN_OFF or None.
     """
     server: Any = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     server.behind, server.fault = endpoint.removeprefix("http://"), lambda method, path: None
-    server.url, server.sent = f"http://127.0.0.1:{server.server_port}", []
+    server.sent, server.asked = [], []
+    with serving(server):
+        yield server
+
+
+@contextmanager
+def serving(server: Any) -> Iterator[Any]:
+    server.url = f"http://127.0.0.1:{server.server_port}"
     with server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:

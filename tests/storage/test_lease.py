@@ -22,7 +22,7 @@ HOLDER = """
 import sys, time, types
 from forte_ray.storage import lease
 from forte_ray.storage.addresses import locate
-lease.HEARTBEAT_SECONDS = lease.S3_HEARTBEAT_SECONDS = 0.1
+lease.HEARTBEAT_SECONDS = lease.STORE_HEARTBEAT_SECONDS = 0.1
 lease.time = types.SimpleNamespace(time=lambda: time.time() - 3600)  # its clock is an hour behind
 with lease.leased(locate(sys.argv[1])) as folder:
     print(flush=True)
@@ -64,7 +64,7 @@ def test_a_live_writer_refuses_others_and_a_dead_one_does_not(root, machine, mon
     if machine == "another":
         monkeypatch.setattr(lease, "_machine", lambda: "elsewhere")
         monkeypatch.setattr(lease, "LEASE_SECONDS", 3)
-        monkeypatch.setattr(lease, "S3_LEASE_SECONDS", 3)
+        monkeypatch.setattr(lease, "STORE_LEASE_SECONDS", 3)
     with (
         other_process(root) as process,
         pytest.raises(FolderInUse, match=f"process {process.pid} on"),

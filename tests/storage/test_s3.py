@@ -3,6 +3,7 @@
 import base64
 import errno
 import hashlib
+import json
 import socket
 from urllib.parse import parse_qs, urlsplit
 
@@ -10,6 +11,7 @@ import boto3
 import pytest
 from helpers.s3_server import proxy
 from helpers.sources import put, read, tar_of
+from helpers.stores import Mock
 
 from forte_ray import InputError
 from forte_ray.errors import SourceChanged, Unreadable
@@ -17,7 +19,7 @@ from forte_ray.sources.access import parsing, read_file
 from forte_ray.sources.open_source import open_source
 from forte_ray.storage import s3
 from forte_ray.storage.addresses import locate
-from forte_ray.storage.paths import Denied, Unreachable
+from forte_ray.storage.paths import Denied, Outage, Unreachable, thread_map
 from forte_ray.storage.run_folder import RunFolder
 
 
@@ -159,3 +161,55 @@ def test_a_file_is_created_once_on_storage_without_conditions(root, monkeypatch,
     with pytest.raises(FileExistsError):
         file.create(b"second")
     assert file.read() == b"first"
+
+
+class Metadata(Mock):
+    """A machine's metadata service, which first gives the statuses in `busy`."""
+
+    def answer(self, path, query, body):
+        if self.server.busy:
+            return self.server.busy.pop(), b"", {}
+        if not path.endswith("/role"):
+            return 200, b"role", {}
+        self.server.fetches += 1
+        keys = {
+            "AccessKeyId": "a",
+            "SecretAccessKey": "b",
+            "Token": "c",
+            "Expiration": "2099-01-01T00:00:00Z",
+        }
+        return 200, json.dumps(keys).encode(), {}
+
+
+@pytest.mark.parametrize("busy", [0, 3, 4])
+def test_a_machines_credentials_are_fetched_once_and_a_busy_service_is_an_outage(bucket, monkeypatch, busy):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_EC2_METADATA_DISABLED"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(s3, "_PAUSES", (0, 0, 0))
+    with Metadata.started(busy=[429] * busy, fetches=0) as service:
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", service.url)
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")
+        monkeypatch.setenv("AWS_REGION", f"eu-north-{busy}")  # for a client of its own
+        if busy == 4:
+            with pytest.raises(Outage, match="429"):
+                (locate(bucket) / "a").file()
+        assert thread_map(lambda name: (locate(bucket) / name).file(), "abcdefghijklmnop") == [None] * 16
+    assert service.fetches == 1
+
+
+def test_an_expired_session_is_named(bucket, s3_endpoint, monkeypatch):
+    with proxy(s3_endpoint) as server, pytest.raises(InputError, match="session has expired"):
+        server.fault = lambda *_: 400
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        read(f"{bucket}/a")
+
+
+@pytest.mark.parametrize("payer", [None, "requester"])
+def test_requests_are_paid_for_only_on_request(bucket, s3_endpoint, monkeypatch, payer):
+    put(bucket, "0.jpg")
+    with proxy(s3_endpoint) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_REQUEST_PAYER", payer or "")
+        assert len(read(bucket)) == 1
+    assert {headers["x-amz-request-payer"] for headers in server.asked} == {payer}
+    assert all(("x-amz-request-payer" in headers["Authorization"]) == bool(payer) for headers in server.asked)

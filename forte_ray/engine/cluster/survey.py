@@ -173,5 +173,5 @@ def require_shared(files: Sequence[Location]) -> None:
         if problem:
             raise InputError(
                 f"The cluster's machine {node['NodeManagerAddress']} can't see what the driver sees: {problem}. "
-                "Use a disk that all of them mount, or S3 with credentials on every machine."
+                "Use a disk that all of them mount, or a bucket with credentials on every machine."
             )

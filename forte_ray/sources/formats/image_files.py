@@ -18,7 +18,7 @@ from forte_ray.sources.formats.base import BYTES_AT_ONCE, Row, RowReader, key_of
 from forte_ray.sources.formats.sidecars import MAX_SIDECAR_BYTES, sidecar_values
 from forte_ray.storage.paths import File
 
-_FETCHERS = 16  # threads, which hide S3's latency
+_FETCHERS = 16  # threads, which hide a store's latency
 
 
 class ListRow(NamedTuple):

@@ -20,7 +20,7 @@ from forte_ray.images.formats import (
 from forte_ray.sources.formats.base import spellings, text_of
 from forte_ray.sources.formats.csv_files import names_an_image, read_csv
 from forte_ray.sources.formats.footers import open_parquet, without_views
-from forte_ray.storage.addresses import locate
+from forte_ray.storage.addresses import locate, scheme_of
 from forte_ray.storage.paths import File, Location
 
 _PATH_COLUMN = re.compile(r"path|(file|image|img)[ _-]?(path|name|file)?", re.IGNORECASE)
@@ -33,12 +33,15 @@ def resolve_path(path: str | None, root: Location) -> Location:
         raise Unreadable("the row has no path")
     if without_credentials(path) != path:
         raise Unreadable("the address holds a user or a password")
-    if not (path.startswith("s3://") or root.address.startswith("s3://")):
+    store = scheme_of(path)
+    if not store and ("://" in path or path.startswith("pipe:")):
+        raise Unreadable("the path is neither local nor in a store that is read, and nothing else is fetched")
+    if store:
+        return root.at(path.rstrip("/")) if store == scheme_of(root.address) else locate(path)
+    if not scheme_of(root.address):
         path = os.fsdecode(path.encode(errors="surrogateescape"))  # as the system names it, in any locale
-    if path.startswith(("s3://", "/", "~/")) and (path.startswith("s3://") or "://" not in path):
-        return root.at(path.rstrip("/")) if path[:5] == root.address[:5] == "s3://" else locate(path)
-    if "://" in path or path.startswith("pipe:"):
-        raise Unreadable("the path is neither local nor on S3, and nothing else is fetched")
+    if path.startswith(("/", "~/")):
+        return locate(path)
     scheme, separator, folder = root.address.rpartition("://")
     return root.at(scheme + separator + posixpath.normpath(f"{folder.rstrip('/')}/{path}"))
 

@@ -21,7 +21,7 @@ from forte_ray.sources.formats.parquet import ParquetRows
 from forte_ray.sources.formats.selected_rows import SelectedRows
 from forte_ray.sources.mri.volumes import Volumes
 from forte_ray.sources.rows import Partition, Rows
-from forte_ray.storage.addresses import locate
+from forte_ray.storage.addresses import locate, scheme_of
 from forte_ray.storage.parts import parts_in
 from forte_ray.storage.paths import File, LocalPath, Location
 from forte_ray.storage.run_folder import SOURCE_MANIFEST
@@ -167,16 +167,13 @@ class SourceManifest:
         return replace(self, table=self.table[which] if isinstance(which, slice) else self.table.take(which))
 
     @functools.cached_property
-    def _remote(self) -> Location | None:
-        """A location on S3, with which the driver's endpoint travels."""
-        return next((place for place in self.locations if "://" in place.address), None)
+    def _stores(self) -> dict[str, Location]:
+        """A location in each store, by its scheme. The driver's endpoint travels with it."""
+        return {scheme_of(place.address): place for place in self.locations}
 
     def location_of(self, address: str) -> Location:
-        return (
-            (self._remote or locate(address)).at(address)
-            if address.startswith("s3://")
-            else LocalPath(address)
-        )
+        scheme = scheme_of(address)
+        return (self._stores.get(scheme) or locate(address)).at(address) if scheme else LocalPath(address)
 
     def __iter__(self) -> Iterator[ManifestEntry]:
         def file(row: dict[str, Any]) -> File:
