@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all lint docs wheels install checkpoints constraints reference
+.PHONY: demo test test-all test-install lint docs wheels install checkpoints constraints reference
 
 # The demo needs no extra, and none of the tools for development.
 demo: $(BIN)/forte-ray
@@ -19,6 +19,10 @@ test: install checkpoints
 
 test-all: test
 	$(PYTEST) -m slow
+
+# It takes about half an hour and needs the package index, so it is no part of `test-all`.
+test-install:
+	tests/install.sh
 
 lint: install node_modules/installed
 	$(BIN)/ruff check .

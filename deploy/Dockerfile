@@ -18,7 +18,7 @@ COPY jobs jobs
 # The default is for CUDA 13: older drivers and V100s need the build for CUDA 12.6.
 ARG TORCH_INDEX
 RUN pip install --no-cache-dir --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch \
-    && pip install --no-cache-dir --constraint constraints.txt '.[heif,mri,serve]'
+    && pip install --no-cache-dir --constraint constraints.txt '.[azure,gcs,heif,mri,serve]'
 
 # With this file in its home, Ray doesn't ask cloud metadata addresses who hosts it.
 RUN echo '{}' > /home/forte/ray_bootstrap_config.yaml

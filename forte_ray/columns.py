@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forte_ray.errors import InputError
+from forte_ray.notes import note
 
 ID = "id"
 ERROR = "error"
 COPY_COLUMNS = "pixel_hash", "near_hash", "pixel_signature"  # text by which copies are found
 PIXEL_HASH, NEAR_HASH, PIXEL_SIGNATURE = COPY_COLUMNS
 PROPERTIES = "image_properties"  # plain measurements, as JSON text
+PARTLY_READ = "partly_read"  # one of those: the file has further frames or bands
 DECODED_COLUMNS = (*COPY_COLUMNS, PROPERTIES)  # the text that stored embeddings have
 PIXEL_GRID = "pixel_grid"  # the picture, very small. Only `embed` and `inspect` store it.
 MEASURED_COLUMNS = (*DECODED_COLUMNS, PIXEL_GRID)  # each is made only for a step that reads it
@@ -189,3 +191,19 @@ def are_parts(table: pa.Table) -> np.ndarray:
     if VOLUME not in table.column_names:
         return np.zeros(len(table), bool)
     return table[VOLUME].is_valid().to_numpy()
+
+
+def count_partly_read(table: pa.Table) -> int:
+    """Count the rows whose files have further frames or bands, by their property or by its text."""
+    if PROPERTIES in table.column_names and pa.types.is_string(table[PROPERTIES].type):
+        return pc.sum(pc.match_substring(table[PROPERTIES], f'"{PARTLY_READ}"'), min_count=0).as_py()
+    has_column = PARTLY_READ in table.column_names and table[PARTLY_READ].type == pa.bool_()
+    return pc.sum(table[PARTLY_READ], min_count=0).as_py() if has_column else 0
+
+
+def note_partly_read(count: int) -> None:
+    if count:
+        note(
+            "first_frames_only",
+            f"{count:,} file(s) have further frames or bands. Only the first frame and three bands are judged.",
+        )

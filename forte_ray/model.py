@@ -81,8 +81,8 @@ class Model:
 
     ``data`` is an Arrow table, a pandas frame or a Hugging Face Dataset, with a column of images or with
     ``embedding_NAME`` columns; or an (n, d) array for each encoder, by name; or a list of images: Pillow
-    images, uint8 arrays, the bytes of image files, local paths or addresses such as ``s3://``. Paths to
-    scans give a row for each slice, with its scan's verdict in ``scan_p_value``, ``scan_is_outlier``,
+    images, uint8 arrays, tensors, the bytes of image files, or their paths; or any source that the commands read.
+    Scans give a row for each slice, with its scan's verdict in ``scan_p_value``, ``scan_is_outlier``,
     ``scan_keep`` and ``scan_reason``.
     """
 

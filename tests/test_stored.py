@@ -145,7 +145,9 @@ JPEGS = Path(__file__).with_name("stored") / "4/jpegs"  # fitted on `photograph`
 def test_a_model_with_the_earlier_hashes_and_properties_sees_no_change():
     model, then = Model.load(JPEGS / "model"), pd.read_parquet(JPEGS / "scores")
     now = model.score([JPEGS / "trusted" / Path(name).name for name in then.id]).to_pandas()
-    pd.testing.assert_frame_equal(now.drop(columns=["id", "region"]), then.drop(columns="id"), rtol=1e-4)
+    pd.testing.assert_frame_equal(
+        now.drop(columns=["id", "region", "partly_read"]), then.drop(columns="id"), rtol=1e-4
+    )
     audit = model.audit([encoded(photograph(seed), "JPEG") for seed in range(1000, 1300)])
     assert (audit.status, audit.changes) == ("no_alarm", [])
 

@@ -18,6 +18,7 @@ from forte_ray.sources.runs.manifest import SourceManifest
 class Classes:
     column: str | None = None  # of classes
     split_column: str | None = None
+    level: int | None = None  # of the folders that are labels
     layout: Layout = field(default_factory=Layout)
     # For ids that are no addresses: where stretches of rows stop, and the folder or the table that holds each.
     stops: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
@@ -42,7 +43,7 @@ class Classes:
 
     def knowing(self, census: Census) -> Self:
         """Return it with the layout of all the rows."""
-        return replace(self, layout=Layout.of(census))
+        return replace(self, layout=Layout.of(census, self.level))
 
     def folders_of(self, table: pa.Table) -> list[str | None]:
         holders = np.array([*self.holders, None], object)[np.searchsorted(self.stops, table[ROW], "right")]
@@ -60,7 +61,7 @@ class Classes:
         """Return each row's class as the user knows it. A part of a whole has none."""
         if self.column:
             return text_array(table[self.column].combine_chunks())
-        classes = [place.classes[-1] if place.classes else None for place in self.places_of(table)]
+        classes = [place.label for place in self.places_of(table)]
         return pa.array(classes, pa.string(), mask=are_parts(table))
 
     def splits_of(self, table: pa.Table) -> pa.Array:

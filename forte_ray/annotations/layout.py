@@ -5,7 +5,7 @@ No name tells that by itself, so it is worked out from all the folders together.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -85,8 +85,13 @@ class Place(NamedTuple):
 
     split: str | None = None
     classes: tuple[str, ...] = ()  # the outermost first
-    below_class: int = 0  # how many folders lie between the innermost class's and the images
+    depth: int = 0  # how many of those lead to the one that is the images' label
+    below_class: int = 0  # how many folders lie between that one and the images
     is_paired: bool = False  # another folder has a companion for each of its images, by name
+
+    @property
+    def label(self) -> str | None:
+        return self.classes[self.depth - 1] if self.classes else None
 
 
 class _Part(NamedTuple):
@@ -101,17 +106,21 @@ class _Part(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     places: Mapping[str, Place] = field(default_factory=dict)  # by folder
+    is_guessed: bool = False  # folders at several levels could be the labels
 
     @classmethod
-    def of(cls, census: Census) -> Self:
+    def of(cls, census: Census, level: int | None = None) -> Self:
+        """``level`` counts the folders that may be classes from the outermost, and says which is the label."""
         folders = census.folders
         root = _shared_folder(folders)
         parts = {folder: _parts(folder[len(root) :], tally) for folder, tally in folders.items()}
         splits = _take_splits(parts)
-        places = {
-            folder: Place(splits.get(folder), tuple(part.name for part in own), own[-1].below if own else 0)
-            for folder, own in _with_siblings(parts).items()
-        }
+        classes = _with_siblings(parts)
+        levels = [level] if level else _levels_of_labels(list(map(_names, classes.values())))
+        places = {}
+        for folder, own in classes.items():
+            depth = min(levels[-1], len(own))
+            places[folder] = Place(splits.get(folder), _names(own), depth, own[depth - 1].below if own else 0)
         twins = defaultdict[tuple[object, ...], set[tuple[str, ...]]](set)
         keys = {folder: (places[folder].split, *tally[:2]) for folder, tally in folders.items()}
         for folder, key in keys.items():
@@ -119,12 +128,12 @@ class Layout:
         for folder, tally in folders.items():
             is_paired = tally.images > 1 and bool(tally.names) and len(twins[keys[folder]]) > 1
             places[folder] = places[folder]._replace(is_paired=is_paired)
-        return cls(places)
+        return cls(places, len(levels) > 1)
 
     @classmethod
-    def of_paths(cls, paths: Iterable[str]) -> Self:
+    def of_paths(cls, paths: Iterable[str], level: int | None = None) -> Self:
         return cls.of(
-            Census.of((folder, path[len(folder) :]) for path in paths if (folder := folder_of(path)))
+            Census.of((folder, path[len(folder) :]) for path in paths if (folder := folder_of(path))), level
         )
 
     def __getitem__(self, folder: str | None) -> Place:
@@ -132,7 +141,7 @@ class Layout:
 
     def __str__(self) -> str:
         places = self.places.values()
-        classes = sorted({"/".join(place.classes) for place in places} - {""})
+        classes = sorted({"/".join(place.classes[: place.depth]) for place in places} - {""})
         splits = [split for split in SPLITS if any(place.split == split for place in places)]
         paired = sum(place.is_paired for place in places)
         said = [
@@ -142,6 +151,21 @@ class Layout:
         said += [f"{listed(splits)} as splits"] if splits else []
         said += [f"{paired:,} folders as companions of each other"] if paired else []
         return "; ".join(said)
+
+
+def _levels_of_labels(paths: Sequence[tuple[str, ...]]) -> list[int]:
+    """Return the levels of folders that could be the labels, from 1. The last is taken."""
+    lengths = {len(path) for path in paths if path} or {1}
+    # A label is no deeper than some folder's images lie.
+    levels = list(range(1, min(lengths) + 1))
+
+    def is_index(level: int) -> bool:
+        """Letters, as of Places365, and numbered patients or videos only sort the images."""
+        names = {path[level - 1] for path in paths if path}
+        are_numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
+        return are_numbered or all(len(name) == 1 for name in names)
+
+    return [level for level in levels if not is_index(level)] or levels
 
 
 def _shared_folder(folders: Iterable[str]) -> str:

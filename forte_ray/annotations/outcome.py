@@ -11,13 +11,15 @@ import pyarrow as pa
 import xxhash
 
 from forte_ray.sources.files import texts_of
-from forte_ray.sources.formats.label_maps import LABEL_ENDING, in_label_folder
+from forte_ray.sources.formats.label_maps import IMAGE_ENDING, LABEL_ENDING, in_label_folder
 from forte_ray.sources.mri.bids import BidsName, served_by
 
 _Endings = dict[str, dict[str, tuple[str, bool]]]
 
 _ENDING = re.compile(f"(?:{LABEL_ENDING})$", re.IGNORECASE)
-_CHANNEL = re.compile(r"_(000\d|leftImg8bit)$")  # of nnU-Net and Cityscapes, whose labels' names lack it
+_CHANNEL = re.compile(
+    rf"(_000\d|{IMAGE_ENDING})$"
+)  # which the name of an image's label lacks. nnU-Net has numbers.
 _SLICE = re.compile(r"(\.(dcm|dicom|ima|\d+)|/[^./]*)$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.[^./]*(\.gz)?$")
 

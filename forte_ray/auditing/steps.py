@@ -45,6 +45,7 @@ from forte_ray.columns import (
     ROW,
     contrasts_of,
     have_failed,
+    note_partly_read,
 )
 from forte_ray.dedup.clusters import COPY
 from forte_ray.detection.scorer import Scorer
@@ -163,6 +164,7 @@ def audit_rows(
     )
     row_counts, shortlist = scored.map_reduce(finish)
     warn_of_copies(row_counts.counts, shortlist, drop_rule)
+    note_partly_read(row_counts.counts["partly_read"])
 
     labels = label_names(list(columns))
     described = groups.described(labels, shortlist.drawn.table[LABELS].to_pylist())

@@ -51,7 +51,18 @@ class LabelColumn(NamedTuple):
         """Return it with the layout of the executor's rows, if its labels are folders."""
         if self.name != FOLDER:
             return self
-        return self._replace(classes=classes.knowing(executor.blocks([VOLUME]).map_reduce(classes.census_of)))
+        return self.filed_by(classes.knowing(executor.blocks([VOLUME]).map_reduce(classes.census_of)))
+
+    def filed_by(self, classes: Classes) -> "LabelColumn":
+        """Return it with a set's layout. It warns if that leaves open which folders are the labels."""
+        if self.name == FOLDER and classes.layout.is_guessed:
+            place = max(classes.layout.places.values(), key=lambda place: place.depth)
+            note(
+                "classes_guessed",
+                f"The folders are nested, so the class of {'/'.join(place.classes)} was taken to be {place.label}. "
+                f"If it is {place.classes[0]}, give --class-level 1.",
+            )
+        return self._replace(classes=classes)
 
     def require_single(self, kind: pa.DataType, of_slices: bool) -> None:
         """Refuse a column of this type unless it gives each image one class."""

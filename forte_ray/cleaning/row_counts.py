@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from forte_ray.columns import ERROR, ID, ROW, have_failed
+from forte_ray.columns import ERROR, ID, ROW, count_partly_read, have_failed
 from forte_ray.sources.formats.registry import CONTAINER_SUFFIXES
 from forte_ray.sources.formats.tars import CUT_SHORT
 
@@ -52,7 +52,12 @@ class RowCounts:
                 examples.setdefault(cause, []).append((row[ROW], row[ID], row[ERROR]))
         counts = Counter({name: int(mask.sum()) for name, mask in {"failed": failed, **flags}.items()})
         scores = np.clip(table["score"].drop_null().to_numpy(), edges[0], edges[-1])
-        return cls(counts + Counter(read=len(table)), np.histogram(scores, edges)[0], failures, examples)
+        return cls(
+            counts + Counter(read=len(table), partly_read=count_partly_read(table)),
+            np.histogram(scores, edges)[0],
+            failures,
+            examples,
+        )
 
     def causes(self) -> list[dict[str, Any]]:
         """Return the causes of the failures, the commonest first."""

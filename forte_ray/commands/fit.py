@@ -91,9 +91,7 @@ def fit(options: FitOptions) -> FitSummary:
         run = Run(
             folder, source, specs, options, manifest, bit_depth=options.bit_depth, defects=options.defects
         )
-        run.carry_out(
-            functools.partial(_fit, run, settings, inputs, earlier, pictures, options.label_column), MANIFEST
-        )
+        run.carry_out(functools.partial(_fit, run, settings, inputs, earlier, pictures, options), MANIFEST)
     return replace(_summary(out), limit=run.limit)
 
 
@@ -121,14 +119,14 @@ def _fit(
     inputs: FitInputs,
     earlier: EarlierModel | None,
     pictures: ThumbnailSource | None,
-    label_column: str | None,
+    options: FitOptions,
 ) -> None:
     rows, model, out = run.rows, inputs.model, run.folder.location
     if earlier and inputs.has_new_rows:
         earlier.scorer.bind(rows.described(settings.group_by), "extend")
     elif not earlier and rows.counted:
         require_enough(rows.count, settings.k)
-    labels = label_column_of(run, label_column) if inputs.has_new_rows else None
+    labels = label_column_of(run, options.label_column) if inputs.has_new_rows else None
     secret = earlier.scorer.secret_or(run.secret) if earlier else run.secret()
     embeddings = embeddings_of(run, secret)
     embedded = embeddings.source
@@ -153,7 +151,9 @@ def _fit(
     trusted = replace(trusted, read_again=_trusted_images(run, inputs, settings.slices))
     with StageExecutor(run, embeddings, out) as executor:
         if labels:
-            trusted = replace(trusted, labels_of=labels.laid_out(executor, Classes()).of)
+            trusted = replace(
+                trusted, labels_of=labels.laid_out(executor, Classes(level=options.class_level)).of
+            )
         fitted = fit_rows(executor, trusted, settings, earlier)
         provenance = replace(fitted.scorer.provenance, files=rows.file_counts)
         scorer = replace(

@@ -131,7 +131,7 @@ def _inspect(
     labels = label_column_of(run, options.label_column)
     run.session.start()
     embeddings = embeddings_of(run, run.secret())
-    classes, originals = filing_of(run, options.label_column or run.source.label_column)
+    classes, originals = filing_of(run, options.label_column or run.source.label_column, options.class_level)
     settings = InspectSettings(
         space=Space(embeddings.source.widths, unit_length=True),
         appearance_spec=first_appearance(embeddings.source.appearances),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from forte_ray.columns import VOLUME
+from forte_ray.columns import VOLUME, note_partly_read
 from forte_ray.detection.mri.scan_summaries import VOLUME_KEY
 from forte_ray.detection.scorer import Scorer
 from forte_ray.detection.two_sample import pool_with, refitted
@@ -23,14 +23,17 @@ def score_rows(
     two_sample: bool,
 ) -> WriteStats:
     """Write a row of scores for each row, with its ``passthrough`` columns. ``scorer`` is bound to the rows."""
-    if not two_sample:
-        return executor.search_and_write(scorer.as_step(alpha, passthrough), shards, "Scoring")
-    pool = pool_with(executor, scorer, shards)
-    arrays = executor.once(lambda: pool.refit(scorer), "Refitting")
-    return executor.write(
-        functools.partial(pool.score, scorer=refitted(scorer, arrays), alpha=alpha, passthrough=passthrough),
-        "Scoring",
-    )
+    if two_sample:
+        pool = pool_with(executor, scorer, shards)
+        arrays = executor.once(lambda: pool.refit(scorer), "Refitting")
+        step = functools.partial(
+            pool.score, scorer=refitted(scorer, arrays), alpha=alpha, passthrough=passthrough
+        )
+        stats = executor.write(step, "Scoring")
+    else:
+        stats = executor.search_and_write(scorer.as_step(alpha, passthrough), shards, "Scoring")
+    note_partly_read(stats.partly_read)
+    return stats
 
 
 def judge_scans(

@@ -216,6 +216,7 @@ class Copying:
             root=self._root_of(entry),
             tables=[table] if table else [],
             label_column=self.corrections.column,
+            class_level=self.corrections.level,
             labels={row - first_row: label for row, label in corrected.items() if chosen[row - first_row]},
         )
         written = None

@@ -20,7 +20,7 @@ from forte_ray.sources.files import Files, addresses_of, texts_of
 from forte_ray.sources.formats.hugging_face import is_metadata
 from forte_ray.sources.runs.id_lists import LABEL, LABEL_COLUMN, IdList, read_list
 from forte_ray.sources.runs.manifest import SourceManifest
-from forte_ray.sources.runs.scored_runs import ScoredRun, Selection
+from forte_ray.sources.runs.scored_runs import ScoredRun, Selection, record_in
 from forte_ray.storage.paths import File, Location
 
 _SUFFIX = r"\.[^./]*$"
@@ -30,6 +30,7 @@ _SUFFIX = r"\.[^./]*$"
 class Corrections:
     column: str = FOLDER
     labels: Mapping[int, str] = field(default_factory=dict)  # by row
+    level: int | None = None  # of the folders that are labels
 
     @classmethod
     def read(cls, location: Location, scores: ScoredRun) -> Self:
@@ -48,7 +49,11 @@ class Corrections:
                 raise InputError(f"The label {label!r} in {location} can't be the name of a folder.")
             rows = Selection.of(scores, False, [IdList.of(location, table, wanted == label)]).listed
             labels |= dict.fromkeys(() if rows is None else rows.tolist(), label)
-        return cls(next(iter(columns), FOLDER), dict(sorted(labels.items())))
+        return cls(
+            next(iter(columns), FOLDER),
+            dict(sorted(labels.items())),
+            record_in(scores.run).get("class_level"),
+        )
 
     def between(self, start: int, stop: int) -> Self:
         return replace(self, labels={row: label for row, label in self.labels.items() if start <= row < stop})
@@ -69,7 +74,7 @@ def _side_files(images: Collection[str], copies: Sequence[Files]) -> Iterator[Fi
 
 
 def moves_for(
-    labels: Mapping[str, str], copies: Sequence[Files], exported: pa.ChunkedArray, images: pa.ChunkedArray
+    labels: Mapping[str, str], copies: Sequence[Files], exported: pa.ChunkedArray, layout: Layout
 ) -> dict[str, str]:
     """Return the address that each image, and each of its side files, would have in its new folder."""
 
@@ -77,7 +82,7 @@ def moves_for(
         return pc.any(pc.equal(exported, addresses_of([address])[0])).as_py()
 
     side_files = [file.location.address for file in _side_files(labels, copies)]
-    return moved(labels, side_files, is_taken, Layout.of_paths(texts_of(images)))
+    return moved(labels, side_files, is_taken, layout)
 
 
 def rewritten_for(

@@ -187,7 +187,13 @@ class ExportPlan:
             return self
         if self.corrections.column == FOLDER:
             return self._with_moves(
-                moves_for(labels, self.copies, self._originals(), self.manifest.addresses()), labels.keys()
+                moves_for(
+                    labels,
+                    self.copies,
+                    self._originals(),
+                    Layout.of_paths(texts_of(self.manifest.addresses()), self.corrections.level),
+                ),
+                labels.keys(),
             )
         image_root = self.manifest.location_of(self.manifest.image_root) if self.manifest.image_root else None
         contents, corrected = rewritten_for(
@@ -390,7 +396,7 @@ def _emptied_classes(outcome: Outcome) -> list[str]:
     exported = Counter[tuple[str, tuple[str, ...]]]()
     for folder, (_, count) in outcome.folders.items():
         if (place := layout[f"/{folder}/"]).classes and place.split:
-            exported[folder.rsplit("/", place.below_class)[0], place.classes] += count
+            exported[folder.rsplit("/", place.below_class)[0], place.classes[: place.depth]] += count
     left = {classes for (_, classes), count in exported.items() if count}
     return sorted(folder for (folder, classes), count in exported.items() if not count and classes in left)
 

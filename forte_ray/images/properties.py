@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forte_ray.arrays import Array, as_type, beside, library_of, on_host
+from forte_ray.columns import PARTLY_READ
 from forte_ray.images.facts import Facts
 from forte_ray.images.small_copies import EDGE, grey
 
@@ -33,6 +34,7 @@ def _of_file(facts: Facts) -> Properties:
         "height": height,
         "aspect": round(facts.decoded_size[0] / facts.decoded_size[1], 3),
         "bytes_per_pixel": round(facts.file_bytes / (width * height), 4) or None,
+        **({PARTLY_READ: True} if facts.partial else {}),
         **(facts.header._asdict() if facts.header else {}),
     }
 

@@ -51,6 +51,7 @@ from forte_ray.columns import (
     VIEW,
     VOLUME,
     final_errors,
+    note_partly_read,
     ruled_out,
     spread,
     usable,
@@ -164,6 +165,7 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
     )
     (row_counts, shortlist), (label_findings, crossings) = scored.map_reduce(finish)
     warn_of_copies(row_counts.counts, shortlist, settings.drop_rule)
+    note_partly_read(row_counts.counts["partly_read"])
     if count := row_counts.counts["may_leak"]:
         note(
             "unconfirmed_copies",
@@ -304,7 +306,7 @@ def _with_checks(
         )
     if settings.labels:
         check = LabelCheck.fit(
-            executor, settings.labels._replace(classes=settings.classes), settings.space, sample, copies
+            executor, settings.labels.filed_by(settings.classes), settings.space, sample, copies
         )
         scoring = replace(scoring, labels=check)
     return scoring

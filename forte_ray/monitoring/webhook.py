@@ -19,7 +19,7 @@ _RETRY = Retry(
     raise_on_status=False,
     respect_retry_after_header=False,
 )
-_HOSTS = {  # of the services that would refuse or drop the plain JSON
+_HOSTS = {  # of the services that would refuse the plain JSON, or show only a part of it
     "discord": r"(.+\.)?discord(app)?\.com",
     "google-chat": r"chat\.googleapis\.com",
     "slack": r"hooks\.slack(-gov)?\.com",

@@ -81,6 +81,7 @@ class FitOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shar
         shared.LabelColumn,
         Help("The column of classes, or `folder`. Audits can then check new labels against these.", "COLUMN"),
     ] = None
+    class_level: shared.ClassLevel = None
     minus: shared.Minus = None
     reject: Annotated[
         PathLike | None,
@@ -145,6 +146,7 @@ class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, share
         shared.LabelColumn,
         Help("The column of classes, or `folder`. Its labels are checked against the model's.", "COLUMN"),
     ] = None
+    class_level: shared.ClassLevel = None
     keep_columns: shared.KeepColumns = ()
     embeddings: shared.KeepEmbeddings = True
 
@@ -193,6 +195,7 @@ class InspectOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions):
     label_column: Annotated[
         str | None, Help("The column of classes, or `folder`. With it, wrong labels are found too.", "COLUMN")
     ] = None
+    class_level: shared.ClassLevel = None
     against: Annotated[
         Sources | None,
         Help(

@@ -187,6 +187,9 @@ Require = Annotated[
 ]
 Oddest = Annotated[ShareOrZero, Help("The share of distinct images to drop as the oddest.", "SHARE")]
 DropCrops = Annotated[bool, Help("Also drop mirror images and crops. Without it, they are named and kept.")]
+ClassLevel = Annotated[
+    Count | None, Help("Which of several nested folders is an image's class. 1 is the outermost.", "N")
+]
 LabelColumn = Annotated[str | None, Help("The column of classes, or `folder`.", "COLUMN")]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.json
 
-from forte_ray.columns import PROPERTIES, VOLUME
+from forte_ray.columns import PARTLY_READ, PROPERTIES, VOLUME
 from forte_ray.errors import InputError, first_line
 
 OF_IMAGES = pa.schema(
@@ -22,6 +22,7 @@ OF_IMAGES = pa.schema(
         "colourfulness": pa.float64(),
         "border_share": pa.float64(),
         "border_colour": pa.string(),
+        PARTLY_READ: pa.bool_(),
     }
 )
 # sources/mri/quality.py measures these, on up to 16 slices of each scan.

@@ -18,7 +18,7 @@ from forte_ray.sources.file_contents import sniff
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.formats.image_files import InputFile
-from forte_ray.sources.formats.label_maps import label_maps
+from forte_ray.sources.formats.label_maps import label_maps, looks_like_a_map
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.sidecars import SIDECAR_SUFFIXES
 from forte_ray.sources.list_files import Listing
@@ -77,7 +77,7 @@ class ClassifiedFiles:
         require_restored(files.where(files.within(listing.archived)))
         bids = parts_of_sets(files)
         given = re.sub(r"/[^/]*[*?[{].*", "", listing.location.address)  # up to any pattern
-        derived = (label_maps(files, given) | bids.outside) & ~files.within(
+        derived = (label_maps(files, given, looks_like_a_map) | bids.outside) & ~files.within(
             place.address for place in listing.named
         )
         contents = cls._of(listing, files.where(~derived & ~bids.about), with_sidecars)

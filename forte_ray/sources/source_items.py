@@ -24,6 +24,7 @@ from forte_ray.sources.formats.footers import Footer
 from forte_ray.sources.formats.hugging_face import is_metadata
 from forte_ray.sources.formats.image_files import ImageFiles, InputFile
 from forte_ray.sources.formats.listed_files import ListedFiles, list_items
+from forte_ray.sources.formats.names_in_lists import FOUND, by_names
 from forte_ray.sources.formats.parquet import ParquetRows
 from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.formats.tables import TableReader, nested_columns
@@ -226,7 +227,10 @@ class ItemCollector:
             elif has_images and is_metadata(file) and not self.encoders:
                 self.file_counts["tables"] += 1
                 if set(self.passthrough) - {ID, FOLDER} and file.location not in self.named:
-                    self._describe(contents.images, file, items)
+                    try:
+                        self._describe(contents.images, file, items)
+                    except path_lists.NamesNoImages as error:
+                        note("metadata_mismatch", f"A table is passed over. {error}")
             else:
                 self.left_out.append(file)
                 if not name.endswith(".txt"):
@@ -326,17 +330,18 @@ class ItemCollector:
         except Unreadable as error:
             return [Failure(str(file.location), str(error))]
         column = path_lists.path_column(table[:50], self.image_column, file.location)
-        if column and len(table):
-            return [*list_items(file.location, table, column, self._root(file), self.passthrough)]
-        if must and column:
-            raise InputError(f"The list {file.location} is empty. Give one that names some images.")
-        if must:
-            raise InputError(
-                f"{file.location} has no column of images, paths or embeddings. Its columns are: "
-                f"{listed(table.column_names)}. Name the one with images or paths with --image-column, or call "
-                "lists of numbers embedding_NAME."
-            )
-        return []
+        root = self._root(file)
+        if column and not len(table):
+            if must:
+                raise InputError(f"The list {file.location} is empty. Give one that names some images.")
+            return []
+        if column and (items := list_items(file.location, table, column, root, self.passthrough)):
+            return [*items]
+        if not (column or must):
+            return []
+        return [
+            *list_items(file.location, by_names(file, table, column, root), FOUND, root, self.passthrough)
+        ]
 
 
 def empty(contents: ClassifiedFiles, unread: Sequence[File] = ()) -> InputError:

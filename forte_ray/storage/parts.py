@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from forte_ray.columns import ERROR, ID, ROW, have_failed
+from forte_ray.columns import ERROR, ID, ROW, count_partly_read, have_failed
 from forte_ray.storage.paths import File, Location
 
 PART = re.compile(r"part-(\d+)\.parquet")
@@ -70,6 +70,7 @@ class WriteStats:
     flagged: int = 0
     first_failure: str | None = None
     ruled_out: int = 0
+    partly_read: int = 0
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
@@ -82,6 +83,7 @@ class WriteStats:
             flagged=pc.sum(table["is_outlier"], min_count=0).as_py() if is_scored else 0,
             first_failure=f"{failed[ID][0]}: {failed[ERROR][0]}" if len(failed) else None,
             ruled_out=len(table.filter(pc.field("reason") == "rule")) if is_scored else 0,
+            partly_read=count_partly_read(table),
         )
 
     def __add__(self, later: Self) -> Self:
@@ -91,4 +93,5 @@ class WriteStats:
             self.flagged + later.flagged,
             self.first_failure or later.first_failure,
             self.ruled_out + later.ruled_out,
+            self.partly_read + later.partly_read,
         )

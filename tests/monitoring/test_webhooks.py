@@ -60,9 +60,9 @@ def test_teams_gets_an_adaptive_card(posted):
     assert attached["content"]["body"][-1]["inlines"][0]["text"] == f"Report: {REPORT}"
 
 
-def test_the_format_follows_the_address_only_where_json_would_be_refused():
+def test_the_format_follows_the_address():
     """Nothing is sent to these."""
-    hosts = {"discord.com": "discord", "chat.googleapis.com": "google-chat", "hooks.slack.com": "json"}
+    hosts = {"discord.com": "discord", "chat.googleapis.com": "google-chat", "hooks.slack.com": "slack"}
     assert {host: webhook.format_for(f"https://{host}/x", "auto") for host in hosts} == hosts
     assert webhook.format_for("https://prod-1.westeurope.logic.azure.com/x", "auto") == "teams"
     with pytest.raises(InputError, match="must be an http"):

@@ -36,7 +36,9 @@ ENDPOINTS = {
 @pytest.fixture
 def hub(monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)  # or the client asks the real Hub for a list
+    monkeypatch.setattr(
+        constants, "HF_HUB_DISABLE_TELEMETRY", True
+    )  # or the client asks the real Hub for a list
     monkeypatch.setenv("HF_TOKEN", stores.TOKEN)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
     with stores.Hub.started(files={}) as server:

@@ -144,7 +144,7 @@ def _one_of_each(kinds: np.ndarray, growth: np.ndarray) -> np.ndarray:
 def _folders(ids: np.ndarray, kinds: np.ndarray, growth: np.ndarray) -> dict[str, list[str]]:
     """Return the trusted folders whose kinds have become more and less common. Most sets are filed by class."""
     layout = Layout.of_paths(filter(None, ids))
-    classes = np.array([next(reversed(layout[folder_of(name or "")].classes), None) for name in ids], object)
+    classes = np.array([layout[folder_of(name or "")].label for name in ids], object)
     by_folder: dict[str, list[float]] = {}
     for kind in np.unique(kinds):
         ((folder, count),) = Counter(classes[kinds == kind]).most_common(1)

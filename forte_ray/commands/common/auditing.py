@@ -109,6 +109,7 @@ def run_audit(options: AuditOptions, listings: Sequence[Listing] = ()) -> AuditS
                     settings,
                     passthrough,
                     options.label_column,
+                    options.class_level,
                     history,
                     thumbnail_sources,
                     bool(listings),
@@ -131,6 +132,7 @@ class _Audit:
     settings: AuditSettings  # as the user gave them
     passthrough: Sequence[str]
     label_column: str | None
+    class_level: int | None
     history: Location | None
     # Of the batch, and of the trusted images.
     thumbnail_sources: tuple[ThumbnailSource, ThumbnailSource] | None
@@ -187,7 +189,7 @@ class _Audit:
                 settings,
                 rows.carried(self.passthrough),
                 rows.of_slices,
-                *filing_of(run, self.label_column or run.source.label_column),
+                *filing_of(run, self.label_column or run.source.label_column, self.class_level),
                 extras,
             )
             spots = scatter(findings.shortlist, executor, scorer.space, index)

@@ -17,6 +17,7 @@ from forte_ray.columns import (
     appearance_column,
     damaged_column,
     embedding_column,
+    note_partly_read,
     passthrough_columns,
     patches_column,
 )
@@ -87,7 +88,9 @@ def run_embed(options: EmbedOptions) -> EmbedSummary:
     )
     run.carry_out(functools.partial(_embed, run))
     counts = run.folder.counts()
-    counts = {name: count for name, count in counts.items() if name not in ("flagged", "ruled_out")}
+    counts = {
+        name: count for name, count in counts.items() if name not in ("flagged", "ruled_out", "partly_read")
+    }
     return EmbedSummary(
         out=str(out),
         encoders=[spec.name for spec in specs],
@@ -101,6 +104,7 @@ def _embed(run: Run) -> None:
     stats = _embedding(run, run.rows.with_sealed_patients()).write(run.folder.location)
     require_some_success(run.folder, stats, run.folder.location)
     run.check_ids()
+    note_partly_read(stats.partly_read)
     run.finish(asdict(stats) | {"skipped": run.rows.skipped})
 
 

@@ -11,12 +11,14 @@ from forte_ray.errors import InputError
 from forte_ray.sources.runs.manifest import SourceManifest
 
 
-def filing_of(run: Run, label_column: str | None) -> tuple[Classes, Originals | None]:
+def filing_of(run: Run, label_column: str | None, level: int | None) -> tuple[Classes, Originals | None]:
     """Call this once the rows are embedded, since only then is it known how many each archive holds."""
     source, manifest = run.source, run.manifest()
     originals = originals_of(run, manifest, gives_files=source.holds_images)
     classes = Classes(
-        None if label_column == FOLDER else label_column, SPLIT if SPLIT in source.guessed_columns else None
+        None if label_column == FOLDER else label_column,
+        SPLIT if SPLIT in source.guessed_columns else None,
+        level,
     )
     return classes.in_files(originals.manifest if originals else manifest), originals
 

@@ -186,6 +186,7 @@ class ScoreSummary(Shown, Warned, Timed):
     volumes: str | None  # the file with a row for each volume
     scans: dict[str, Any] | None = None  # as in `audit.json`
     ruled_out: int = 0  # rows that fail --require
+    partly_read: int = 0  # files with further frames or bands
 
     def __str__(self) -> str:
         chance = f"(about {self.expected_by_chance:,.1f} expected by chance at alpha {self.alpha:g})"

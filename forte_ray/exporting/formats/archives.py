@@ -137,7 +137,7 @@ def _relabelled(
             images,
             taken - images.keys(),
             taken.__contains__,
-            Layout.of_paths(f"/{path}" for path in taken),
+            Layout.of_paths((f"/{path}" for path in taken), selection.class_level),
         )
         return {place: moves[path] for place, path in paths.items() if path in moves}, {}
     by_key = {sample_key(path): label for path, label in images.items()}

@@ -20,6 +20,7 @@ class FileSelection(NamedTuple):
     root: Location  # where the relative paths in the file start
     tables: Sequence[File] = ()  # beside the file, with rows about its images
     label_column: str = FOLDER
+    class_level: int | None = None
     labels: Mapping[int, str] = {}  # corrected ones, by the places of their rows in the fields above
 
     def labels_between(self, start: int, stop: int) -> dict[int, str]:

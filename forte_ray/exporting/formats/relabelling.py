@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import functools
 import io
 import itertools
 import json
@@ -21,7 +22,9 @@ from forte_ray.sources.formats.base import spellings, text_of
 from forte_ray.sources.formats.class_names import class_names_in
 from forte_ray.sources.formats.csv_files import FIRST_ROWS, delimiter_of, lines_of, records
 from forte_ray.sources.formats.footers import parquet_writer, without_views
+from forte_ray.sources.formats.names_in_lists import ImagesBelow
 from forte_ray.sources.formats.path_lists import resolve_path
+from forte_ray.sources.formats.spaced_lists import SPACED_LINE, spaced_rows
 from forte_ray.storage.paths import Location
 
 
@@ -106,13 +109,22 @@ def table_with(
 ) -> tuple[bytes, set[str]]:
     """Return a table of paths with other labels, and the images that it names. ``labels`` are by their addresses."""
     names = {posixpath.basename(address) for address in labels}
+    below = functools.cache(lambda: ImagesBelow.of(root))
+    names |= {posixpath.splitext(name)[0] for name in names}
     named = set()
 
     def label_for(cells: Iterable[object]) -> str | None:
         for cell in cells:
             if isinstance(cell, str) and re.split(r"[/\\]", cell.strip())[-1] in names:
                 with suppress(Unreadable):
-                    if (address := resolve_path(cell, root).address) in labels:
+                    address = resolve_path(cell, root).address
+                    if (
+                        address not in labels
+                        and not root.at(address).file()
+                        and len(paths := below().named(cell)) == 1
+                    ):
+                        address = (root / paths[0]).address
+                    if address in labels:
                         named.add(address)
                         return labels[address]
         return None
@@ -153,6 +165,18 @@ def _json_lines(data: bytes, column: str, label_for: LabelFor) -> bytes:
     return "".join(lines).encode()
 
 
+def _spaced(text: str, columns: Sequence[str], column: str, label_for: LabelFor) -> bytes:
+    name = spellings([column], columns).get(column)
+    lines = list(lines_of(text))
+    for place, line in enumerate(lines):
+        if name and (match := SPACED_LINE.fullmatch(line)) and (label := label_for([match["path"]])):
+            cells = dict(zip(columns[1:], match["rest"].split(None, len(columns) - 2), strict=False)) | {
+                name: label
+            }
+            lines[place] = line[: match.start("rest")] + " ".join(cells.values()) + line[match.end("rest") :]
+    return "".join(lines).encode()
+
+
 def _csv(data: bytes, column: str, label_for: LabelFor) -> bytes:
     """Change only the lines that get a label. The file becomes UTF-8."""
 
@@ -160,6 +184,8 @@ def _csv(data: bytes, column: str, label_for: LabelFor) -> bytes:
         return next((place for place, cells in enumerate(rows) if spellings([column], cells)), None)
 
     text = text_of(data)
+    if spaced := spaced_rows(text):
+        return _spaced(text, spaced.column_names, column, label_for)
     delimiter = delimiter_of(text, header_of)
     rows = list(records(text, delimiter))
     start = header_of([row.cells for row in rows[:FIRST_ROWS]])

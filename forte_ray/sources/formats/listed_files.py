@@ -62,7 +62,10 @@ ListItem = ListedFiles | InputFile | Failure
 def list_items(
     location: Location, table: pa.Table, column: str, root: Location, passthrough: Sequence[str]
 ) -> list[ListItem]:
-    """Return what the rows of a list name. A folder stands for the files in it, such as a DICOM series."""
+    """Return what the rows of a list name, or nothing if none of that is there.
+
+    A folder stands for the files in it, such as a DICOM series.
+    """
     for name, called in spellings({*passthrough, PATIENT} - {ID}, table.column_names).items():
         table = table if name == called else table.append_column(name, table[called])
     passthrough = [name for name in passthrough if name in table.column_names and name != ID]
@@ -73,7 +76,7 @@ def list_items(
     paths = table[column].combine_chunks(POOL)
     lookups = _Lookups.of(paths.dictionary_decode() if pa.types.is_dictionary(paths.type) else paths, root)
     if not (lookups.etags != "").any() and not lookups.folders:
-        raise _none_there(location, column, paths, root)
+        return []
     del paths
     POOL.release_unused()
     items: list[ListItem] = []
@@ -183,15 +186,6 @@ def _files_in(folder: Location) -> list[File]:
         return []
     files = (file for file in folder.files() if not is_hidden(file.location.relative_to(folder)))
     return sorted(files, key=lambda file: os.fsencode(file.location.address))
-
-
-def _none_there(location: Location, column: str, paths: pa.Array, root: Location) -> InputError:
-    targets = (_target(path.as_py(), root) for path in paths)
-    places = (f"The first would be {target}" for target in targets if isinstance(target, Location))
-    return InputError(
-        f"None of the files in the column {column} of {location} is there. "
-        f"{next(places, 'None is a local or s3:// path')}. Give the folder that its paths start from with --image-root."
-    )
 
 
 def _items_of(

@@ -20,10 +20,16 @@ from forte_ray.images.formats import (
 from forte_ray.sources.formats.base import spellings, text_of
 from forte_ray.sources.formats.csv_files import names_an_image, read_csv
 from forte_ray.sources.formats.footers import open_parquet, without_views
+from forte_ray.sources.formats.label_maps import names_label_maps
+from forte_ray.sources.formats.spaced_lists import spaced_rows
 from forte_ray.storage.addresses import locate, scheme_of
 from forte_ray.storage.paths import File, Location
 
 _PATH_COLUMN = re.compile(r"path|(file|image|img)[ _-]?(path|name|file)?", re.IGNORECASE)
+
+
+class NamesNoImages(InputError):
+    """A table can be read, and it is not known which images its rows are about."""
 
 
 def resolve_path(path: str | None, root: Location) -> Location:
@@ -68,8 +74,9 @@ def path_column(first_rows: pa.Table, chosen: str | None, location: Location | s
         if any(names_an_image(cell) and not cell.startswith("http") for cell in cells[name])
     ]
     columns = [name for name in called if name in filled] or filled or called
+    columns = [name for name in columns if not names_label_maps(name)] or columns
     if len(columns) > 1:
-        raise InputError(
+        raise NamesNoImages(
             f"{location} has several columns of paths ({listed(columns)}). Choose with --image-column."
         )
     return columns[0] if columns else None
@@ -99,6 +106,8 @@ def read_table(file: File, chosen: str | None) -> pa.Table:
     del data
     if name.endswith(JSON_LINES_SUFFIXES):
         return _read_json_lines(file, text)
+    if spaced := spaced_rows(text):
+        return spaced
     return read_csv(file.location, text, functools.partial(header_row, chosen=chosen))
 
 

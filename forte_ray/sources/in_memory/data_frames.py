@@ -167,6 +167,11 @@ class Frame:
         candidates = self.image_columns
         if not candidates and (name := self.path_column):
             return name
+        vectors = (name for name, column in self.columns.items() if np.ndim(_first(column)) == 1)
+        if not candidates and (name := next(vectors, None)):
+            raise InputError(
+                f"data has no images. If {name} holds embeddings, call it {embedding_column('NAME')}, with any name."
+            )
         if len(candidates) != 1:
             raise InputError(
                 f"data has {'several' if candidates else 'no'} columns of images. Its columns are: "

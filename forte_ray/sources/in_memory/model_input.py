@@ -13,7 +13,10 @@ from forte_ray.schema.embedding_record import EmbeddingRecord
 from forte_ray.schema.encoder_spec import AppearanceParts
 from forte_ray.schema.input_schema import InputSchema
 from forte_ray.sources.in_memory.data_frames import Frame
-from forte_ray.sources.in_memory.rows import embedding_rows
+from forte_ray.sources.in_memory.rows import embedding_rows, is_source
+from forte_ray.sources.open_source import open_source
+from forte_ray.sources.plan_reads import plan_reads
+from forte_ray.sources.runs.fair_samples import chosen_by_score
 
 GROUPS = "groups"
 
@@ -36,6 +39,8 @@ class ModelInput:
         A table's embeddings are used if no column is named, and it has those of ``encoders``, or any if that is
         None.
         """
+        if is_source(data):
+            return cls._of_source(data, image_column, encoders)
         if (frame := Frame.of(data)) is None:
             if image_column is not None:
                 raise InputError(
@@ -66,6 +71,15 @@ class ModelInput:
             appearances,
             frame,
         )
+
+    @classmethod
+    def _of_source(cls, addresses: Any, image_column: str | None, encoders: Collection[str] | None) -> Self:
+        source = open_source(addresses, encoders=list(encoders or ()) or None, image_column=image_column)
+        record = replace(source.record, chosen_by_score=chosen_by_score(source))
+        if source.holds_images:
+            return cls(source, record=record)
+        table = pa.concat_tables(plan_reads(source, count=True).take())
+        return cls(None, table, source.widths, record, source.appearances)
 
     def described(self, table: pa.Table, group_by: str | None) -> InputSchema:
         """Return what a model must know of these rows. ``table`` and ``group_by`` are from ``labelled``."""

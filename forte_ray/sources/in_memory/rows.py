@@ -1,10 +1,11 @@
 """Rows from Python objects: arrays of embeddings, or a list of images."""
 
+import glob
 import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +14,14 @@ from PIL import Image
 
 from forte_ray.columns import ERROR, ID, IMAGE, PROPERTIES, ROW, embedding_column
 from forte_ray.errors import InputError
-from forte_ray.images.formats import DECODER_VERSION
+from forte_ray.images.formats import DECODER_VERSION, LIST_SUFFIXES, PARQUET_SUFFIXES
 from forte_ray.options.base import PathLike
 from forte_ray.sources.access import look_up
 from forte_ray.sources.bit_depth import SAMPLED, common_bit_depth, evenly_spaced, sampled_images
 from forte_ray.sources.formats.base import IMAGES_AT_ONCE, RowReader, tables_of
+from forte_ray.sources.formats.csv_files import names_an_image
 from forte_ray.sources.formats.image_files import InputFile
+from forte_ray.sources.formats.registry import reader_for
 from forte_ray.sources.in_memory.lazy_images import LazyImage
 from forte_ray.sources.mri.patients import check_pattern
 from forte_ray.sources.mri.pseudonyms import patient_secret
@@ -62,21 +65,46 @@ def embedding_rows(arrays: Mapping[str, ArrayLike]) -> tuple[pa.Table, dict[str,
     return table, widths
 
 
+def is_source(data: object) -> bool:
+    """Return whether ``data`` is one address, or several that each stand for more than one file."""
+
+    def is_container(location: Location) -> bool:
+        if names_an_image(name := location.name.lower()):
+            return glob.has_magic(location.address) and not location.file() and any(location.matches())
+        return bool(
+            reader_for(name) or name.endswith(PARQUET_SUFFIXES + LIST_SUFFIXES) or any(location.listing())
+        )
+
+    if isinstance(data, str | os.PathLike):
+        return True
+    are_paths = isinstance(data, list | tuple) and all(isinstance(one, str | os.PathLike) for one in data)
+    return are_paths and bool(data) and all(map(is_container, map(locate, cast(Sequence[PathLike], data))))
+
+
 def image_rows(
-    images: Sequence[ImageLike],
+    images: Sequence[ImageLike] | Source,
     slices: int | None = None,
     patient_pattern: str | None = None,
     decoder: int = DECODER_VERSION,
 ) -> "ImageRows":
-    """Return the rows of some images and paths. A path to a scan gives a row for each slice."""
-    if isinstance(images, np.ndarray) and images.ndim < 3:
+    """Return the rows of a source, or of some images and paths. A path to a scan gives a row for each slice."""
+    check_pattern(patient_pattern)
+    source = images if isinstance(images, Source) else _source_of(images)
+    readers, *_ = readers_of(replace(source, slices=slices, patient_pattern=patient_pattern, decoder=decoder))
+    paths = source.locations or [item.file.location for item in source.items if isinstance(item, InputFile)]
+    return ImageRows(readers, paths, any(isinstance(reader, Volumes) for reader in readers))
+
+
+def _source_of(images: Any) -> Source:
+    if getattr(images, "ndim", 3) < 3:
         raise InputError('Name the encoder that made these embeddings, as in {"my_encoder": array}.')
-    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+    if isinstance(images, bytes | Image.Image):
         raise InputError("Give a list of images or paths, even for one image.")
     if not isinstance(images, Iterable):
         raise InputError(f"data must be {_TAKEN}, not {type(images).__name__}.")
-    check_pattern(patient_pattern)
-    images = list(images)
+    if hasattr(images, "permute") and getattr(images, "shape", ())[:-2] in ((1,), (3,)):
+        raise InputError("Give a batch or a list of tensors, even for one image.")
+    images = [_pixels_of(image) if hasattr(image, "permute") else image for image in images]
     if images and not any(isinstance(image, _KINDS) for image in images):
         raise InputError(f"data must be {_TAKEN}, not a list of {type(images[0]).__name__}.")
     files = iter(look_up([locate(image) for image in images if isinstance(image, str | os.PathLike)]))
@@ -84,19 +112,17 @@ def image_rows(
         InputFile(next(files)) if isinstance(image, str | os.PathLike) else _InMemoryImage(str(place), image)
         for place, image in enumerate(images)
     ]
-    readers, *_ = readers_of(
-        Source(
-            locations=[],
-            files=[],
-            items=items,
-            secret=patient_secret(),
-            slices=slices,
-            patient_pattern=patient_pattern,
-            decoder=decoder,
-        )
-    )
-    paths = [item.file.location for item in items if isinstance(item, InputFile)]
-    return ImageRows(readers, paths, any(isinstance(reader, Volumes) for reader in readers))
+    return Source(locations=[], files=[], items=items, secret=patient_secret())
+
+
+def _pixels_of(tensor: Any) -> np.ndarray:
+    """Return a picture as torchvision has it, with its channels first, as uint8 pixels."""
+    if tensor.is_floating_point():
+        if not 0 <= tensor.min() <= tensor.max() <= 1:
+            raise InputError("A tensor of floats must run from 0 to 1. Give it before it is normalised.")
+        tensor = (255 * tensor.detach().float()).round().byte()
+    has_channels_first = tensor.ndim == 3 and len(tensor) in (1, 3, 4)
+    return (tensor.permute(1, 2, 0).squeeze(2) if has_channels_first else tensor).cpu().numpy()
 
 
 @dataclass(frozen=True)

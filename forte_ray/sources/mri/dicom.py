@@ -95,7 +95,7 @@ def read_header(stream: Any, secret: str) -> DicomHeader | None:
             run=_digest(file.get("SeriesNumber")),
             series=_digest(file.get("SeriesInstanceUID"), file.get("SeriesNumber")),
             scanner={name: str(file.get(name) or "") or None for name in SCANNER_COLUMNS},
-            acquisition=acquisition("dicom", {name: file.get(name) for name in FIELDS}),
+            acquisition=acquisition("dicom", _stated(file)),
             layers=_mosaic(file)
             if _is_mosaic(file)
             else [_layer(file, i) for i in range(_frame_count(file))],
@@ -146,6 +146,20 @@ def _frame_count(file: Any) -> int:
     if not 0 < count <= 1 << 20:
         raise ValueError
     return count
+
+
+def _stated(file: Any) -> dict[str, Any]:
+    """Return the values of FIELDS. Enhanced MR has some in its functional groups, of which the first frame's count."""
+    in_groups = {
+        "RepetitionTime": ("MRTimingAndRelatedParametersSequence", "RepetitionTime"),
+        "FlipAngle": ("MRTimingAndRelatedParametersSequence", "FlipAngle"),
+        "EchoTime": ("MREchoSequence", "EffectiveEchoTime"),
+        "InversionTime": ("MRModifierSequence", "InversionTimes"),
+    }
+    values = {name: file.get(name) for name in FIELDS}
+    return values | {
+        name: _of_frame(file, 0, *place) for name, place in in_groups.items() if values[name] is None
+    }
 
 
 def _of_frame(file: Any, frame: int, group: str, keyword: str) -> Any:
