@@ -20,6 +20,7 @@ nav:
       - options.md
       - commands.md
       - inputs.md
+      - stores.md
       - mri.md
       - outputs.md
       - audits.md

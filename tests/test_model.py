@@ -189,7 +189,7 @@ def test_bad_reference_rows_are_left_out():
         ({"a": np.ones((9, 3)), "b": np.ones((8, 3))}, {}, "same number of rows"),
         ({"a": np.ones(9)}, {}, r"shape \(rows, width\)"),
         (np.ones((99, 3)), {}, "Name the encoder"),
-        ("photos/", {}, "Give a list"),
+        (b"a file", {}, "Give a list"),
     ],
 )
 def test_fit_names_what_is_wrong(data, options, message):

@@ -105,7 +105,11 @@ def test_every_flag_is_an_argument_of_its_function_and_on_the_page():
     for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
         actions = [action for action in parser._actions if action.dest != "help"]
         arguments = set(inspect.signature(getattr(forte_ray, name)).parameters)
-        assert {action.dest for action in actions} - {"gate", "no_sign_request"} == arguments
+        assert {action.dest for action in actions} - {
+            "gate",
+            "no_sign_request",
+            "requester_pays",
+        } == arguments
         assert {flag for action in actions for flag in action.option_strings} <= documented
         choices |= {action.dest: action.choices for action in actions}
     assert choices["detector"] == tuple(DETECTORS)

@@ -167,7 +167,7 @@ def test_files_embedded_in_different_ways_are_not_mixed(tmp_path):
         ({"a.txt": None}, {}, "is empty. It has no images or rows"),
         ({"a.parquet": {"jpg": pa.array([], pa.binary())}}, {}, "is empty. It has no images or rows"),
         ({"a.parquet": None}, {}, "Can't read .*a.parquet: the Parquet file is damaged"),
-        ({"a.parquet": {"url": ["x"]}}, {}, "no column of images, paths or embeddings.*are: url"),
+        ({"a.parquet": {"url": ["x"]}}, {}, "no column of images.*are: url"),
         ({"a.parquet": {"jpg": [b""]}}, {"image_column": "png"}, "no image column png.*: jpg"),
         ({"a.parquet": {"jpg": [b""]}}, {"passthrough": ["patient"]}, "has no column patient"),
         ({"a.png": None}, {"passthrough": ["patient"]}, "has no column patient.*folder"),
@@ -187,8 +187,8 @@ def test_a_bad_source_is_named(root, files, options, message):
 def test_storage_that_is_not_there(bucket):
     with pytest.raises(InputError, match=r"Can't use s3://no-such-bucket/x: .*NoSuchBucket"):
         open_source("s3://no-such-bucket/x")
-    with pytest.raises(InputError, match="neither a local path nor an s3"):
-        locate("gs://bucket/x")
+    with pytest.raises(InputError, match="in no store that is read"):
+        locate("ftp://host/x")
 
 
 def test_a_rewritten_file_changes_the_sources_identity(tmp_path):

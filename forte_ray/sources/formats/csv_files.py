@@ -21,7 +21,9 @@ HeaderFinder = Callable[[Sequence[Sequence[str]]], int | None]
 
 FIRST_ROWS = 50
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_FENCE = re.compile(r"```\w*")
 _AT_ONCE = 4096
+DELIMITERS = "\t,;|"
 
 csv.field_size_limit(2**31 - 1)  # a cell may hold a whole mask
 
@@ -41,11 +43,11 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def records(text: str, delimiter: str) -> Iterator[Record]:
-    """Yield the rows that are not empty, with no spaces around their cells."""
+    """Yield the rows that are not empty, with no spaces around their cells. A pasted Markdown fence is no row."""
     reader = csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=True)
     start = 0
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
+        if any(cells := [cell.strip() for cell in row]) and not _FENCE.fullmatch("".join(cells)):
             yield Record(range(start, reader.line_num), cells)
         start = reader.line_num
 
@@ -69,7 +71,7 @@ def delimiter_of(text: str, find_header: HeaderFinder) -> str:
             return start is not None, min(map(len, rows), default=0)
         return True, len(rows[start])
 
-    return max("\t,;|", key=cells)
+    return max(DELIMITERS, key=cells)
 
 
 def read_csv(location: Location, text: str, find_header: HeaderFinder) -> pa.Table:

@@ -20,6 +20,7 @@ from forte_ray.sources.files import POOL, Files
 from forte_ray.sources.formats.base import Failure, RowReader, as_text, key_of, spellings
 from forte_ray.sources.formats.csv_files import names_an_image
 from forte_ray.sources.formats.image_files import ImageFiles, InputFile, ListRow
+from forte_ray.sources.formats.names_in_lists import FOUND
 from forte_ray.sources.formats.path_lists import holds_several_paths, resolve_path
 from forte_ray.sources.list_files import is_hidden
 from forte_ray.storage.paths import Archived, File, Location
@@ -199,6 +200,7 @@ def _items_of(
 ) -> Iterator[ListItem]:
     """Yield the items of the rows from ``start`` on. Neighbouring images in one storage are packed together."""
     types = {field.name: field.type if field.name in passthrough else pa.null() for field in table.schema}
+    types.pop(FOUND, None)
     targets = [_target(path, root) for path in table[column].to_pylist()]
     files = [lookups.file(row, t) if isinstance(t, Location) else t for row, t in enumerate(targets, start)]
 

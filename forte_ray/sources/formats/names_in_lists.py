@@ -1,5 +1,6 @@
 """Find the images of a list whose cells are no paths from its folder: bare names, ids, or the ends of paths."""
 
+import csv
 import itertools
 import posixpath
 import re
@@ -16,7 +17,7 @@ from forte_ray.images.formats import IMAGE_SUFFIXES, JSON_LINES_SUFFIXES, PARQUE
 from forte_ray.sources.access import look_up
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.base import as_text, text_of
-from forte_ray.sources.formats.csv_files import FIRST_ROWS, delimiter_of, names_an_image, records
+from forte_ray.sources.formats.csv_files import DELIMITERS, FIRST_ROWS, names_an_image, records
 from forte_ray.sources.formats.label_maps import label_maps, looks_like_a_map
 from forte_ray.sources.formats.path_lists import NamesNoImages, resolve_path
 from forte_ray.sources.formats.spaced_lists import LABEL, PATH, table_of, words_in
@@ -138,16 +139,22 @@ def by_names(file: File, table: pa.Table, column: str | None, root: Location) ->
 
 
 def _other_readings(file: File, table: pa.Table, images: ImagesBelow) -> Iterator[pa.Table]:
-    """Yield the table with its cells parted in each usual way. A first row that names no image is its header."""
+    """Yield the table with its cells parted in each usual way. A full row above the first image is its header."""
     if file.location.name.lower().endswith(PARQUET_SUFFIXES + JSON_LINES_SUFFIXES):
         yield table
         return
     text = text_of(file.location.read())
-    for rows in ([row.cells for row in records(text, delimiter_of(text, lambda rows: -1))], words_in(text)):
-        start = next((place for place, row in enumerate(rows[:FIRST_ROWS]) if images.count_in(row)), 0)
-        if rows:
-            has_label = len(rows[start]) > 1 and images.count_in(rows[start][:1]) and not start
-            yield table_of(rows[start:], rows[start - 1] if start else (), (PATH, LABEL) if has_label else ())
+    if not text.strip():
+        raise InputError(f"The list {file.location} is empty. Give one that names some images.")
+    for delimiter in (*(one for one in DELIMITERS if one in text), None):
+        with suppress(csv.Error):
+            rows = [row.cells for row in records(text, delimiter)] if delimiter else words_in(text)
+            start = next((place for place, row in enumerate(rows[:FIRST_ROWS]) if images.count_in(row)), 0)
+            header = next((row for row in reversed(rows[:start]) if all(row)), [])
+            if rows:
+                yield table_of(
+                    rows[start:], header, (PATH, LABEL) if images.count_in(rows[start][:1]) else ()
+                )
 
 
 def _none_there(

@@ -17,7 +17,7 @@ SPACED_LINE = re.compile(rf"\s*(?P<path>[^\t,;|\"]+?(?:{_SUFFIX})) +(?P<rest>[^\
 
 
 def _lines(text: str) -> Iterable[str]:
-    return (line for line in map(str.strip, lines_of(text)) if line and not line.startswith("#"))
+    return (line for line in map(str.strip, lines_of(text)) if line and not line.startswith(("#", "```")))
 
 
 def spaced_rows(text: str) -> pa.Table | None:

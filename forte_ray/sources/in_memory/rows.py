@@ -96,7 +96,7 @@ def image_rows(
 
 
 def _source_of(images: Any) -> Source:
-    if getattr(images, "ndim", 3) < 3:
+    if (isinstance(images, np.ndarray) or hasattr(images, "permute")) and images.ndim < 3:
         raise InputError('Name the encoder that made these embeddings, as in {"my_encoder": array}.')
     if isinstance(images, bytes | Image.Image):
         raise InputError("Give a list of images or paths, even for one image.")

@@ -88,8 +88,8 @@ def _numbers(cells: pa.ChunkedArray, name: str, location: Location) -> pa.Array:
 
 
 def comparable(ids: pa.ChunkedArray) -> pa.Array:
-    """Return ids as a list has them once it is read."""
-    return pc.utf8_trim_whitespace(ids.cast(pa.large_string())).combine_chunks()
+    """Return ids as a list has them once it is read. An editor may save é as one character or as two."""
+    return pc.utf8_normalize(pc.utf8_trim_whitespace(ids.cast(pa.large_string())), "NFC").combine_chunks()
 
 
 def _unguarded(cells: pa.ChunkedArray) -> pa.ChunkedArray:

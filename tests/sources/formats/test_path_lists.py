@@ -63,13 +63,13 @@ def test_plain_lines(folder):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("image,mask\na.png,b.png\nc.png,d.png", "None of the files.*--image-root"),
+        ("image,mask\na.png,b.png\nc.png,d.png", "None of the files in the column image"),
         ("left,right\na.png,b.png", r"several columns of paths \(left, right\)"),
         ("path,site\nimg/b,2.png,x", "Line 2 .* doesn't fit"),
         ('path,site\na.png,"x\nb.png,y\n', "close each quote"),
         ("path,site,site\na.png,x,y", "two columns called site"),
         ("path,site\n", "is empty"),
-        ("name,site\nx,y", "no column of images, paths or embeddings.*name, site"),
+        ("name,site\nx,y", "no column of images.*name, site"),
     ],
 )
 def test_an_ambiguous_list_is_refused(tmp_path, text, message):

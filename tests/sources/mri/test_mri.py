@@ -1,4 +1,5 @@
 import gzip
+import json
 import shutil
 
 import nibabel
@@ -190,6 +191,12 @@ def test_real_multi_frame_files_equal_their_nifti(real_data, maker):
     np.testing.assert_array_equal(
         slices_of(folder / "In" / maker), slices_of(folder / f"{maker}*.nii", patient_pattern="(.+)")
     )
+
+
+@pytest.mark.parametrize(("maker", "stated"), [("Philips", (3.805, 1.52, 12)), ("Siemens", (500, 30, 52))])
+def test_enhanced_files_have_their_times_in_functional_groups(real_data, maker, stated):
+    found = json.loads(read(real_data / "mri/dicom-multiframe/In" / maker)["image_properties"][0].as_py())
+    assert (found["repetition_time"], found["echo_time"], found["flip_angle"]) == stated
 
 
 @pytest.mark.may_warn("files_skipped")

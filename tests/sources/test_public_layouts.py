@@ -137,6 +137,7 @@ LISTS = {
     "Oxford pets": "#Image CLASS-ID\n#ID: 1:37\na 1 1\nb 1 1\nc 2 1\n",
     "Food-101": "train/a\ntrain/b\ntest/c\n",
     "Kaggle": "id_code,diagnosis\na,2\nb,4\nc,2\n",
+    "pasted": "```csv\nMy export\nid_code;diagnosis\n;(grade)\na;2\nb;4\nc;2\n```\n",
     "bare names": "Name,Split,Label file\na.jpg,train,a.png\nb.jpg,train,b.png\nc.png,test,c.png\n",
     "another machine's": "path\nC:\\data\\train\\a.jpg\nC:\\data\\train\\b.jpg\n/home/test/c.png\n",
 }
