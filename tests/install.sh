@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Install as a new user would, in an empty home, from this machine's package index: `make test-install`.
-set -euo pipefail
+set -Eeuo pipefail
+trap 'echo "This failed: $BASH_COMMAND" >&2' ERR
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)

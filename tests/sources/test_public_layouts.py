@@ -137,7 +137,6 @@ LISTS = {
     "Oxford pets": "#Image CLASS-ID\n#ID: 1:37\na 1 1\nb 1 1\nc 2 1\n",
     "Food-101": "train/a\ntrain/b\ntest/c\n",
     "Kaggle": "id_code,diagnosis\na,2\nb,4\nc,2\n",
-    "pasted": "```csv\nMy export\nid_code;diagnosis\n;(grade)\na;2\nb;4\nc;2\n```\n",
     "bare names": "Name,Split,Label file\na.jpg,train,a.png\nb.jpg,train,b.png\nc.png,test,c.png\n",
     "another machine's": "path\nC:\\data\\train\\a.jpg\nC:\\data\\train\\b.jpg\n/home/test/c.png\n",
 }
@@ -176,6 +175,12 @@ def test_a_lists_label_is_read_and_corrected(source, tmp_path, kind, column, old
     (tmp_path / "choices.csv").write_text(f"id,choice,corrected_label,label_column,forte_run\n{line}\n")
     forte_ray.export(tmp_path / "run", tmp_path / "out", choices=tmp_path / "choices.csv")
     assert tree(tmp_path / "out")[file.name].decode() == LISTS[kind].replace(old, "7")
+
+
+def test_a_pasted_table_with_a_title_and_units(source):
+    (source / "list.csv").write_text("```csv\nMy export\nid_code;diagnosis\n;(grade)\na;2\nb;4\nc;2\n```\n")
+    table = read(source / "list.csv", passthrough=["diagnosis"])
+    assert (names(table, source), table["diagnosis"].to_pylist()) == (IMAGES, ["2", "4", "2"])
 
 
 def test_namesakes_are_told_apart_by_the_row_or_the_lists_name(tmp_path):
