@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from scipy import special
 from scipy.cluster import hierarchy
 
 from forte_ray.cleaning.shortlist import LABELS, ORDER, Lowest, labels_of
@@ -32,6 +33,7 @@ _ALIKE = 0.15  # the least mean cosine between a group's parts
 _FEWEST, _LEAST_SHARE, _MOST_GROUPS = 4, 0.01, 12
 _TYPICAL = 6
 _MOSTLY, _USUAL = 0.5, 0.8  # a source gives so much of a group, and less than so much of the batch
+_BY_CHANCE = 0.005  # at most, that a group which was drawn at random is given a source
 
 Mask = Callable[[pa.Table], np.ndarray]
 
@@ -158,20 +160,25 @@ class SuspectGroups:
                 "size": size,
                 "reason": Counter(row[VIEW] for row in rows).most_common(1)[0][0] if rows else "content",
                 "typical": [{"row": row[ROW], ID: row[ID]} for row in rows[:_TYPICAL]],
-                "sources": _sources([row[LABELS] for row in rows], names, usual),
+                "sources": sources_of([row[LABELS] for row in rows], names, usual),
             }
             for number, (size, rows) in enumerate(zip(self.sizes, self.members(), strict=True), 1)
         ]
 
 
-def _sources(
+def sources_of(
     labels: Sequence[Sequence[str | None]], names: Sequence[str], usual: Sequence[Sequence[str | None]]
 ) -> list[dict[str, Any]]:
-    """Return the folders and column values that most of a group has, and most of the batch doesn't."""
+    """Return the folders and column values that most of some rows have, where chance doesn't explain that.
+
+    ``usual`` has the labels of rows that were drawn from the whole batch.
+    """
     sources = []
     for place, name in enumerate(names):
+        in_batch = Counter(label[place] for label in usual)
         for value, count in Counter(label[place] for label in labels).most_common(1):
-            elsewhere = sum(label[place] == value for label in usual)
-            if value is not None and count > _MOSTLY * len(labels) and elsewhere < _USUAL * len(usual):
+            share = (in_batch[value] + 1) / (len(usual) + 1)
+            chance = special.bdtrc(count - 1, len(labels), share) * len(in_batch) * len(names)
+            if value is not None and count > _MOSTLY * len(labels) and share < _USUAL and chance < _BY_CHANCE:
                 sources.append({"column": name, "value": value, "share": round(count / len(labels), 2)})
     return sources

@@ -16,13 +16,16 @@ from forte_ray.columns import (
     FOLDER,
     HEAT,
     ID,
+    PROPERTIES,
     REGION,
     ROW,
     SUSPECT_GROUP,
     are_parts,
     usable,
+    with_columns,
 )
 from forte_ray.index.hits import ranks
+from forte_ray.schema.properties import PROPERTY_COLUMNS, joined_properties
 from forte_ray.sources.formats.base import text_array
 
 SHOWN = 0.05  # the share that the report shows as the oddest, if the user drops none
@@ -132,6 +135,7 @@ class Shortlist:
         is_image = ~are_parts(table)
         names = np.array([*tags, "kept", "dropped"])
         masks = np.column_stack([*tags.values(), keep, ~keep]) & is_image[:, None]
+        measured = table.select([name for name in PROPERTY_COLUMNS if name in table.column_names])
 
         def described(rows: pa.Table) -> pa.Table:
             places = pc.index_in(rows[ROW], table[ROW].combine_chunks())
@@ -139,7 +143,12 @@ class Shortlist:
             of_rows = pa.array(
                 [names[mask].tolist() for mask in masks[places.to_numpy()]], pa.list_(pa.string())
             )
-            return rows.append_column(LABELS, labels).append_column(TAGS, of_rows)
+            properties = (
+                joined_properties(measured.take(places))
+                if measured.num_columns
+                else pa.nulls(len(rows), pa.string())
+            )
+            return with_columns(rows, {LABELS: labels, TAGS: of_rows, PROPERTIES: properties})
 
         is_plain = pc.equal(shown[KIND], "kept").to_numpy()
         notable = shown.filter(~is_plain)
@@ -151,6 +160,12 @@ class Shortlist:
             Lowest(described(nearest.table), NEAREST_KEPT),
             Lowest(described(drawn.table), DRAWN),
             Counter(dict(zip(names.tolist(), masks.sum(axis=0).tolist(), strict=True))),
+        )
+
+    @property
+    def holds_all(self) -> bool:
+        return (
+            len(self.notable) + len(self.nearest_kept.table) == self.totals["kept"] + self.totals["dropped"]
         )
 
     def __add__(self, other: Self) -> Self:

@@ -36,9 +36,9 @@ from forte_ray.inspection.steps import INSPECT_COLUMNS, Inspection, InspectSetti
 from forte_ray.notes import with_warnings
 from forte_ray.options.commands import InspectOptions
 from forte_ray.options.signatures import takes
+from forte_ray.report.likeness import likeness_of
 from forte_ray.report.page import inspection_page
 from forte_ray.report.rendering import render
-from forte_ray.report.scatter import scatter
 from forte_ray.report.thumbnail_source import ThumbnailSource
 from forte_ray.report.units import OWN, Labels, image_units, scan_units
 from forte_ray.schema.encoder_spec import EncoderSpec
@@ -147,7 +147,7 @@ def _inspect(
         other_set, held_out = _other_set(run, other, embeddings.source, stack) if other else (None, None)
         drop_rule = DropRule(options.ignore_labels, options.drop_crops, originals, held_out)
         inspection = inspect_rows(executor, replace(settings, drop_rule=drop_rule), other_set)
-        spots = scatter(inspection.shortlist, executor, settings.space)
+        likeness = likeness_of(inspection.shortlist, executor, settings.space)
     run.check_ids()
     shown = Labels.of(classes.column, run.source.class_names)
     units = image_units(inspection.shortlist, inspection.labels, shown, OWN)
@@ -157,7 +157,7 @@ def _inspect(
         scans = {"scans": len(volumes), "kept": volumes["keep"].to_pylist().count(True)}
         units = scan_units(volumes, functools.partial(slices_of, out / "scores")) + units
     page = inspection_page(
-        inspection, units, spots, shown, str(run.source), str(out), "scans" if scans else "images"
+        inspection, units, likeness, shown, str(run.source), str(out), "scans" if scans else "images"
     )
     sources = [thumbnail_source.knowing(rows)] if thumbnail_source else []
     if sources and other:

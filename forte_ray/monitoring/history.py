@@ -20,6 +20,7 @@ from forte_ray.columns import PATIENT
 from forte_ray.errors import InputError
 from forte_ray.notes import note
 from forte_ray.options.shared import AuditSettings
+from forte_ray.storage.addresses import relative_path
 from forte_ray.storage.digests import digests_of
 from forte_ray.storage.migrations import upgrade_history_entry
 from forte_ray.storage.paths import File, Location, accessing
@@ -28,6 +29,7 @@ from forte_ray.validation import parsing_stored, require_version, validate
 FORMAT_VERSION = 4
 SHOWN = 730  # of the latest audits, in a report
 
+_CHANGES_SHOWN = 3  # of each of those
 _HEADER = "history.json"
 _AUDITS = "audits"
 
@@ -51,6 +53,7 @@ class History:
     model_fingerprint: str
     settings: AuditSettings
     ancestors: Sequence[str] = ()  # of the model. The series may have begun with one of them.
+    run: Location | None = None  # the folder of the audit that is added
 
     @property
     def _terms(self) -> dict[str, Any]:
@@ -135,6 +138,7 @@ class History:
         history = {
             "location": str(self.location),
             "number": number,
+            "folder": self.run and relative_path(self.run.address, self.location.address),
             "bound_alone": max(alone(this.exceedances, risk).batch.values()),
             "pooled_bound": bounds.pooled,
             "pooled_audits": bounds.audits,
@@ -142,6 +146,10 @@ class History:
         }
         verdict = Verdict.reach(findings, self.settings, bounds, history, **about)
         return [*(entry.verdict for entry in earlier[1 - SHOWN :]), verdict]
+
+    def latest(self) -> list[Verdict]:
+        """Return the latest verdicts, without their details."""
+        return [entry.verdict for entry in self._entries()[-SHOWN:]]
 
     def _file(self, number: int) -> Location:
         return self.location / _AUDITS / f"{number:06d}.json"
@@ -196,7 +204,12 @@ def _digest(file: Location) -> bytes:
 
     def brief(content: dict[str, Any]) -> bytes:
         verdict = Verdict.from_json(content["audit"])
-        verdict = replace(verdict, breakdown=None, failures=[], suspect_groups=None, changes=[], warnings=[])
+        changes: list[Any] = [
+            change | {"before": [], "after": []} for change in verdict.changes[:_CHANGES_SHOWN]
+        ]
+        verdict = replace(
+            verdict, breakdown=None, failures=[], suspect_groups=None, changes=changes, warnings=[]
+        )
         content = upgrade_history_entry(content) | {"audit": asdict(verdict)}
         _check(content)
         return json.dumps(content).encode()

@@ -3,20 +3,19 @@
 import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
+from forte_ray.report.depths import at_same_depths
 from forte_ray.report.heat import heat_picture
 from forte_ray.report.thumbnail import LARGE, SMALL, Thumbnail
 from forte_ray.report.thumbnail_source import ThumbnailSource
-from forte_ray.report.units import OWN, Image, Unit
+from forte_ray.report.units import MOST_NOTABLE_PICTURED, MOST_PICTURED, OWN, Image, Unit
 
-# So many units get pictures. Those that stand out come first, and the kept ones have the rest.
-_MOST_PICTURED, _MOST_NOTABLE_PICTURED = 800, 550
-_KEPT_WITH_NEAREST = 60
+_EARLY_KEPT = 60
 _BEFORE_THE_MAP = 150  # units get their pictures first
 _UNITS_SHARE = 0.35  # of the room
 _LONGEST_TEXT = 300
@@ -36,16 +35,16 @@ def as_json(content: Any) -> str:
 def _images_by_unit(units: Sequence[Unit]) -> list[Sequence[Image]]:
     """Return the images of the units that get pictures, the most wanted first."""
     with_images = [unit for unit in units if unit.images]
-    notable = [unit for unit in with_images if unit.tags != ["kept"]][:_MOST_NOTABLE_PICTURED]
-    kept = [unit for unit in with_images if unit.tags == ["kept"]][: _MOST_PICTURED - len(notable)]
-    paired = [[*unit.images, *unit.beside_images] for unit in (*notable, *kept[:_KEPT_WITH_NEAREST])]
+    notable = [unit for unit in with_images if unit.tags != ["kept"]][:MOST_NOTABLE_PICTURED]
+    kept = [unit for unit in with_images if unit.tags == ["kept"]][: MOST_PICTURED - len(notable)]
     # Some kept units come early, so that a page which is short of room still has pictures of them.
-    early = [*paired[: min(_BEFORE_THE_MAP, len(notable))], *paired[len(notable) :]]
-    return [
-        *early,
-        *paired[_BEFORE_THE_MAP : len(notable)],
-        *(unit.images for unit in kept[_KEPT_WITH_NEAREST:]),
-    ]
+    in_order = (
+        *notable[:_BEFORE_THE_MAP],
+        *kept[:_EARLY_KEPT],
+        *notable[_BEFORE_THE_MAP:],
+        *kept[_EARLY_KEPT:],
+    )
+    return [[*unit.images, *unit.beside_images] for unit in in_order]
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Pictures:
         if not sources:
             return cls({}, ["Thumbnails are turned off."])
         by_unit = _images_by_unit(units)
-        early = _BEFORE_THE_MAP + _KEPT_WITH_NEAREST
+        early = _BEFORE_THE_MAP + _EARLY_KEPT
         edges = dict.fromkeys(itertools.chain(first, *by_unit[:early]), LARGE)
         edges |= {image: LARGE if image.side == OWN else SMALL for image in on_the_map if image not in edges}
         edges |= dict.fromkeys(itertools.chain(*by_unit[early:]), LARGE)
@@ -94,7 +93,9 @@ def _fitting(things: Iterable[Any], room: float) -> Iterator[Any]:
         yield thing
 
 
-def bulk_data(units: Sequence[Unit], pictures: Pictures, room: int) -> dict[str, Any]:
+def bulk_data(
+    units: Sequence[Unit], pictures: Pictures, neighbours: Mapping[int, Sequence[int]], room: int
+) -> dict[str, Any]:
     """Return the units and the pictures that fit in ``room`` bytes. Ids and labels are never cut short."""
 
     def listed(unit: Unit) -> dict[str, Any]:
@@ -107,9 +108,14 @@ def bulk_data(units: Sequence[Unit], pictures: Pictures, room: int) -> dict[str,
             "cause": unit.cause and clipped(unit.cause),
             "beside": unit.beside if unit.relation == "copy" else unit.beside and clipped(unit.beside),
             "images": [pictures.figure(image)["picture"] for image in unit.images],
-            "beside_images": [pictures.figure(image)["picture"] for image in unit.beside_images],
+            "beside_images": [
+                pictures.figure(image)["picture"] for image in at_same_depths(unit, pictures.thumbnails)
+            ],
+            "alike": None if unit.row is None else neighbours.get(unit.row),
+            "changes": unit.changes or None,
+            "properties": None,
             "slices": [image.name.id.rpartition("=")[2][:9] for image in unit.images]
-            if unit.row is None
+            if unit.row is None or len(unit.images) > 1
             else None,
         }
         return {name: value for name, value in fields.items() if value is not None}

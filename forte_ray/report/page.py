@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from forte_ray.auditing.breakdown import MAX_VALUES
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.verdict import Verdict
@@ -13,21 +15,19 @@ from forte_ray.cleaning.row_counts import cause_of
 from forte_ray.cleaning.shortlist import LONGEST_LABEL
 from forte_ray.columns import FOLDER, ID, ROW
 from forte_ray.detection.fitting.steps import Fitted
+from forte_ray.detection.space import features
 from forte_ray.inspection.steps import Inspection
 from forte_ray.report import charts
+from forte_ray.report.changes import told_changes
 from forte_ray.report.contents import clipped
+from forte_ray.report.likeness import Likeness, neighbours_among
 from forte_ray.report.rendering import Page
-from forte_ray.report.scatter import ScatterPoint
 from forte_ray.report.thumbnail_source import Named
-from forte_ray.report.units import OTHER, OWN, Image, Labels, Units, image_units, trusted_units
+from forte_ray.report.timeline import Timeline
+from forte_ray.report.units import MOST_PICTURED, OTHER, OWN, Image, Labels, Units, image_units, trusted_units
 
-_TYPICAL = 4  # pictures of each group
 _CLASSES_WITH_EXAMPLES = 60
 _MOST_CLASS_NAMES = 2000  # that the page offers
-
-
-def _images(side: int, examples: Sequence[dict[str, Any]]) -> list[Image]:
-    return [Image(side, Named(example["row"], example[ID])) for example in examples]
 
 
 def _common(
@@ -51,51 +51,36 @@ def _common(
 def audit_units(audit: Verdict, findings: Findings, labels: Labels) -> Units:
     """Return an audit's images. Kept ones that the classifier ranks highest are listed if it has no suspect to show."""
     with_telling = bool(audit.bounds["learned"]) and not audit.learned_discoveries
-    return image_units(findings.shortlist, findings.labels, labels, OTHER, with_telling)
+    return image_units(findings.shortlist, findings.labels, labels, OTHER, with_telling, findings.least_alpha)
 
 
 def audit_page(
     series: Sequence[Verdict],
     findings: Findings,
     units: Units,
-    spots: Sequence[ScatterPoint],
+    likeness: Likeness,
     labels: Labels,
     run: str,
 ) -> Page:
     """Return an audit's report. ``series`` ends with this audit, whose folder is ``run``."""
     audit = series[-1]
-    history = charts.timeline(series)
+    changes, units = told_changes(audit, findings, units)
     data = _common("audit", run, findings.things, labels, audit.failures) | {
         "model": audit.model,
         "created": audit.created,
         "alpha": audit.alpha,
-        "fdr": audit.fdr,
         "is_sample": bool(audit.drawn_from),
         "can_export": audit.alpha >= findings.least_alpha,
-        "history": history,
-        "tolerance": audit.tolerance,
+        "changes": changes,
     }
     if audit.scans:  # all that follows would be about slices
         data["breakdown"] = audit.breakdown and _by_scans(audit.breakdown["column"], units)
     else:
         data["breakdown"] = audit.breakdown and _by_images(audit.breakdown)
-        data["groups"] = [_group(group) for group in findings.groups]
         data["scores"] = charts.of_audit(findings, audit.alpha) if audit.scored else None
-    changes = [
-        {"change": change, "before": _images(OTHER, change["before"]), "after": _images(OWN, change["after"])}
-        for change in audit.changes
-    ]
-    about = {"audit": audit, "changes": changes, "near_copies": findings.near_copies, **charts.onset(history)}
-    return Page(template="audit.html", units=units, data=data, about=about, spots=spots)
-
-
-def _group(group: dict[str, Any]) -> dict[str, Any]:
-    return {
-        **{key: group[key] for key in ("group", "size", "reason")},
-        "sources": [source | {"column": clipped(source["column"])} for source in group["sources"]],
-        "typical": _images(OWN, group["typical"][:_TYPICAL]),
-        "rows": [example["row"] for example in group["typical"][:_TYPICAL]],
-    }
+    timeline = Timeline.of(series, run) if audit.history else None
+    about = {"audit": audit, "near_copies": findings.near_copies, "timeline": timeline}
+    return Page(template="audit.html", units=units, data=data, about=about, likeness=likeness)
 
 
 def _by_images(breakdown: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +90,7 @@ def _by_images(breakdown: dict[str, Any]) -> dict[str, Any]:
             "bound": row["novel_fraction_lower_bound"],
             "counts": {
                 "all": row["scored"] + row["failed"],
-                **{tag: row[tag] for tag in ("suspects", "flagged", "failed")},
+                **{tag: row[tag] for tag in ("flagged", "failed")},
             },
         }
         for row in breakdown["rows"]
@@ -130,7 +115,7 @@ def _by_scans(column: str, units: Units) -> dict[str, Any]:
 def inspection_page(
     inspection: Inspection,
     units: Units,
-    spots: Sequence[ScatterPoint],
+    likeness: Likeness,
     labels: Labels,
     source: str,
     run: str,
@@ -155,7 +140,7 @@ def inspection_page(
             {"label": label, "images": examples[label]} for label in wanted if label in examples
         ]
     about = {"inspection": inspection, "source": source}
-    return Page(template="inspection.html", units=units, data=data, about=about, spots=spots)
+    return Page(template="inspection.html", units=units, data=data, about=about, likeness=likeness)
 
 
 def fit_page(fitted: Fitted, model: str) -> Page:
@@ -163,4 +148,8 @@ def fit_page(fitted: Fitted, model: str) -> Page:
     assert fitted.oddest is not None
     scans = fitted.scorer.scans
     data = _common("fit", model, "scans" if scans else "images", Labels(), [])
-    return Page(template="fit.html", units=trusted_units(fitted.oddest, scans), data=data)
+    rows = np.array([] if scans else sorted(fitted.oddest["row"].to_pylist()[:MOST_PICTURED]), np.int64)
+    neighbours = neighbours_among(rows, features(fitted.shards.vectors(rows))) if len(rows) else {}
+    about = {"trusted": len(scans.scans) if scans else len(fitted.shards.members().rows)}
+    units = trusted_units(fitted.oddest, scans)
+    return Page(template="fit.html", units=units, data=data, about=about, likeness=Likeness((), neighbours))

@@ -11,11 +11,12 @@ from typing import Any
 import jinja2
 
 from forte_ray.auditing.status import STATUSES, percent
-from forte_ray.auditing.verdict import REASONS, about_change
+from forte_ray.auditing.verdict import REASONS, Verdict, about_change
 from forte_ray.notes import warnings_to_store
 from forte_ray.report.contents import Pictures, as_json, bulk_data, clipped
-from forte_ray.report.scatter import ScatterPoint
+from forte_ray.report.likeness import Likeness
 from forte_ray.report.thumbnail_source import ThumbnailSource
+from forte_ray.report.timeline import Timeline
 from forte_ray.report.units import OWN, Image, Units
 from forte_ray.sources.runs.id_lists import RISKY
 
@@ -26,13 +27,13 @@ _IMPORT = re.compile(r'^import [^;]* from "\./([\w-]+\.js)";\n', re.MULTILINE)
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """All that a page shows. ``data`` and ``about`` may hold an ``Image`` at any depth, which gets its picture."""
+    """All that a page shows. ``data`` may hold an ``Image`` at any depth, which gets its picture."""
 
     template: str
     units: Units
     data: dict[str, Any]  # for the script, as script/types.d.ts describes it
     about: dict[str, Any] = field(default_factory=dict)  # for the template
-    spots: Sequence[ScatterPoint] = ()
+    likeness: Likeness = field(default_factory=Likeness)
 
 
 def templates() -> jinja2.Environment:
@@ -90,18 +91,17 @@ def render(page: Page, sources: Sequence[ThumbnailSource] | None) -> bytes:
     """Return a page's HTML. ``sources`` say where the images of each side are."""
     warnings = warnings_to_store()  # the page says in its own words which pictures are missing
     first: list[Image] = []
-    _with_images([page.about, page.data], first.append)
-    pictures = Pictures.find(first, page.units.listed, (spot.image for spot in page.spots), sources)
+    _with_images(page.data, first.append)
+    pictures = Pictures.find(first, page.units.listed, (spot.image for spot in page.likeness.spots), sources)
     data = _with_images(page.data, pictures.figure) | {
         "totals": dict(sorted(page.units.totals.items())),
         "columns": list(map(clipped, page.units.columns)),
         "risky": RISKY,
         "spots": [
             {"x": x, "y": y, "row": image.name.row if image.side == OWN else None, **pictures.figure(image)}
-            for x, y, image in page.spots
+            for x, y, image in page.likeness.spots
         ],
     }
-    about = _with_images(page.about, lambda image: (image.name.id, pictures.thumbnails.get(image)))
     scripts = {"libraries": _libraries(), "script": _script()}
     hashes = [
         base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts.values()
@@ -110,7 +110,7 @@ def render(page: Page, sources: Sequence[ThumbnailSource] | None) -> bytes:
 
     def rendered(bulk: dict[str, Any]) -> bytes:
         return template.render(
-            **about,
+            **page.about,
             **scripts,
             data=data,
             hashes=hashes,
@@ -119,4 +119,11 @@ def render(page: Page, sources: Sequence[ThumbnailSource] | None) -> bytes:
             json=as_json(data | bulk),
         ).encode(errors="backslashreplace")
 
-    return rendered(bulk_data(page.units.listed, pictures, _MOST_BYTES - len(rendered({}))))
+    room = _MOST_BYTES - len(rendered({}))
+    return rendered(bulk_data(page.units.listed, pictures, page.likeness.neighbours, room))
+
+
+def render_history(series: Sequence[Verdict], folder: str) -> bytes:
+    """Return the page of the history in a folder. It has no script and no picture."""
+    page = templates().get_template("history.html").render(timeline=Timeline.of(series, folder))
+    return page.encode(errors="backslashreplace")

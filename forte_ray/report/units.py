@@ -1,6 +1,7 @@
 """The units that a page lists. A unit is what `export` acts on: an image, or a whole scan."""
 
 import itertools
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,13 +14,30 @@ from forte_ray.annotations.classes import named_class
 from forte_ray.cleaning.row_counts import cause_of
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, LABELS, MOST_LISTED, TAGS, Shortlist
 from forte_ray.cleaning.units import EARLIER_ID
-from forte_ray.columns import DEFECT, ERROR, HEAT, ID, PATIENT, REGION, ROW, SUSPECT_GROUP, VOLUME
+from forte_ray.columns import (
+    CONTRAST,
+    DEFECT,
+    ERROR,
+    HEAT,
+    ID,
+    PATIENT,
+    PROPERTIES,
+    REGION,
+    ROW,
+    SUSPECT_GROUP,
+    VOLUME,
+)
 from forte_ray.detection.mri.scan_model import NEAREST, TrustedScans
 from forte_ray.report.thumbnail_source import Named
+from forte_ray.schema.properties import joined_properties
 
 OWN, OTHER = 0, 1  # the sides: the run's own images, and the trusted ones or those of --against
+# So many units get pictures. Those that stand out come first, and the kept ones have the rest.
+MOST_PICTURED, MOST_NOTABLE_PICTURED = 800, 550
 _SCANS_WITH_PICTURES = 40
 _SLICES_SHOWN = 12
+_OF_THE_WHOLE_SCAN = ("extent", "spacing", "order")  # reasons that have no place in a slice
+_OTHER_DEPTH = 1.15  # times the usual one, or as much less
 
 
 class Image(NamedTuple):
@@ -40,6 +58,7 @@ class Unit:
     region: Sequence[float] | None = None  # of an image, or of a scan's oddest slice
     heat: Sequence[Sequence[float]] | None = None  # an image's heat map
     p: float | None = None
+    beats_all: bool | None = None  # it is odder than every trusted one that it was ranked among
     score: float | None = None
     group: int | None = None
     error: str | None = None
@@ -51,6 +70,8 @@ class Unit:
     relation: str | None = None  # of the unit beside it: nearest, copy or leak
     beside: str | None = None  # that one's id
     worst: int | None = None  # the place of a scan's oddest slice among its images
+    changes: Sequence[int] = ()  # the places of the page's changes that it shows
+    properties: str | None = None  # as the column has them. The page doesn't get these.
     images: Sequence[Image] = ()  # an image's own, or some slices of a scan
     beside_images: Sequence[Image] = ()
 
@@ -76,25 +97,31 @@ class Labels(NamedTuple):
         return cls(column, class_names.get(column or "", ()))
 
 
+def listed_rows(shortlist: Shortlist) -> list[dict[str, Any]]:
+    """Return the images of a shortlist. The kept ones that are nearest to being dropped alternate with a sample."""
+    notable = [row for row in shortlist.notable.to_pylist() if row[TAGS]]
+    sample = [row for row in shortlist.drawn.table.to_pylist() if row[TAGS] and row[KIND] == "kept"]
+    nearest = shortlist.nearest_kept.table.to_pylist()
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(nearest, sample)))
+    return list({row[ROW]: row for row in (*notable, *in_turn)}.values())
+
+
 def image_units(
     shortlist: Shortlist,
     columns: Sequence[str],
     labels: Labels,
     nearest_side: int,
     with_telling: bool = False,
+    least_p: float = 0,
 ) -> Units:
-    """Return the images of a shortlist. The kept ones that are nearest to being dropped alternate with a sample."""
-    notable = [row for row in shortlist.notable.to_pylist() if row[TAGS]]
-    sample = [row for row in shortlist.drawn.table.to_pylist() if row[TAGS] and row[KIND] == "kept"]
-    nearest = shortlist.nearest_kept.table.to_pylist()
-    in_turn = filter(None, itertools.chain(*itertools.zip_longest(nearest, sample)))
-    rows = {row[ROW]: row for row in (*notable, *in_turn)}.values()
-    units = [_image_unit(row, labels, nearest_side, with_telling) for row in rows]
+    units = [_image_unit(row, labels, nearest_side, with_telling, least_p) for row in listed_rows(shortlist)]
     telling = sum("telling" in unit.tags for unit in units)
     return Units(units, shortlist.totals + Counter(telling=telling), columns)
 
 
-def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_telling: bool) -> Unit:
+def _image_unit(
+    row: Mapping[str, Any], labels: Labels, nearest_side: int, with_telling: bool, least_p: float
+) -> Unit:
     relations = {"leak": (row.get("leak_of"), OTHER), "copy": (row["copy_of"], OWN)}
     if row.get("leak_of") == row["copy_of"]:  # it lies in another split of the same set
         del relations["leak"]
@@ -113,6 +140,8 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
         region=row.get(REGION),
         heat=row.get(HEAT),
         p=row.get("p_value"),
+        beats_all=_is_least(row.get("p_value"), least_p),
+        properties=row[PROPERTIES],
         score=row["label_score"] if row[KIND] == "label" else row["score"],
         group=row[SUSPECT_GROUP],
         error=row[ERROR],
@@ -126,6 +155,10 @@ def _image_unit(row: Mapping[str, Any], labels: Labels, nearest_side: int, with_
         images=[] if row[ERROR] else [Image(OWN, Named(row[ROW], row[ID]))],
         beside_images=[Image(side, Named(None, beside))] if relation else [],
     )
+
+
+def _is_least(p_value: float | None, least: float) -> bool | None:
+    return (p_value is not None and p_value <= least * (1 + 1e-9)) or None
 
 
 def scan_units(
@@ -142,18 +175,28 @@ def scan_units(
     scans.sort(key=lambda scan: (scan["keep"], scan.get("p_value") or 1))
     totals = Counter(tag for scan in scans for tag in scan[TAGS])
     slice_ids: dict[str, list[str]] = {}
-    for row in slices_of([scan[VOLUME] for scan in scans[:_SCANS_WITH_PICTURES]]).to_pylist():
-        slice_ids.setdefault(row[VOLUME], []).append(row[ID])
+    slices = slices_of([scan[VOLUME] for scan in scans[:_SCANS_WITH_PICTURES]])
+    properties = dict(zip(slices[ID].to_pylist(), joined_properties(slices).to_pylist(), strict=True))
+    for volume, name in zip(slices[VOLUME].to_pylist(), properties, strict=True):
+        slice_ids.setdefault(volume, []).append(name)
     strips = {scan[VOLUME]: scan["slices"] for scan in trusted.scans} if trusted else {}
 
     units = []
     for scan in scans[:MOST_LISTED]:
         shown = _spread_out(slice_ids.get(scan[VOLUME], []), scan["most_atypical"])
+        middle = properties[shown[len(shown) // 2]] if shown else None
+        reason = scan["reason"] or ("oddest" if "oddest" in scan[TAGS] else None)
+        if reason == "extent" and trusted and middle:
+            reason = _extent_reason(slice_ids[scan[VOLUME]], middle, trusted.depth)
         unit = Unit(
             id=scan[VOLUME],
             tags=scan[TAGS],
-            reason=scan["reason"] or ("oddest" if "oddest" in scan[TAGS] else None),
-            region=scan.get(REGION),
+            reason=reason,
+            beats_all=_is_least(
+                scan.get("p_value"), 1 / (trusted.patients_for(scan[CONTRAST]) + 1) if trusted else 0
+            ),
+            properties=middle,
+            region=None if scan["reason"] in _OF_THE_WHOLE_SCAN else scan.get(REGION),
             p=scan.get("p_value"),
             score=scan["mean_score"],
             error=scan.get(ERROR),
@@ -166,6 +209,13 @@ def scan_units(
         )
         units.append(unit)
     return Units(units, totals, [by[0] if by else PATIENT])
+
+
+def _extent_reason(slice_ids: Sequence[str], properties: str, usual_depth: float) -> str:
+    """Return whether a scan of an odd extent is `short` or `long`. If neither, its field of view is what differs."""
+    first, last = (int(name.rpartition("=")[2]) for name in (slice_ids[0], slice_ids[-1]))
+    ratio = (abs(last - first) + 1) * json.loads(properties).get("slice_spacing", math.nan) / usual_depth
+    return "short" if ratio < 1 / _OTHER_DEPTH else "long" if ratio > _OTHER_DEPTH else "extent"
 
 
 def _tags_of(scan: Mapping[str, Any]) -> Iterator[str]:
@@ -189,8 +239,9 @@ def _slices(side: int, ids: Sequence[str]) -> list[Image]:
 
 
 def trusted_units(oddest: pa.Table, scans: TrustedScans | None) -> Units:
-    """Return the oddest of a model's trusted images, or of its ``scans``."""
+    """Return the oddest of a model's trusted images, or of its ``scans``, which stand beside an ordinary one."""
     strips = {scan[VOLUME]: scan["slices"] for scan in scans.scans} if scans else {}
+    ordinary = min(strips.keys() - set(oddest[ID].to_pylist()), default=None)
     units = [
         Unit(
             id=row[ID],
@@ -200,6 +251,9 @@ def trusted_units(oddest: pa.Table, scans: TrustedScans | None) -> Units:
             defect=row[DEFECT],
             leads=bool(row[DEFECT]) or None,
             p=row["p_value"],
+            relation=ordinary and "nearest",
+            beside=ordinary,
+            beside_images=_slices(OWN, strips[ordinary]) if ordinary else [],
             images=_slices(OWN, strips[row[ID]]) if scans else [Image(OWN, Named(row["row"], row[ID]))],
         )
         for row in oddest.to_pylist()

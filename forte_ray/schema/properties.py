@@ -1,5 +1,6 @@
 """The columns of images' properties. Rows carry them as one text, so that no column of the user's is taken for one."""
 
+import json
 from collections.abc import Collection
 
 import pyarrow as pa
@@ -77,6 +78,21 @@ def property_texts(table: pa.Table) -> pa.ChunkedArray:
     if PROPERTIES in table.column_names:
         return table[PROPERTIES]
     return pa.chunked_array([pa.nulls(len(table), pa.string())])
+
+
+def joined_properties(table: pa.Table) -> pa.Array:
+    """Return values of PROPERTIES from the columns of some scores. A user's own column of another type is none."""
+    known = table.select(
+        [
+            field.name
+            for field in _ALL
+            if field.name in table.column_names and table[field.name].type == field.type
+        ]
+    )
+    rows = known.to_pylist() if known.num_columns else [{}] * len(table)
+    return pa.array(
+        [json.dumps({name: row[name] for name in row if row[name] is not None}) for row in rows], pa.string()
+    )
 
 
 def property_columns(table: pa.Table, taken: Collection[str] = ()) -> dict[str, pa.ChunkedArray]:

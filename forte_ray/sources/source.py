@@ -19,7 +19,7 @@ from forte_ray.sources.files import Files
 from forte_ray.sources.formats.base import RowReader
 from forte_ray.sources.formats.image_files import InputFile
 from forte_ray.sources.requirements import Requirement
-from forte_ray.storage.paths import File, Listed, Location
+from forte_ray.storage.paths import File, Listed, Location, printable
 
 Item = InputFile | RowReader
 
@@ -102,6 +102,14 @@ class Source:
     def listing(self) -> Iterator[Listed]:
         for file in self.files:
             yield from file.listing() if isinstance(file, Files) else [(file.location.address, *file[1:])]
+
+    def arrived_in(self) -> str:
+        """Return the deepest folder that holds all the files, which is how users name one batch of a stream."""
+        first, last = (end(address for address, _, _ in self.listing()) for end in (min, max))
+        folder = os.path.commonprefix([first, last]).rpartition("/")[0]  # noqa: RUF071
+        if any(folder.startswith(f"{place.address}/") for place in self.locations):
+            return printable(folder)
+        return printable(first) + ("" if last == first else " and others")
 
     def first_file(self) -> list[Location]:
         """Return the first file that is there, if any is."""

@@ -1,6 +1,7 @@
 """Turn an address, as users write it, into a location in its kind of storage."""
 
 import os
+import posixpath
 
 from forte_ray.errors import InputError, without_credentials
 from forte_ray.extras import require_extra
@@ -14,6 +15,12 @@ _ADVICE = f"Give a local path, or an address that starts with {', '.join(SCHEMES
 def scheme_of(address: str) -> str:
     """Return the one of SCHEMES that an address starts with, or nothing."""
     return next(filter(address.startswith, SCHEMES), "")
+
+
+def relative_path(address: str, folder: str) -> str | None:
+    """Return the path that leads from a folder to an address, if both are on disk or in one bucket."""
+    stores = {"/".join(one.split("/")[:3]) if scheme_of(one) else "" for one in (address, folder)}
+    return posixpath.relpath(f"/{address}", f"/{folder}") if len(stores) == 1 else None
 
 
 def locate(path: PathLike) -> Location:

@@ -50,6 +50,26 @@ def open_list(page, tag):
     page.click(f"#counts [data-list={tag}]")
 
 
+def tile(page, tag):
+    return int(page.get_attribute(f"#counts [data-list={tag}]", "data-count"))
+
+
+def is_in_view(page, selector):
+    """Whether all of an element is in the window, and nothing lies over its last corner."""
+    return page.locator(selector).first.evaluate("""element => {
+        const box = element.getBoundingClientRect();
+        const corner = document.elementFromPoint(box.right - 4, box.bottom - 4);
+        return box.top >= 0 && box.left >= 0 && Boolean(corner) && (element.contains(corner) || corner.contains(element));
+    }""")
+
+
+def focused(page):
+    """The id of the card that has the focus, or else of the element."""
+    return page.evaluate(
+        "document.activeElement.closest('#units > li')?.dataset.id ?? document.activeElement.id"
+    )
+
+
 def downloaded(page, folder):
     with page.expect_download() as download:
         page.click("#download")
@@ -59,22 +79,27 @@ def downloaded(page, folder):
 
 def checked_counts(page):
     """Check that each count on the page opens a list of that length. Return those of the first screen."""
-    for count in page.locator(".count").all():
+    for count in page.locator(":is(.top, #more-changes, #tables) .count").all():
         count.dispatch_event("click")
         assert len(listed_ids(page)) == int(count.locator("b").inner_text().replace(",", ""))
+    open_list(page, page.locator("#counts .count").last.get_attribute("data-list"))
+    for place in range(page.locator(".reasons .count").count()):
+        open_list(page, page.locator("#counts .count").last.get_attribute("data-list"))
+        size = int((count := page.locator(".reasons .count").nth(place)).get_attribute("data-count"))
+        count.click()
+        assert len(listed_ids(page)) == size
     tiles = page.locator("#counts .count").all()
     return {tile.get_attribute("data-list"): int(tile.locator("b").inner_text()) for tile in tiles}
 
 
 def assert_usable(page):
-    """The page is no wider than the window, and axe-core finds no serious fault in it or in its larger view."""
+    """The page is no wider than the window, and axe-core finds no fault in it or in its larger view."""
     if not _AXE.exists():
         pytest.skip("needs `npm ci`")
     page.evaluate(_AXE.read_text())
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
-    for act in (lambda: None, page.locator("#units .open").first.click):
+    for act in (lambda: None, *(card.click for card in page.locator("#units .open").all()[:1])):
         act()
         violations = page.evaluate("axe.run().then(result => result.violations)")
-        serious = [one for one in violations if one["impact"] in ("serious", "critical")]
-        assert [(one["id"], one["nodes"][0]["html"][:200]) for one in serious] == []
+        assert [(one["id"], one["nodes"][0]["html"][:200]) for one in violations] == []
     page.keyboard.press("Escape")

@@ -13,15 +13,15 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
-@pytest.fixture(params=[1280, 390])
-def width(request):
-    return request.param
+@pytest.fixture(params=[(1366, 625), (390, 720)], ids=["laptop", "phone"])
+def screen(request):
+    return dict(zip(("width", "height"), request.param, strict=True))
 
 
 @pytest.fixture
-def visit(browser, width, tmp_path):
+def visit(browser, screen, tmp_path):
     """Opens a report's file or its bytes with no network. It fails if the page asks for anything, or complains."""
-    context = browser.new_context(offline=True, viewport={"width": width, "height": 800})
+    context = browser.new_context(offline=True, viewport=screen)
     context.set_default_timeout(15_000)
     events = []
 

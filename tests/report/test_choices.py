@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers.exports import tree
-from helpers.pages import assert_usable, card, checked_counts, downloaded, listed_ids, open_list
+from helpers.pages import assert_usable, card, checked_counts, downloaded, listed_ids, open_list, tile
 from helpers.samples import picture, write_pictures
 from helpers.scans import phantom, save_nifti
 from scipy.spatial.distance import cdist
@@ -70,7 +70,7 @@ def test_an_audits_choices_go_through_export_and_fit(visit, photos):
     scores = pd.read_parquet(photos / "audit/scores")
     verdict = json.loads((photos / "audit/audit.json").read_text())
     assert checked_counts(page) == {
-        **{name: verdict[name] for name in ("suspects", "flagged", "failed", "copies")},
+        **{name: verdict[name] for name in ("flagged", "failed", "copies")},
         "kept": scores.keep.sum(),
         "dropped": (~scores.keep).sum(),
     }
@@ -79,12 +79,12 @@ def test_an_audits_choices_go_through_export_and_fit(visit, photos):
         card(page, new / name).locator(".accept").click()
     card(page, new / "novel-400.png").locator(".reject").click()
     open_list(page, "kept")
-    card(page, bad := listed_ids(page)[0]).locator(".reject").click()
+    card(page, bad := str(new / "plain-210.png")).locator(".reject").click()
     assert_usable(page)
     apply(page, "export", "fit")
 
     expected = {Path(name).name for name in scores.id[scores.keep] if name != bad} | {*NAMES}
-    assert exported(".png") == expected and f"would hold {len(expected)} of" in page.inner_text("#export")
+    assert exported(".png") == expected and tile(page, "kept") == len(expected)
     assert trusted_by("new-model") - trusted_by(photos / "model") == {str(new / name) for name in NAMES}
     assert rejected_by("new-model", photos / "audit") == {str(new / "novel-400.png"), bad}
 
@@ -134,8 +134,9 @@ def test_labels_are_corrected_and_copies_swapped_in_the_export(visit, labelled):
     open_list(page, "kept")
     card(page, red / "plain-002.png").locator(".reject").click()
     card(page, red / "plain-001.png").locator(".open").press("l")
-    page.keyboard.press("Control+a")
     page.keyboard.type("=pink, 粉\n")
+    assert "No class is called =pink, 粉" in page.inner_text("#viewer [role=alert]")
+    page.keyboard.press("Enter")
     page.keyboard.press("Escape")
     apply(page, "export", "fit")
 
@@ -148,6 +149,59 @@ def test_labels_are_corrected_and_copies_swapped_in_the_export(visit, labelled):
         str(red / name) for name in ("plain-002.png", "plain-000.png", "large.png")
     }
     assert str(red / "plain-002.png") not in trusted_by("new-model")
+
+
+def test_a_label_is_replaced_by_typing_and_escape_cancels(visit, labelled):
+    page = visit(labelled / "run/report.html")
+    open_list(page, "kept")
+    card(page, labelled / "set/red/plain-001.png").locator(".open").press("l")
+    page.keyboard.type("blu\n")
+    page.keyboard.press("Escape")
+    assert page.is_visible("#viewer") and page.inner_text("#tally") == "No choices yet"
+    page.keyboard.press("l")
+    page.keyboard.type("blue\n")
+    assert (
+        page.input_value("#viewer .relabel input") == "blue" and page.inner_text("#tally") == "1 relabelled"
+    )
+
+
+@pytest.mark.parametrize("keys", ["saa", "sr", "ss", "su"])
+def test_undoing_a_swap_brings_the_first_file_back(visit, labelled, keys):
+    page = visit(labelled / "run/report.html")
+    open_list(page, "copies")
+    page.click("#units .open")
+    page.keyboard.type(keys)
+    assert [caption[:3] for caption in page.locator("#viewer figcaption").all_inner_texts()] == ["Not", "Kep"]
+    assert page.inner_text("#tally") == ("1 rejected" if keys == "sr" else "No choices yet")
+
+
+def test_a_corrected_label_belongs_to_the_picture(visit, labelled):
+    page = visit(labelled / "run/report.html")
+    open_list(page, "kept")
+    card(page, labelled / "set/red/large.png").locator(".open").press("l")
+    page.keyboard.type("blue\n")
+    page.keyboard.press("Escape")
+    open_list(page, "copies")
+    page.click("#units .swap")
+    apply(page, "export")
+    assert exported(".png") - set(tree(labelled / "set")) == {"blue/plain-000.png"}
+    assert not exported("large.png")
+
+
+def test_choosing_for_a_whole_list_takes_suggestions_and_no_copies(visit, tmp_path):
+    write_pictures(write_pictures(tmp_path / "set/red", range(60)), [70, 71], novel=True)
+    write_pictures(tmp_path / "set/blue", range(100, 160), novel=True)
+    picture(0, size=(96, 80)).save(tmp_path / "set/red/large.png")
+    forte_ray.inspect("set", "run", encoders="numpy:net", label_column="folder", oddest=0.05)
+    page = visit(tmp_path / "run/report.html")
+    page.click("#relabel-all")
+    open_list(page, "dropped")
+    page.click("#accept-all")
+    apply(page, "export")
+    assert set(tree("set")) ^ exported(".png") == {
+        "red/plain-000.png",
+        *(f"{folder}/novel-07{number}.png" for folder in ("red", "blue") for number in (0, 1)),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +227,8 @@ def test_for_scans_every_list_and_choice_is_of_whole_scans(visit, scans):
     volumes = pd.read_parquet(scans / "audit/scores/_volumes.parquet")
     flagged = json.loads((scans / "audit/audit.json").read_text())["scans"]["flagged"]
     assert checked_counts(page) == {"kept": volumes.keep.sum(), "dropped": flagged, "flagged": flagged}
+    page.click("#changes .count")
+    assert set(listed_ids(page)) == set(volumes.volume[~volumes.keep])
     open_list(page, "dropped")
     assert set(listed_ids(page)) == set(volumes.volume[~volumes.keep])
     *good, bad = (str(scans / "new" / name.replace(".png", ".nii")) for name in NAMES[::-1])
@@ -185,14 +241,21 @@ def test_for_scans_every_list_and_choice_is_of_whole_scans(visit, scans):
         page.keyboard.press(key)
         seen.add(tuple(image.get_attribute("src") for image in page.locator("#viewer img").all()))
     assert len({own for own, _ in seen}) == 6 and len({trusted for _, trusted in seen}) > 1
+    page.click("#viewer [type=range]")
     page.keyboard.press("r")
     page.keyboard.press("Escape")
     assert card(page, bad).locator(".reject").get_attribute("aria-pressed") == "true"
     for name in good:
         card(page, name).locator(".accept").click()
     assert_usable(page)
-    apply(page, "export", "fit")
+    assert page.inner_text("#list-heading").startswith("To repeat")
+    apply(page, "export", "fit", "repeat")
 
+    assert (
+        set(pd.read_csv("repeat.csv").id)
+        == set(listed_ids(page))
+        == set(volumes.volume[~volumes.keep]) - set(good)
+    )
     assert exported(".nii") == {Path(name).name for name in (*volumes.volume[volumes.keep], *good)}
     trusted, rejected = (
         {name.partition("#")[0] for name in ids}

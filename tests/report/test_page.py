@@ -1,5 +1,8 @@
 """The report in a real browser, on rows in memory."""
 
+import json
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,11 +12,14 @@ from helpers.pages import (
     card,
     checked_counts,
     downloaded,
+    focused,
     grey_of,
     greys,
+    is_in_view,
     listed_ids,
     open_list,
     thumbnail_source,
+    tile,
 )
 from helpers.samples import PARTS, embeddings, encoded, with_appearance
 from helpers.tasks import joined
@@ -25,12 +31,12 @@ from forte_ray.detection.space import Space
 from forte_ray.executor import LocalExecutor
 from forte_ray.monitoring.history import History
 from forte_ray.options.shared import AuditSettings
+from forte_ray.report.likeness import likeness_of
 from forte_ray.report.notebook import report_in_frame
 from forte_ray.report.page import audit_page, audit_units, inspection_page
 from forte_ray.report.rendering import render
-from forte_ray.report.scatter import scatter
 from forte_ray.report.units import OWN, Labels, image_units
-from forte_ray.sources.runs.id_lists import ACCEPT, REJECT, IdList
+from forte_ray.sources.runs.id_lists import ACCEPT, REJECT, IdList, write_list
 from forte_ray.storage.addresses import locate
 
 MARKUP = """"'><img src=x onerror="document.title='run'"><script>document.title='run'</script>{{7*7}}&amp;"""
@@ -40,9 +46,9 @@ BATCH = joined(embeddings(120, 1), embeddings(40, 2, novel=True))
 
 def report(model, audited, thumbnail_sources=None, series=None, run="/runs/1"):
     findings = audited.findings
-    spots = scatter(findings.shortlist, audited.executor, model._scorer.space, model._index)
+    likeness = likeness_of(findings.shortlist, audited.executor, model._scorer.space, model._index)
     units = audit_units(audited.verdict, findings, Labels())
-    page = audit_page(series or [audited.verdict], findings, units, spots, Labels(), run)
+    page = audit_page(series or [audited.verdict], findings, units, likeness, Labels(), run)
     return render(page, thumbnail_sources)
 
 
@@ -79,27 +85,16 @@ def full(tmp_path_factory):
 def test_the_first_screen_says_what_happened_and_markup_stays_text(visit, full):
     content, verdict, scores, _ = full
     page = visit(content)
-    assert page.inner_text("#status") == "Drift This batch does not pass."
-    assert page.inner_text("#verdict") == verdict.verdict and page.title().startswith("Drift: ")
-    assert "The drift began with audit 2, on 2026-02-03." in page.inner_text("#onset")
-    assert page.inner_text("#export") == f"An export would hold {scores.keep.sum()} of 160 images."
-    for part in ("#status", "#verdict", "#onset", "#export"):
-        box = page.locator(part).bounding_box()
-        assert box["y"] + box["height"] < page.locator("#bar").bounding_box()["y"]
+    assert page.inner_text("#status") == "Review this page before you use this batch."
+    assert page.inner_text("#verdict").startswith(verdict.verdict.partition(". ")[2])
+    assert page.title().startswith("Drift: ") and tile(page, "kept") == scores.keep.sum()
+    for part in ("#status", "#verdict", "#counts", "[data-group='1'] p", "[data-group='1'] .strip"):
+        assert is_in_view(page, part), part
+    assert not {"flagged", "suspects", "telling", "drift"} & set(page.inner_text(".top").lower().split())
     assert page.locator("[onerror]").count() == 0 and page.locator("script").count() == 3
     assert page.evaluate("[...document.images].every(image => image.naturalWidth == 9)")
     assert page.locator("#failures tbody th").inner_text() == MARKUP
     assert "Permission is hereby granted" in content.decode()
-
-    page.click("#history summary")
-    assert (
-        page.locator("#history tbody th")
-        .first.inner_text()
-        .startswith("2, 2026-02-03 04:05, with a new model")
-    )
-    chart = "Chart.getChart(document.querySelector('#history canvas'))"
-    page.wait_for_function(f"() => {chart}")
-    assert page.evaluate(f"{chart}.scales.x.ticks.map(tick => tick.value)") == [1, 2]
     assert_usable(page)
 
 
@@ -108,7 +103,6 @@ def test_each_count_is_the_length_of_its_list_and_the_verdicts_count(visit, full
     assert checked_counts(visit(content)) == {
         "kept": scores.keep.sum(),
         "dropped": (~scores.keep).sum(),
-        "suspects": verdict.suspects,
         "flagged": verdict.flagged,
         "failed": verdict.failed,
     }
@@ -131,14 +125,18 @@ def test_filters_and_the_search_say_what_they_hide(visit, full):
     hidden = next(name for name in group if row_of(name) >= 130)
     kept = next(name for name in scores.id[scores.keep] if row_of(name) > 20)
     for name, why in (
-        (hidden, "is hidden by a filter"),
+        (hidden, "is outside this list"),
         ("nobody", "No such name is in this run"),
-        (kept, "is kept"),
+        (kept, "is outside this list"),
     ):
         page.fill("[type=search]", f"{name[-7:]} ")
         assert why in page.inner_text("#shown")
     page.click("#shown button")
     assert listed_ids(page) == [kept]
+    open_list(page, "dropped")
+    page.fill("[type=search]", "amp;1")
+    assert listed_ids(page) and "are outside this list" in page.inner_text("#shown")
+    page.click("#shown button")
     page.click("#clear-filters")
     assert len(listed_ids(page)) == 160
 
@@ -146,18 +144,18 @@ def test_filters_and_the_search_say_what_they_hide(visit, full):
 def test_choices_can_be_undone_survive_a_reload_and_back_and_belong_to_one_run(visit, full, tmp_path):
     page, scores = visit(full[0]), full[2]
     group = set(scores.id[scores.suspect_group == 1])
-    page.click("[data-group='1'] .accept")
     card(page, left_out := min(group)).locator(".reject").click()
+    page.click("[data-group='1'] .accept")
     open_list(page, "kept")
-    card(page, bad := listed_ids(page)[0]).locator(".reject").click()
+    card(page, bad := min(set(listed_ids(page)) - group)).locator(".reject").click()
     page.click("#accept-all")
     page.click("#undo")
     page.reload()
     page.goto("about:blank")
     page.go_back()
     assert page.inner_text("#tally") == f"{len(group) - 1} accepted, 2 rejected"
-    assert page.locator("#units [aria-pressed=true]").count() == 1
-    assert f"would hold {scores.keep.sum() + len(group) - 2} of" in page.inner_text("#export")
+    assert set(listed_ids(page)) == set(scores.id[~scores.keep]) - group | {left_out, bad}
+    assert checked_counts(page)["kept"] == scores.keep.sum() + len(group) - 2
     file = downloaded(page, tmp_path)
     assert (chosen(file, ACCEPT), chosen(file, REJECT)) == (group - {left_out}, {left_out, bad})
     assert '\n"=' not in file.read_text()
@@ -189,7 +187,7 @@ def test_a_whole_review_by_keyboard(visit, full, tmp_path):
     tab_to("[data-list=dropped]")
     page.keyboard.press("Enter")
     tab_to("#units .open")
-    for key in ("a", "ArrowRight", "a", "u", "r"):
+    for key in ("a", "ArrowRight", "ArrowLeft", "a", "u", "Home", "r"):  # an accepted card leaves this list
         page.keyboard.press(key)
     for key, row in (("Enter", second), ("ArrowRight", third)):
         page.keyboard.press(key)
@@ -200,7 +198,7 @@ def test_a_whole_review_by_keyboard(visit, full, tmp_path):
         assert shown == pytest.approx([row, nearest % 256], abs=2)
     page.keyboard.press("r")
     page.keyboard.press("Escape")
-    assert not page.is_visible("#viewer")
+    assert not page.is_visible("#viewer") and focused(page) == scores.id[third]
     with page.expect_download() as download:
         page.keyboard.press("d")
     download.value.save_as(file := tmp_path / "choices.csv")
@@ -209,11 +207,11 @@ def test_a_whole_review_by_keyboard(visit, full, tmp_path):
 
 def test_pictures_open_larger_from_a_group_and_from_the_map(visit, full):
     page = visit(full[0])
-    small = page.locator("#groups img").first
+    small = page.locator("[data-group] img").first
     small.click()
     large = page.locator("#viewer img").first
     assert large.get_attribute("src") == small.get_attribute("src")
-    assert large.bounding_box()["width"] > page.locator("#units img").first.bounding_box()["width"]
+    assert large.bounding_box()["width"] > 2 * small.bounding_box()["width"]
     page.mouse.click(1, 1)
     assert not page.is_visible("#viewer")
 
@@ -235,7 +233,9 @@ def test_a_group_that_is_too_large_to_list_is_still_chosen_whole(visit, tmp_path
     model = Model.fit(TRUSTED)
     page = visit(report(model, audited := audit(model, BATCH)))
     dropped = np.sum(~audited.scores["keep"].to_numpy())
-    assert f"Of the {dropped} in this list, the page holds 10" in page.inner_text("#shown")
+    assert f"a sample: 10 of {dropped}. To list all that are not kept: forte-ray export" in page.inner_text(
+        "#shown"
+    )
     page.click("[data-group='1'] .accept")
     assert page.inner_text("#tally") == f"{audited.verdict.suspect_groups[0]['size']} accepted"
     assert IdList.read(locate(downloaded(page, tmp_path))).groups == [1]
@@ -246,10 +246,10 @@ def test_an_inspection_claims_no_error_rate_and_runs_in_a_notebooks_frame(visit,
         [with_appearance(150), with_appearance(150)[:3], with_appearance(4, 1, damaged=True)]
     )
     _, found = inspected(rows, PARTS)
-    spots = scatter(found.shortlist, LocalExecutor(numbered(rows)), Space({"a": 12}, True))
+    likeness = likeness_of(found.shortlist, LocalExecutor(numbered(rows)), Space({"a": 12}, True))
     units = image_units(found.shortlist, found.labels, Labels(), OWN)
     pictures = thumbnail_source(tmp_path / "images.parquet", list(map(str, range(157))), greys(157))
-    content = render(inspection_page(found, units, spots, Labels(), "source", "run"), [pictures])
+    content = render(inspection_page(found, units, likeness, Labels(), "source", "run"), [pictures])
     (tmp_path / "inner.html").write_bytes(content)
     page = visit(report_in_frame(str(tmp_path / "inner.html"), "").encode()).frame_locator("iframe")
     assert "no error rate" in page.locator("header").inner_text()
@@ -265,9 +265,9 @@ def test_a_clean_batch_passes_and_without_thumbnails_no_pixel_is_in_the_file(vis
     content = report(model, audit(model, embeddings(100, 3)))
     page = visit(content)
     assert b"base64," not in content
-    assert page.inner_text("#status") == "No alarm This batch passes."
+    assert page.inner_text("#status") == "You can use this batch."
     assert "Thumbnails are turned off" in page.inner_text("main")
-    assert page.locator("#groups *, #history, #breakdown, #failures").count() == 0
+    assert page.locator(".changes, #history, #breakdown, #failures").count() == 0
 
 
 @pytest.mark.may_warn("fit_on_more")
@@ -275,7 +275,7 @@ def test_a_clean_batch_passes_and_without_thumbnails_no_pixel_is_in_the_file(vis
 def test_a_batch_of_one_row(visit, errors, says):
     model = Model.fit(embeddings(18), detector="gmm")
     page = visit(report(model, audit(model, embeddings(1, 3), {"error": pa.array(errors, pa.string())})))
-    assert says in page.inner_text("#verdict") and "does not pass" in page.inner_text("#status")
+    assert says in page.inner_text("#verdict") and page.inner_text("#status").startswith("Don't")
     assert not {"nan", "undefined", "null"} & {*page.inner_text("body").lower().split()}
 
 
@@ -288,9 +288,88 @@ def test_the_largest_report_is_under_fifteen_megabytes(tmp_path):
     batch = joined(embeddings(500, 1), embeddings(100, 2, novel=True))
     audited = audit(model, batch, {"id": ids, "site": ids, "error": errors}, by="site")
     history = History(locate(tmp_path / "history"), "model", AuditSettings())
-    series = 5000 * history.add(audited.findings, **ABOUT | {"source": long})
+    series = 730 * history.add(audited.findings, **ABOUT | {"source": long})
     thumbnail_sources = (
         thumbnail_source(tmp_path / "n.pq", ids, [noise] * 600),
         thumbnail_source(tmp_path / "t.pq", trusted_ids, [noise] * 600),
     )
     assert 14_000_000 < len(report(model, audited, thumbnail_sources, series)) < 15_000_000
+
+
+def test_a_double_click_rejects_one_card_and_the_focus_stays_in_the_list(visit, full):
+    page = visit(full[0])
+    page.select_option("[name=Choice]", label="Undecided")
+    first, second, third, *_ = listed_ids(page)
+    card(page, first).locator(".reject").dblclick()
+    assert page.inner_text("#tally") == "1 rejected" and focused(page) == second
+    page.keyboard.press("a")
+    assert focused(page) == third
+
+
+def test_back_closes_the_viewer_and_then_returns_to_the_list_before(visit, full):
+    page = visit(full[0])
+    dropped = listed_ids(page)
+    open_list(page, "kept")
+    kept = listed_ids(page)
+    for leave in (page.go_back, lambda: page.keyboard.press("Escape")):
+        page.locator("#units .open").first.click()
+        page.keyboard.press("ArrowRight")
+        assert all(
+            is_in_view(page, f"#viewer {part}") for part in ("figure + figure img", "#facts", ".reject")
+        )
+        own, trusted = (image.bounding_box() for image in page.locator("#viewer img").all())
+        assert own["y"] == trusted["y"]
+        leave()
+        page.wait_for_selector("#viewer", state="hidden")
+        assert focused(page) == kept[1]
+    page.wait_for_timeout(100)
+    page.go_back()
+    page.wait_for_selector("#list-heading:has-text('Not kept')")
+    assert listed_ids(page) == dropped
+
+
+def test_every_filter_shows_and_none_outlives_its_tab(visit, full):
+    page = visit(full[0])
+    before = listed_ids(page)
+    page.click("#failures .count")
+    assert len(listed_ids(page)) == 2 and listed_ids(visit(full[0])) == before
+    page.click(".chip")
+    assert page.locator(".chip").count() == 0 and focused(page) == "search"
+
+
+def test_keys_that_act_anywhere(visit, full):
+    page, downloads = visit(full[0]), []
+    page.on("download", downloads.append)
+    page.keyboard.press("d")
+    page.keyboard.press("/")
+    assert focused(page) == "search" and page.input_value("#search") == "" and not downloads
+
+
+def test_the_images_most_like_one_are_those_of_a_brute_force_and_are_chosen_together(visit, full):
+    page, scores = visit(full[0]), full[2]
+    first = row_of(listed_ids(page)[0])
+    page.locator("#units .open").first.click()
+    assert "odder than all the trusted images" in page.inner_text("#facts")
+    page.click("#like")
+    directions = BATCH["a"] / np.linalg.norm(BATCH["a"], axis=1, keepdims=True)
+    nearest = [row for row in np.argsort(-directions @ directions[first]) if scores.error.isna()[row]]
+    assert list(map(row_of, listed_ids(page))) == nearest[:12] and not page.is_visible("#viewer")
+    page.select_option("[name='How many']", label="24")
+    page.click("#reject-all")
+    assert page.inner_text("#tally") == "24 rejected"
+
+
+def test_a_list_from_similar_narrows_the_page(visit, full, tmp_path):
+    page, names = visit(full[0]), list(full[2].id[[7, 150]])
+    with open(tmp_path / "list.csv", "wb") as stream:
+        write_list([pa.table({"id": names, "forte_run": ["run"] * 2})], stream)
+    page.set_input_files("[type=file]", tmp_path / "list.csv")
+    page.wait_for_selector(".chip")
+    assert sorted(listed_ids(page)) == sorted(names)
+
+
+def test_every_kept_image_has_its_nearest_trusted_one_and_a_change_repeats_none(full):
+    data = json.loads(re.search(rb'<script id="data"[^>]*>([^<]*)', full[0])[1])
+    assert all(unit["beside_images"][0] is not None for unit in data["units"] if "kept" in unit["tags"])
+    for change in data["changes"]:
+        assert len({figure["picture"] for figure in change["before"]}) == len(change["before"])

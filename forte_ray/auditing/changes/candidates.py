@@ -1,6 +1,6 @@
 """A change that a test suggests, before it is known how much risk there is to spend on it."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from forte_ray.auditing.unit_samples import Example
 
@@ -14,6 +14,7 @@ class Change(TypedDict):
     before: list[Example]  # of trusted images
     after: list[Example]  # of the batch's
     folders: dict[str, list[str]]  # of trusted images whose kind is now `more` or `less` common
+    condition: NotRequired[str]  # that the images with a changed property meet, as `--require` takes it
 
 
 class Candidate(NamedTuple):

@@ -19,6 +19,8 @@ from forte_ray.schema.properties import parse_properties
 
 _QUANTILES = (0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99)
 _BORDER_SHARES = (0.05, 0.2, 0.35)
+_COLOURS = ("white", "black", "grey", "coloured")
+_MOSTLY = 0.7
 _MOST_CATEGORIES = 10
 _LONGEST_CATEGORY = 40
 _LEAST_DIFFERENCE = 0.02  # between two shares. A large batch proves smaller ones, which nobody would act on.
@@ -61,6 +63,7 @@ _PROPERTIES = (
 class _Condition(NamedTuple):
     words: str
     holds: np.ndarray  # a mask of the pooled rows that have the property
+    rule: str  # the same, as `--require` takes it
 
 
 def property_changes(samples: Samples, things: str) -> list[Candidate]:
@@ -96,13 +99,15 @@ def property_changes(samples: Samples, things: str) -> list[Candidate]:
                 f"{share:.0%} of {subject} {entry.phrase.format(conditions[best].words)}; "
                 f"{trusted_share:.0%} of trusted {subject} do."
             )
+            bars = "" if entry.name == "borders" else _bars(table, places[is_new & holds[best]], in_batch)
             change = Change(
                 kind="property",
                 name=entry.name,
-                text=text + _medians(table[entry.column].take(places), is_new, entry),
+                text=text + _medians(table[entry.column].take(places), is_new, entry) + bars,
                 before=held_out.examples(places[~is_new & ~holds[best]] - len(batch)),
                 after=batch.examples(places[is_new & holds[best]]),
                 folders={},
+                condition=conditions[best].rule,
             )
             excess = (share - trusted_share) / (1 - trusted_share)
             candidates.append(
@@ -147,30 +152,53 @@ def _conditions(table: pa.Table, entry: Property) -> list[_Condition]:
     if entry.name == "borders":
         conditions = _of_borders(values, table["border_colour"].to_numpy())
     elif values.dtype == object:
-        conditions = _of_categories(values)
+        conditions = _of_categories(values, entry.column)
     else:
-        conditions = _of_numbers(values)
+        conditions = _of_numbers(values, entry.column)
     return [condition for condition in conditions if 0 < condition.holds.sum() < len(values)]
 
 
-def _of_numbers(values: np.ndarray) -> Iterator[_Condition]:
+def _of_numbers(values: np.ndarray, column: str) -> Iterator[_Condition]:
+    def rule(sign: str, threshold: float) -> str:
+        names = ("width", "height") if column == "longer_side" else (column,)
+        return (" and " if sign == "<" else " or ").join(f"{name} {sign} {threshold:g}" for name in names)
+
     for threshold in sorted({float(f"{quantile:.2g}") for quantile in np.quantile(values, _QUANTILES)}):
-        yield _Condition(f"under {threshold:,g}", values < threshold)
-        yield _Condition(f"over {threshold:,g}", values > threshold)
+        yield _Condition(f"under {threshold:,g}", values < threshold, rule("<", threshold))
+        yield _Condition(f"over {threshold:,g}", values > threshold, rule(">", threshold))
 
 
-def _of_categories(values: np.ndarray) -> Iterator[_Condition]:
+def _of_categories(values: np.ndarray, column: str) -> Iterator[_Condition]:
     categories, counts = np.unique(values, return_counts=True)
     for category in categories[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]:
-        yield _Condition(category[:_LONGEST_CATEGORY], values == category)
+        words = category[:_LONGEST_CATEGORY]
+        if column == "matrix":
+            rule = "width == {} and height == {}".format(*category.split(" by "))
+        else:
+            rule = f"{column} == {words!r}" if words == category else f"{words!r} in {column}"
+        yield _Condition(words, values == category, rule)
 
 
 def _of_borders(shares: np.ndarray, colours: np.ndarray) -> Iterator[_Condition]:
-    yield _Condition("no borders", shares < _BORDER_SHARES[0])
-    for colour in ("white", "black", "grey", "coloured"):
+    yield _Condition("no borders", shares < _BORDER_SHARES[0], f"border_share < {_BORDER_SHARES[0]}")
+    for colour in _COLOURS:
         for least in _BORDER_SHARES:
             extent = f" that cover over {least:.0%} of them" if least > _BORDER_SHARES[0] else ""
-            yield _Condition(f"{colour} borders{extent}", (colours == colour) & (shares > least))
+            rule = f"border_colour == {colour!r} and border_share > {least}"
+            yield _Condition(f"{colour} borders{extent}", (colours == colour) & (shares > least), rule)
+
+
+def _bars(table: pa.Table, changed: np.ndarray, in_batch: np.ndarray) -> str:
+    """Return a sentence on the borders that most of the changed images have, and few trusted ones do.
+
+    Padding changes the size and the ratio too, and those may be proved where the borders themselves are not.
+    """
+    has_border = table["border_share"].fill_null(0).to_numpy() > _BORDER_SHARES[0]
+    for colour in _COLOURS:
+        has_bars = has_border & (table["border_colour"].to_numpy() == colour)
+        if has_bars[changed].mean() > _MOSTLY and has_bars[~in_batch].mean() < 1 - _MOSTLY:
+            return f" Most of those have {colour} borders."
+    return ""
 
 
 def _medians(values: pa.ChunkedArray, is_new: np.ndarray, entry: Property) -> str:

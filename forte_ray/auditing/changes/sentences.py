@@ -74,13 +74,13 @@ def _common_defect(rows: list[dict[str, Any]]) -> str:
 
 
 def _novel(name: str, text: str, rows: list[dict[str, Any]]) -> Change:
-    """Return an entry with a spread of these rows, and before each its nearest trusted image."""
+    """Return an entry with a spread of these rows, and their nearest trusted images."""
     shown = rows[:: max(1, len(rows) // SHOWN)][:SHOWN]
     return Change(
         kind="novelty",
         name=name,
         text=text,
-        before=[Example(row=None, id=row["nearest_id"]) for row in shown],
+        before=[Example(row=None, id=name) for name in dict.fromkeys(row["nearest_id"] for row in shown)],
         after=[Example(row=row[ROW], id=row[ID]) for row in shown],
         folders={},
     )

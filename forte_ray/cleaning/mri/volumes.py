@@ -13,6 +13,7 @@ from forte_ray.cleaning.shortlist import SHOWN
 from forte_ray.columns import ID, PATIENT, REGION, VOLUME, with_columns
 from forte_ray.detection.mri.scan_summaries import GROUP_VALUE, VALUE
 from forte_ray.keeping import keep_and_reason
+from forte_ray.schema.properties import PROPERTY_COLUMNS
 from forte_ray.storage.parts import parts_in, read_part
 from forte_ray.storage.paths import File, Location, thread_map
 from forte_ray.storage.run_folder import VOLUMES
@@ -119,10 +120,10 @@ def _regions(scores: Location, volumes: pa.Table) -> pa.Array:
 
 
 def slices_of(scores: Location, volumes: Sequence[str]) -> pa.Table:
-    """Return the VOLUME and the ID of these volumes' scored slices, in order."""
+    """Return the VOLUME, the ID and the properties of these volumes' scored slices, in order."""
 
     def of_part(file: File) -> pa.Table:
-        slices = read_part(file.location, [VOLUME, ID, "score"])
+        slices = read_part(file.location, [VOLUME, ID, "score", *PROPERTY_COLUMNS])
         return slices.filter(
             pc.field(VOLUME).isin(pa.array(volumes, pa.string())) & pc.field("score").is_valid()
         )

@@ -35,10 +35,11 @@ from forte_ray.monitoring.recollection import recollect
 from forte_ray.notes import note, warnings_to_store
 from forte_ray.options.commands import AuditOptions
 from forte_ray.options.shared import AuditSettings
+from forte_ray.report.likeness import Likeness, likeness_of
 from forte_ray.report.page import audit_page, audit_units
-from forte_ray.report.rendering import render
-from forte_ray.report.scatter import ScatterPoint, scatter
+from forte_ray.report.rendering import render, render_history
 from forte_ray.report.thumbnail_source import ThumbnailSource
+from forte_ray.report.timeline import HISTORY_PAGE
 from forte_ray.report.units import Labels, Units, scan_units
 from forte_ray.sources.list_files import Listing
 from forte_ray.sources.requirements import requirements_in
@@ -146,7 +147,7 @@ class _Audit:
         settings = self._with_grouping()
         series = None
         if self.history:
-            series = History(self.history, self.model.fingerprint, settings, scorer.provenance.extends)
+            series = History(self.history, self.model.fingerprint, settings, scorer.provenance.extends, out)
             series.check()
         labels = label_column_of(run, self.label_column)
         run.session.start()
@@ -155,7 +156,7 @@ class _Audit:
             series.claim()
             stream = Stream(recollect(series.location, [out.parent] if self.is_monitored else []), out)
 
-        findings, spots = self._examine(scorer, settings, Extras(run.source.requirements, labels, stream))
+        findings, likeness = self._examine(scorer, settings, Extras(run.source.requirements, labels, stream))
         scans = Units([], Counter())
         if (judged := findings.judged_scans) is not None:
             volumes = write_volumes(out / "scores", judged, with_copies=True)
@@ -165,7 +166,9 @@ class _Audit:
         run.check_ids()
         out.require_lease()  # before the history is written to
         verdicts = self._judge(findings, settings, series)
-        self._finish(verdicts, findings, scans, spots)
+        if series and (latest := series.latest()):
+            (series.location / HISTORY_PAGE).write(render_history(latest, series.location.address))
+        self._finish(verdicts, findings, scans, likeness)
 
     def _with_grouping(self) -> AuditSettings:
         """Return the settings with the columns that these rows are really grouped and broken down by."""
@@ -175,9 +178,7 @@ class _Audit:
             grouping = None  # a stray scan among photographs doesn't change the terms of a series
         return replace(self.settings, group_by=grouping, by=self.settings.by or grouping)
 
-    def _examine(
-        self, scorer: Scorer, settings: AuditSettings, extras: Extras
-    ) -> tuple[Findings, list[ScatterPoint]]:
+    def _examine(self, scorer: Scorer, settings: AuditSettings, extras: Extras) -> tuple[Findings, Likeness]:
         run, rows = self.run, self.run.rows
         embeddings = embeddings_of(run, scorer.secret_or(run.secret))
         with StageExecutor(run, embeddings, run.folder.location / "scores") as executor:
@@ -192,7 +193,7 @@ class _Audit:
                 *filing_of(run, self.label_column or run.source.label_column, self.class_level),
                 extras,
             )
-            spots = scatter(findings.shortlist, executor, scorer.space, index)
+            likeness = likeness_of(findings.shortlist, executor, scorer.space, index)
         findings = replace(
             findings,
             files=(record_in(run.source.same_rows_as) if run.source.same_rows_as else run.folder.run)[
@@ -201,12 +202,12 @@ class _Audit:
             drawn_from=rows.drawn_from,
             by_rows=bool(rows.drawn_from) and not settings.group_by,
         )
-        return findings, spots
+        return findings, likeness
 
     def _judge(self, findings: Findings, settings: AuditSettings, series: History | None) -> list[Verdict]:
         """Return the latest verdicts of the series, which end with this audit's."""
         about: dict[str, Any] = {
-            "source": str(self.run.source),
+            "source": self.run.source.arrived_in() if self.is_monitored else str(self.run.source),
             "model": str(self.model.reader.location),
             "model_fingerprint": self.model.fingerprint,
             "skipped": self.run.rows.skipped,
@@ -216,9 +217,7 @@ class _Audit:
             return series.add(findings, **about)
         return [Verdict.reach(findings, settings, alone(findings.exceedances, settings.risk), None, **about)]
 
-    def _finish(
-        self, verdicts: list[Verdict], findings: Findings, scans: Units, spots: list[ScatterPoint]
-    ) -> None:
+    def _finish(self, verdicts: list[Verdict], findings: Findings, scans: Units, likeness: Likeness) -> None:
         run = self.run
         out = self.run.folder.location
         verdict = verdicts[-1]
@@ -228,7 +227,7 @@ class _Audit:
         )
         labels = Labels.of(self.label_column or run.source.label_column, run.source.class_names)
         units = scans + audit_units(verdict, findings, labels)
-        page = audit_page(verdicts, findings, units, spots, labels, str(out))
+        page = audit_page(verdicts, findings, units, likeness, labels, str(out))
         (out / "report.html").write(render(page, thumbnail_sources))
         (out / "audit.json").write(replace(verdict, warnings=warnings_to_store()).to_json())
         stats = WriteStats(verdict.read, verdict.failed, verdict.flagged, verdict.first_failure)

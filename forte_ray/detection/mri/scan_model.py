@@ -34,7 +34,7 @@ NEAREST = "nearest_volume"
 VERDICT = pa.schema(
     {"p_value": pa.float64(), "is_outlier": pa.bool_(), "keep": pa.bool_(), "reason": pa.string()}
 )
-STRIP = 6  # slices that a report shows of a scan
+STRIP = 12  # slices that a report shows of a scan
 
 _ANY = ""  # the pool for a scan whose contrast is unknown, or is no trusted one
 MOST_PATIENTS = 100  # in a pool: the cost is cubic in them
@@ -254,6 +254,13 @@ class TrustedScans:
     @property
     def patients(self) -> int:
         return len(self.pools[_ANY])
+
+    @property
+    def depth(self) -> float:
+        """The median depth of the scans, or NaN if they have no geometry."""
+        return float(
+            np.exp(np.median(scan_means(self.summaries)[:, self.summariser.columns["extent"].start]))
+        )
 
     def _pool_for(self, contrast: str | None) -> str:
         return contrast if contrast and contrast in self.pools else _ANY

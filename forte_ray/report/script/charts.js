@@ -1,12 +1,12 @@
-// The charts. They don't change with the reviewer's choices, so each is drawn once.
+// The charts. They show the run before any choice, so each is drawn once.
 
-import { data, isKept, unitAt } from "./model.js";
+import { data, unitAt } from "./model.js";
+import { openViewer } from "./navigation.js";
 import { html, Name, Thumbnail } from "./parts.js";
-import { openViewer } from "./viewer.js";
 
 /** @typedef {{x: number, y: number}} Point */
 
-const COLOURS = { trusted: "#a3aab7", batch: "#1f66c1", alarm: "#b8320f", mild: "#d99a00", ink: "#1c2330" };
+const COLOURS = { trusted: "#a3aab7", batch: "#1f66c1", alarm: "#b8320f" };
 Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false, color: "#566072" });
 Object.assign(Chart.defaults.plugins.legend, { position: "bottom" });
 Object.assign(Chart.defaults.plugins.legend.labels, { usePointStyle: true, boxHeight: 8 });
@@ -36,7 +36,7 @@ function drawScores(canvas, { edges, batch, trusted, cutoff }) {
   }
   if (cutoff !== null) {
     const ends = [0, Math.max(...batch, ...(trusted ?? []))].map((y) => ({ x: cutoff, y }));
-    datasets.push(dashedLine(trusted ? "Flagged from here" : "The oddest from here", COLOURS.alarm, ends));
+    datasets.push(dashedLine("Odd from here", COLOURS.alarm, ends));
   }
   const scales = {
     x: axis("Further right is odder", { bounds: "data", ticks: { includeBounds: false, maxRotation: 0 } }),
@@ -45,27 +45,24 @@ function drawScores(canvas, { edges, batch, trusted, cutoff }) {
   new Chart(canvas, { type: "scatter", data: { datasets }, options: { events: [], scales } });
 }
 
+/** @param {Unit} unit */
+const isOdd = (unit) => unit.tags.some((tag) => ["flagged", "suspects", "oddest"].includes(tag));
+
 /** @param {HTMLCanvasElement} canvas @param {HTMLElement} tip */
 function drawMap(canvas, tip) {
   const spots = data.spots.map((spot) => ({ ...spot, unit: unitAt(spot.row) }));
   const look = { pointHoverRadius: 7, pointHitRadius: 4 };
   const datasets = [
     series(
-      "Not kept",
+      "Odd",
       COLOURS.alarm,
-      spots.filter(({ unit }) => unit && !isKept(unit)),
+      spots.filter(({ unit }) => unit && isOdd(unit)),
       look,
     ),
     series(
-      "Kept, but listed",
-      COLOURS.mild,
-      spots.filter(({ unit }) => unit && isKept(unit) && unit.tags.length > 1),
-      look,
-    ),
-    series(
-      "Kept",
+      "Others",
       COLOURS.batch,
-      spots.filter(({ unit }) => unit && isKept(unit) && unit.tags.length === 1),
+      spots.filter(({ unit }) => unit && !isOdd(unit)),
       look,
     ),
     series(
@@ -97,11 +94,8 @@ function drawMap(canvas, tip) {
   /** @param {Spot} place */
   function open(place) {
     const unit = spotAt(place)?.unit;
-    if (unit)
-      openViewer(
-        leftToRight.flatMap((other) => spotAt(other)?.unit ?? []),
-        unit,
-      );
+    const units = leftToRight.flatMap((other) => spotAt(other)?.unit ?? []);
+    if (unit) openViewer(units, units.indexOf(unit));
   }
 
   const chart = new Chart(canvas, {
@@ -128,52 +122,9 @@ function drawMap(canvas, tip) {
   };
 }
 
-/** @param {HTMLCanvasElement} canvas @param {PastAudit[]} audits */
-function drawHistory(canvas, audits) {
-  const tolerance = 100 * (data.tolerance ?? 0);
-  /** @param {string[]} statuses */
-  const having = (...statuses) =>
-    audits
-      .filter(({ status }) => statuses.includes(status))
-      .map(({ number, bound }) => ({ x: number, y: 100 * bound }));
-  const pooled = audits
-    .filter((audit) => audit.pooled > audit.bound)
-    .map((audit) => ({ x: audit.number, y: 100 * audit.pooled }));
-  const top = Math.max(1, tolerance, ...audits.map((audit) => 100 * Math.max(audit.bound, audit.pooled)));
-  const ends = [audits[0].number - 0.5, audits[audits.length - 1].number + 0.5];
-  const changes = audits.flatMap(({ changed, number }) =>
-    changed ? [0, top, NaN].map((y) => ({ x: number - 0.5, y })) : [],
-  );
-  const datasets = [
-    series("No alarm", COLOURS.batch, having("No alarm"), { pointRadius: 4 }),
-    series("Drift", COLOURS.alarm, having("Drift"), { pointRadius: 6, pointStyle: "triangle" }),
-    series("Broken or inconclusive", COLOURS.ink, having("Broken", "Inconclusive"), {
-      pointRadius: 5,
-      pointStyle: "rect",
-    }),
-    series("The latest audits together", COLOURS.mild, pooled),
-    dashedLine("Tolerance", COLOURS.alarm, tolerance ? ends.map((x) => ({ x, y: tolerance })) : []),
-    dashedLine("The model changed", COLOURS.ink, changes),
-  ].filter((dataset) => dataset.data.length);
-  /** @param {import("chart.js").TooltipItem<"scatter">} item */
-  const label = ({ parsed }) => {
-    const audit = audits.find(({ number }) => number === parsed.x);
-    return `Audit ${parsed.x}, ${audit?.created.slice(0, 10)}: at least ${Math.floor(10 * (parsed.y ?? 0)) / 10}%`;
-  };
-  const scales = {
-    x: axis("Audit", { min: ends[0], max: ends[1], ticks: { precision: 0, includeBounds: false, maxRotation: 0 } }),
-    y: axis("% novel, at least", { beginAtZero: true, suggestedMax: top }),
-  };
-  const options = { clip: /** @type {const} */ (false), scales, plugins: { tooltip: { callbacks: { label } } } };
-  new Chart(canvas, { type: "scatter", data: { datasets }, options });
-}
-
 export function drawCharts() {
-  const [scores, map, history] = ["scores", "map", "history"].map((id) =>
-    document.getElementById(id)?.querySelector("canvas"),
-  );
+  const [scores, map] = ["scores", "map"].map((id) => document.getElementById(id)?.querySelector("canvas"));
   const tip = document.getElementById("spot");
   if (scores && data.scores) drawScores(scores, data.scores);
   if (map && tip) drawMap(map, tip);
-  if (history && data.history) drawHistory(history, data.history);
 }

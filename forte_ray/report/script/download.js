@@ -1,7 +1,9 @@
 // The one file that holds all choices, and the commands that apply it. docs/export.md describes the file.
 
-import { choiceOf, choiceOfGroup, unlistedIn } from "./choices.js";
-import { data, knownUnits } from "./model.js";
+import { hasChoices } from "./choices.js";
+import { data, groups, unitsByKey, unlistedIn } from "./model.js";
+import { isProvedCopy } from "./outcome.js";
+import { fate, state, update } from "./store.js";
 
 export const CHOICES_FILE = "choices.csv";
 
@@ -23,17 +25,29 @@ const isMade = (choice) => Boolean(choice.verdict || choice.label);
 /** Each chosen unit has a line. A group has one only if it has images that the page doesn't list. Its listed images
  * then all have theirs, since a line with no choice keeps an image out of its group's. */
 function choicesAsCsv() {
-  const groups = (data.groups ?? []).filter((group) => isMade(choiceOfGroup(group)) && unlistedIn(group));
-  const units = knownUnits.filter((unit) => isMade(choiceOf(unit)) || groups.some(({ group }) => group === unit.group));
+  /** @param {Group} group */
+  const choiceOf = (group) => state.outcome.ofGroups.get(group.group) ?? {};
+  const whole = groups.filter((group) => isMade(choiceOf(group)) && unlistedIn(group));
+  const units = [...unitsByKey.values()].filter(
+    (unit) => isMade(fate(unit)) || whole.some(({ group }) => group === unit.group),
+  );
   const lines = [
     "id,choice,corrected_label,label_column,suspect_group,forte_row,forte_run",
-    ...units.map((unit) => asLine(unit.id, choiceOf(unit), unit.group, unit.row)),
-    ...groups.map((group) => asLine("", choiceOfGroup(group), group.group)),
+    ...units.map((unit) => asLine(unit.id, asWritten(unit), unit.group, unit.row)),
+    ...whole.map((group) => asLine("", choiceOf(group), group.group)),
   ];
   return `${lines.join("\n")}\n`;
 }
 
+/** A choice about a copy says nothing of whether its picture is good, so a model must not learn from it.
+ * @param {Unit} unit @returns {Choice} */
+function asWritten(unit) {
+  const { verdict, label, isKept } = fate(unit);
+  return { verdict: verdict && isProvedCopy(unit) ? (isKept ? "keep" : "drop") : verdict, label };
+}
+
 export function download() {
+  if (!hasChoices()) return update({ news: "There is no choice to download yet." });
   const link = document.createElement("a");
   // The mark makes a spreadsheet read other scripts rightly.
   link.href = URL.createObjectURL(new Blob(["\ufeff", choicesAsCsv()], { type: "text/csv" }));
@@ -45,25 +59,33 @@ export function download() {
 export function idsIn(text) {
   const lines = text.match(/(?:"[^"]*"|[^"\r\n])+/g) ?? [];
   const cells = lines.slice(1).map((line) => line.match(/^(?:"[^"]*")+|^[^,]*/)?.[0] ?? "");
-  return cells.map((cell) => cell.replace(/^"(.*)"$/s, "$1").replaceAll('""', '"').replace(/^'/, ""));
+  return cells.map((cell) =>
+    cell
+      .replace(/^"(.*)"$/s, "$1")
+      .replaceAll('""', '"')
+      .replace(/^'/, ""),
+  );
 }
 
 /** @param {string} word */
-const forShell = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+export const forShell = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
-/** Return each command that has something to do, with what it does.
- * @param {{accept: number, reject: number}} counts @param {boolean} hasChoices */
-export function commandsFor({ accept, reject }, hasChoices) {
+/** Return each command that has something to do, with what it does. @param {{accept: number, reject: number}} counts */
+export function commandsFor({ accept, reject }) {
   const run = forShell(data.run);
   const commands = [];
   if (data.command !== "fit" && data.can_export !== false) {
-    const flags = `${hasChoices ? ` --choices ${CHOICES_FILE}` : ""}${data.is_sample ? " --sample" : ""}`;
+    const flags = `${hasChoices() ? ` --choices ${CHOICES_FILE}` : ""}${data.is_sample ? " --sample" : ""}`;
     commands.push({ name: "export", does: "Write the clean set.", words: `export ${run}${flags} --out clean` });
+    if (data.things === "scans") {
+      const words = `export ${run}${flags} --dropped --out repeat.csv`;
+      commands.push({ name: "repeat", does: "List the scans that are not kept.", words });
+    }
   }
   if (data.command === "audit" && (accept || reject)) {
     commands.push({
       name: "fit",
-      does: "Teach the model to pass what you accepted, and to flag what you rejected.",
+      does: "Teach the model to pass what you accepted, and to catch what you rejected.",
       words: `fit --from ${forShell(data.model ?? "")} --choices ${CHOICES_FILE} --out new-model`,
     });
   }

@@ -1,4 +1,4 @@
-// The one model of the data. Every count, list and download is made of these units, by these filters.
+// The run, as it was before any choice.
 
 /** @type {Data} */
 export const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
@@ -7,14 +7,20 @@ const unitsById = new Map(data.units.map((unit) => [unit.id, unit]));
 const unitsByRow = new Map(data.units.map((unit) => [unit.row, unit]));
 
 /** The kept files that copies repeat, where the page doesn't list them. A swap needs them all the same. */
-for (const { relation, beside, beside_images } of data.units) {
+for (const { relation, beside, beside_images, label } of data.units) {
   if (relation === "copy" && beside !== undefined && !unitsById.has(beside)) {
-    unitsById.set(beside, { id: beside, tags: ["kept"], columns: [], images: beside_images, beside_images: [] });
+    unitsById.set(beside, { id: beside, tags: ["kept"], label, columns: [], images: beside_images, beside_images: [] });
   }
 }
 
+/** @param {Unit} unit */
+export const unitKey = (unit) => `${unit.row ?? ""} ${unit.id}`;
+
 /** All units that a choice can be about. */
-export const knownUnits = [...new Set([...data.units, ...unitsById.values()])];
+export const unitsByKey = new Map([...data.units, ...unitsById.values()].map((unit) => [unitKey(unit), unit]));
+
+/** @param {string} key */
+export const unitByKey = (key) => /** @type {Unit} */ (unitsByKey.get(key));
 
 /** @param {number | null} row */
 export const unitAt = (row) => (row === null ? undefined : unitsByRow.get(row));
@@ -25,14 +31,27 @@ export const originalOf = (unit) => (unit.relation === "copy" ? unitsById.get(un
 /** @param {Unit} unit */
 export const isKept = (unit) => unit.tags.includes("kept");
 
-/** @param {Unit} unit */
-export const hasFailed = (unit) => unit.tags.includes("failed");
+/** Return why a unit is shown. A defect says more than the part of the score that found it. @param {Unit} unit */
+export const whyOf = ({ reason, defect }) =>
+  [undefined, "content", "appearance", "detail", "learned"].includes(reason) ? (defect ?? reason) : reason;
+
+/** A row that failed, or that broke a rule, was never looked at. A picture that only illustrates has no tags.
+ * @param {Unit} unit */
+export const canBeChosen = (unit) =>
+  unit.tags.length > 0 && !unit.tags.includes("failed") && !unit.tags.includes("rule");
 
 /** Return how many of all the run's units have a tag. @param {string} tag @returns {number} */
 export function totalOf(tag) {
   if (tag !== "all") return data.totals[tag] ?? 0;
   return data.command === "fit" ? totalOf("oddest") : totalOf("kept") + totalOf("dropped");
 }
+
+export const holdsAll = data.units.length === totalOf("all");
+
+export const groups = (data.changes ?? []).flatMap((change) => change.group ?? []);
+
+/** Return how many of a group's images the page doesn't list. @param {Group} group */
+export const unlistedIn = (group) => group.size - data.units.filter((unit) => unit.group === group.group).length;
 
 /** The classes that a label may be corrected to. With under two, the set has no labels. */
 export const classes = [
@@ -41,45 +60,19 @@ export const classes = [
   .filter(Boolean)
   .sort();
 
-/** @param {Unit} unit @param {Filter} filter */
-function fits(unit, filter) {
-  const { tag, group, reason, cause, pair, column, value } = filter;
-  return (
-    (tag === "all" || unit.tags.includes(tag)) &&
-    (group === undefined || (unit.group ?? 0) === group) &&
-    (reason === undefined || unit.reason === reason || unit.defect === reason) &&
-    (cause === undefined || unit.cause === cause) &&
-    (pair === undefined || [unit.label, unit.suggested].every((label) => pair.includes(label ?? ""))) &&
-    (column === undefined || value === undefined || (unit.columns[column] ?? null) === value) &&
-    (filter.ids === undefined || filter.ids.includes(unit.id)) &&
-    unit.id.toLowerCase().includes((filter.search ?? "").trim().toLowerCase())
-  );
+/** @param {Place} place */
+export const pictureAt = (place) => data.pictures[place ?? -1];
+
+/** Return a unit and then the ones most like it. Nobody should choose unseen, so those with no picture are left out.
+ * @param {Unit} unit */
+export function mostLike(unit) {
+  const others = (unit.alike ?? []).flatMap((row) => unitAt(row) ?? []);
+  return [unit, ...others.filter((other) => !data.pictures.length || pictureAt(other.images[0]))];
 }
 
-const byName = new Intl.Collator("en", { numeric: true });
+export const byName = new Intl.Collator("en", { numeric: true });
 
-/** @param {Unit} unit */
-const oddness = (unit) => (unit.p === undefined ? (unit.score ?? -Number.MAX_VALUE) : -unit.p);
-
-/** @param {Unit} one @param {Unit} other */
-const oddestFirst = (one, other) =>
-  Number(other.leads ?? 0) - Number(one.leads ?? 0) ||
-  oddness(other) - oddness(one) ||
-  (other.score ?? 0) - (one.score ?? 0);
-
-/** @type {Record<string, (one: Unit, other: Unit) => number>} */
-export const ORDERS = {
-  "Oddest first": oddestFirst,
-  "Least odd first": (one, other) => oddestFirst(other, one),
-  Name: (one, other) => byName.compare(one.id, other.id),
-};
-
-/** Return the listed units that pass a filter, in its order. @param {Filter} filter */
-export function unitsFor(filter) {
-  return data.units.filter((unit) => fits(unit, filter)).sort(ORDERS[filter.order ?? "Oddest first"]);
-}
-
-/** Return the distinct values that some units have, in the order of their names.
+/** Return the distinct values that the units have, in the order of their names.
  * @param {(unit: Unit) => (string | null | undefined)[]} valuesOf */
 export function distinctValues(valuesOf) {
   const values = new Set(data.units.flatMap(valuesOf));

@@ -1,12 +1,12 @@
-// The page's state. It is saved in the browser under this run's own key, and everything is drawn from it.
+// The page's state, from which everything is drawn. The browser keeps the actions under this run's own key.
 
-import { data, totalOf } from "./model.js";
+import { data, totalOf, unitKey } from "./model.js";
+import { outcomeOf } from "./outcome.js";
 
 export const CARDS_AT_ONCE = 48;
-const MOST_STEPS = 200;
 
 // Another run in the same folder has other units, or another time.
-const storageKey = `forte-ray ${JSON.stringify([
+const storageKey = `forte-ray actions ${JSON.stringify([
   data.command,
   data.run,
   data.created,
@@ -20,33 +20,38 @@ function checksum(text) {
   return hash;
 }
 
-const firstList = ["labels", "leaks", data.command === "audit" ? "dropped" : "oddest", "dropped"].find(totalOf);
+const firstLists =
+  data.command === "audit" ? ["dropped", "labels", "flagged"] : ["labels", "leaks", "oddest", "dropped"];
 
 /** @type {State} */
 export const state = {
-  choices: {},
-  steps: [],
-  filter: { tag: firstList ?? "all" },
+  actions: [],
+  outcome: outcomeOf([]),
+  filter: { tag: firstLists.find(totalOf) ?? "all" },
   drawn: CARDS_AT_ONCE,
   current: 0,
   viewing: null,
+  draft: null,
   hidesWhere: false,
   news: "",
 };
 
-/** False where the browser keeps nothing, as in a notebook's frame. */
+/** @param {Unit} unit @returns {Fate} */
+export const fate = (unit) => state.outcome.fates.get(unitKey(unit)) ?? { verdict: "", label: "", isKept: true };
+
+/** False where the browser keeps nothing, as in a notebook's frame, or has no more room. */
 export let isSaved = true;
 
 /** @type {() => void} */
 let redraw = () => {};
 
-/** Change the state, save it, and draw the page again. @param {Partial<State>} changes */
+/** Change the state, and draw the page again. @param {Partial<State>} changes */
 export function update(changes) {
   Object.assign(state, changes);
-  if (changes.choices || changes.filter) {
-    const { choices, steps, filter } = state;
+  if (changes.actions) {
+    state.outcome = outcomeOf(state.actions);
     try {
-      localStorage.setItem(storageKey, JSON.stringify({ choices, steps: steps.slice(-MOST_STEPS), filter }));
+      localStorage.setItem(storageKey, JSON.stringify(state.actions));
     } catch {
       isSaved = false;
     }
@@ -56,19 +61,20 @@ export function update(changes) {
 
 function restore() {
   try {
-    Object.assign(state, JSON.parse(localStorage.getItem(storageKey) ?? "{}"));
+    state.actions = JSON.parse(localStorage.getItem(storageKey) ?? "[]");
+    state.outcome = outcomeOf(state.actions);
   } catch {
     isSaved = false;
   }
   redraw();
 }
 
-/** Draw the page now and after each change, also after Back, and after a change in another tab.
+/** Draw the page now and after each change, also after Back, and after a choice in another tab.
  * @param {() => void} draw */
 export function drawWith(draw) {
   redraw = draw;
   restore();
-  addEventListener("pageshow", restore);
+  addEventListener("pageshow", (event) => event.persisted && restore());
   addEventListener("storage", (event) => event.key === storageKey && restore());
 }
 

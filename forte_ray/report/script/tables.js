@@ -16,7 +16,7 @@ function ByColumn({ breakdown: { column, values, rows } }) {
   return html`<section id="breakdown">
     <h2>By ${column}</h2>
     <p>
-      Each is compared with all the trusted ${data.things}. About ${asPercent(data.alpha ?? 0)} of ordinary ones are flagged by chance.
+      Each is compared with all the trusted ${data.things}. About ${asPercent(data.alpha ?? 0)} of ordinary ones are called odd by chance.
       ${values > rows.length && ` These are the ${number(rows.length)} oddest of ${number(values)}.`}
     </p>
     <table>

@@ -33,6 +33,7 @@ interface Unit {
   region?: number[];
   heat?: string;
   p?: number;
+  beats_all?: boolean;
   score?: number;
   group?: number;
   error?: string;
@@ -44,6 +45,9 @@ interface Unit {
   relation?: "nearest" | "copy" | "leak";
   beside?: string;
   worst?: number;
+  changes?: number[];
+  /** The rows that are most like it, the nearest first. */
+  alike?: number[];
   images: Place[];
   beside_images: Place[];
   slices?: string[];
@@ -52,10 +56,17 @@ interface Unit {
 interface Group {
   group: number;
   size: number;
-  reason: string;
+}
+
+/** One cause. report/changes.py makes these. */
+interface Change {
+  texts: string[];
+  condition: string | null;
+  group: Group | null;
+  how_odd: string | null;
   sources: { column: string; value: string; share: number }[];
-  typical: Figure[];
-  rows: number[];
+  after: Figure[];
+  before: Figure[];
 }
 
 interface Scores {
@@ -63,15 +74,6 @@ interface Scores {
   cutoff: number | null;
   batch: number[];
   trusted?: number[];
-}
-
-interface PastAudit {
-  number: number;
-  created: string;
-  status: string;
-  bound: number;
-  pooled: number;
-  changed: boolean;
 }
 
 interface Breakdown {
@@ -101,13 +103,10 @@ interface Data {
   model?: string;
   created?: string;
   alpha?: number;
-  fdr?: number;
-  tolerance?: number;
   is_sample?: boolean;
   can_export?: boolean;
-  groups?: Group[];
+  changes?: Change[];
   breakdown?: Breakdown | null;
-  history?: PastAudit[];
   // Of an inspection.
   drops_oddest?: boolean;
   confused?: { classes: string[]; count: number }[];
@@ -122,14 +121,43 @@ interface Choice {
   label?: string;
 }
 
-/** By the key of a unit or of a group. A unit's own choice comes before its group's. */
-type Choices = Record<string, Choice>;
+/** One thing that the reviewer has done. Units are named by their keys. */
+type Action =
+  | { kind: "decide"; keys: string[]; verdict: Verdict }
+  | { kind: "label"; labels: [key: string, label: string][] }
+  | { kind: "swap"; key: string }
+  | { kind: "group"; group: number; choice: Choice }
+  | { kind: "clear" };
+
+/** What the actions leave standing. Labels and swaps are by the file that the run kept of a picture. */
+interface Chosen {
+  verdicts: Map<Unit, Verdict>;
+  labels: Map<Unit, string>;
+  swaps: Map<Unit, Unit>;
+  ofGroups: Map<number, Choice>;
+}
+
+interface Fate extends Required<Choice> {
+  isKept: boolean;
+}
+
+interface Outcome {
+  /** By the units' keys. */
+  fates: Map<string, Fate>;
+  ofGroups: Map<number, Choice>;
+  counts: Record<"accept" | "reject" | "keep" | "drop" | "labels" | "kept", number>;
+}
 
 /** What the list shows. Each field that is there narrows it. */
 interface Filter {
   tag: string;
   group?: number;
+  change?: number;
+  /** The key of a unit. The list then has only so many of those `most` like it. */
+  like?: string;
+  most?: number;
   reason?: string;
+  label?: string;
   cause?: string;
   pair?: string[];
   column?: number;
@@ -141,15 +169,16 @@ interface Filter {
 }
 
 interface State {
-  choices: Choices;
-  /** The earlier values of what each step has changed, for undoing it. */
-  steps: Record<string, Choice | null>[];
+  actions: Action[];
+  outcome: Outcome;
   filter: Filter;
   /** How many cards are drawn. */
   drawn: number;
   /** The place of the card that the Tab key reaches. */
   current: number;
-  viewing: { units: Unit[]; place: number; slice?: number } | null;
+  viewing: { units: Unit[]; place: number; slice?: number; isOfList: boolean } | null;
+  /** A label that is being typed. `isAsked` once the reviewer has been told that it is a new class. */
+  draft: { what: string; text: string; isAsked: boolean } | null;
   /** Whether the viewer shows a picture without its heat map. */
   hidesWhere: boolean;
   /** What was done last, in words. */
