@@ -73,7 +73,7 @@ def demo(options: DemoOptions) -> DemoSummary:
     model, embeddings, scores, audited = ((folder / name).address for name in _OUTPUTS)
     with cluster(options):
         fit((folder / "trusted").address, model, encoders="fast", defects=False, **run_options)
-        embed((folder / "new").address, embeddings, encoders="fast", defects=False, **run_options)
+        embed((folder / "new").address, embeddings, model=model, **run_options)
         summary = score(embeddings, model, scores, **run_options)
         verdict = audit(embeddings, model, audited, **run_options)
 

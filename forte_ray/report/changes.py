@@ -21,32 +21,35 @@ from forte_ray.report.units import OTHER, OWN, Image, Unit, Units
 from forte_ray.sources.requirements import Requirement
 
 _FEWEST = 4  # odd images with one defect or reason, that get an entry
-_SAME_IMAGES = 0.6  # Two entries are one if their images overlap by so much of all that either has.
+_SAME_IMAGES = 0.8  # of a cause's images, that must show a change if the cause is to explain that
 
 
 @dataclass
 class Cause:
     members: np.ndarray  # a mask of the page's units
+    share: float  # of the batch
     changes: list[dict[str, Any]]  # as `audit.json` has them, less those that only name the group
     group: dict[str, Any] | None = None
     how_odd: str | None = None  # the reason or the defect, if its images are odd ones
 
-    def overlaps(self, other: "Cause") -> bool:
-        both, either = (self.members & other.members).sum(), (self.members | other.members).sum()
-        return not (self.group and other.group) and both > _SAME_IMAGES * either
+    def explains(self, other: "Cause") -> bool:
+        """Return whether the other is a changed property that this one's images account for."""
+        is_property = not other.how_odd and other.changes[0]["kind"] == "property"
+        have_it = (self.members & other.members).sum() > _SAME_IMAGES * self.members.sum()
+        return is_property and have_it and 2 * self.share >= other.share
 
 
 def told_changes(audit: Verdict, findings: Findings, units: Units) -> tuple[list[dict[str, Any]], Units]:
     """Return the entries, the most important first, and the units with the places of the entries that they are in."""
     causes: list[Cause] = []
     for cause in _causes(audit, findings, units.listed):
-        if same := next(filter(cause.overlaps, causes), None):
-            same.changes += cause.changes
-            if cause.group:
-                same.group, same.members = cause.group, cause.members
-            same.how_odd = same.how_odd or cause.how_odd
-        else:
-            causes.append(cause)
+        if known := next((known for known in causes if known.explains(cause)), None):
+            known.changes += cause.changes
+            continue
+        explained = [place for place, known in enumerate(causes) if cause.explains(known)]
+        cause.changes += [change for place in explained for change in causes[place].changes]
+        causes = [known for place, known in enumerate(causes) if place not in explained]
+        causes.insert(min(explained, default=len(causes)), cause)
     # The largest group is among the first two, since a phone's first screen has room for no more.
     largest = next((place for place, cause in enumerate(causes) if cause.group), 0)
     if largest > 1:
@@ -67,23 +70,27 @@ def _causes(audit: Verdict, findings: Findings, units: Sequence[Unit]) -> Iterat
         members = numbers == group["group"]
         defects = Counter(unit.defect for unit in itertools.compress(units, members))
         common = (defect for defect, count in defects.items() if defect and 2 * count > defects.total())
-        return Cause(members, [], group, next(common, group["reason"]))
+        return Cause(members, group["size"] / audit.scored, [], group, next(common, group["reason"]))
 
     for change in audit.changes:
         if group := groups.pop(change["name"], None):
             yield of_group(group)
-        elif change["kind"] == "novelty" and not audit.scans and (parts := _by_how_odd(units)):
+        elif change["kind"] == "novelty" and not audit.scans and (parts := _by_how_odd(units, audit)):
             yield from parts
         else:
-            yield Cause(_members(change, units), [change])
+            yield Cause(_members(change, units), change.get("share", 0), [change])
     yield from map(of_group, groups.values())
 
 
-def _by_how_odd(units: Sequence[Unit]) -> list[Cause]:
+def _by_how_odd(units: Sequence[Unit], audit: Verdict) -> list[Cause]:
     """Where an audit is sure of too few images to group them, sort the odd ones by their defects and reasons."""
     kinds = np.array([(unit.defect or unit.reason or "") if "flagged" in unit.tags else "" for unit in units])
     counts = Counter(filter(None, kinds.tolist()))
-    return [Cause(kinds == kind, [], None, kind) for kind, count in counts.most_common() if count >= _FEWEST]
+    return [
+        Cause(kinds == kind, count / counts.total() * audit.flagged / audit.scored, [], None, kind)
+        for kind, count in counts.most_common()
+        if count >= _FEWEST
+    ]
 
 
 def _members(change: dict[str, Any], units: Sequence[Unit]) -> np.ndarray:
@@ -117,7 +124,7 @@ def _entry(cause: Cause, findings: Findings, units: Sequence[Unit]) -> dict[str,
     before = dict.fromkeys(images[len(images) // 2] for images in nearest)
     return {
         "texts": [clipped(about_change(change), 600) for change in cause.changes],
-        "condition": first.get("condition"),
+        "condition": None if cause.how_odd else first.get("condition"),
         "group": group and {key: group[key] for key in ("group", "size")},
         "how_odd": cause.how_odd,
         "sources": [source | {"column": clipped(source["column"])} for source in sources],

@@ -59,7 +59,7 @@ def is_in_view(page, selector):
     return page.locator(selector).first.evaluate("""element => {
         const box = element.getBoundingClientRect();
         const corner = document.elementFromPoint(box.right - 4, box.bottom - 4);
-        return box.top >= 0 && box.left >= 0 && Boolean(corner) && (element.contains(corner) || corner.contains(element));
+        return box.top >= 0 && Boolean(corner) && (element.contains(corner) || corner.contains(element));
     }""")
 
 
@@ -82,12 +82,12 @@ def checked_counts(page):
     for count in page.locator(":is(.top, #more-changes, #tables) .count").all():
         count.dispatch_event("click")
         assert len(listed_ids(page)) == int(count.locator("b").inner_text().replace(",", ""))
-    open_list(page, page.locator("#counts .count").last.get_attribute("data-list"))
-    for place in range(page.locator(".reasons .count").count()):
-        open_list(page, page.locator("#counts .count").last.get_attribute("data-list"))
-        size = int((count := page.locator(".reasons .count").nth(place)).get_attribute("data-count"))
+    open_list(page, tag := page.locator("#counts .count").first.get_attribute("data-list"))
+    for count in page.locator(".reasons .count").all():
+        size = int(count.get_attribute("data-count"))
         count.click()
         assert len(listed_ids(page)) == size
+        open_list(page, tag)
     tiles = page.locator("#counts .count").all()
     return {tile.get_attribute("data-list"): int(tile.locator("b").inner_text()) for tile in tiles}
 

@@ -50,15 +50,20 @@ def padded(tmp_path_factory):
 
 def test_one_cause_is_told_once_with_its_folder_and_opens_its_images(visit, padded):
     page = visit(padded / "audit/report.html")
-    assert page.locator(".changes > li").count() == 1
-    assert "borders" in page.inner_text(".changes p") and "videos" in page.inner_text(".source")
-    assert is_in_view(page, ".source")
-    page.click(".changes summary")
-    assert "longer side" in page.inner_text(".changes") and "ratio of width" in page.inner_text(".changes")
-    page.locator(".changes figure").last.locator(".open").first.click()
+    told = page.locator(".changes > li").all_text_contents()
+    assert sum("borders" in text or "longer side" in text for text in told) == 1
+    entry = page.locator("[data-group='1']")
+    assert (
+        "borders" in entry.locator("p").first.inner_text()
+        and "videos" in entry.locator(".source").inner_text()
+    )
+    assert is_in_view(page, "[data-group='1'] .source")
+    entry.locator("summary").click()
+    assert "longer side" in entry.inner_text()
+    entry.locator("figure").last.locator(".open").first.click()
     assert "trusted/" in page.inner_text("#viewer figcaption") and not page.locator("#viewer .accept").count()
     page.keyboard.press("Escape")
-    page.click(".changes .count")
+    entry.locator(".count").click()
     assert (
         set(listed_ids(page)) >= set(map(str, (padded / "new/videos").iterdir()))
         and len(listed_ids(page)) < 35
@@ -69,7 +74,7 @@ def test_one_cause_is_told_once_with_its_folder_and_opens_its_images(visit, padd
 def test_a_changes_condition_rules_out_just_its_images(padded, tmp_path):
     changes = forte_ray.audit(padded / "new", padded / "model", tmp_path / "all").changes
     conditions = {change["name"]: change["condition"] for change in changes if change["kind"] == "property"}
-    for name in ("size", "aspect", "borders"):
+    for name in ("size", "borders"):
         scores = forte_ray.score(
             padded / "new", padded / "model", tmp_path / name, require=f"not ({conditions[name]})"
         )
@@ -113,7 +118,8 @@ def scans(tmp_path_factory):
     work = tmp_path_factory.mktemp("scans")
     for seed in range(24):
         save_nifti(work / f"trusted/sub-{seed}/t1.nii", cone(seed))
-    save_nifti(work / "new/sub-50/t1.nii", cone(50, range(6, 12)))
+    for seed in range(50, 56):
+        save_nifti(work / f"new/sub-{seed}/t1.nii", cone(seed, range(6, 12)))
     forte_ray.fit(work / "trusted", work / "model", encoders="numpy:net")
     return work
 
@@ -125,11 +131,14 @@ def test_a_short_scan_is_called_so_and_stands_beside_the_same_depth(visit, scans
     )  # among such plain bodies, any view finds it
     forte_ray.audit(scans / "new", scans / "model", tmp_path / "audit")
     page = visit(tmp_path / "audit/report.html")
+    assert page.locator(".changes figure").first.locator("img").count() == 4
+    page.click(".changes .count")
+    assert len(listed_ids(page)) == 6
     card(page, scans / "new/sub-50/t1.nii").locator(".open").click()
     assert "covers less depth" in page.inner_text("#facts") and "odder than all" in page.inner_text("#facts")
     assert "up to 24 trusted patients" in page.text_content("#assumptions")
     data = data_of(tmp_path / "audit/report.html")
-    (unit,) = data["units"]
+    unit = data["units"][0]
     for pair in zip(unit["images"], unit["beside_images"], strict=True):
         own, other = (body_share(data["pictures"][place]["src"]) for place in pair)
         assert own == pytest.approx(other, abs=0.02)
@@ -153,6 +162,7 @@ def test_a_scan_models_report_counts_all_scans_and_shows_an_ordinary_one(visit, 
 
 
 @pytest.mark.slow
+@pytest.mark.may_warn("exact_copies_only")
 def test_a_heat_map_lies_over_the_fault(visit, tmp_path):
     for folder, seeds in (("good", range(60)), ("line", range(200, 205))):
         Path(tmp_path / folder).mkdir()

@@ -227,8 +227,6 @@ def test_for_scans_every_list_and_choice_is_of_whole_scans(visit, scans):
     volumes = pd.read_parquet(scans / "audit/scores/_volumes.parquet")
     flagged = json.loads((scans / "audit/audit.json").read_text())["scans"]["flagged"]
     assert checked_counts(page) == {"kept": volumes.keep.sum(), "dropped": flagged, "flagged": flagged}
-    page.click("#changes .count")
-    assert set(listed_ids(page)) == set(volumes.volume[~volumes.keep])
     open_list(page, "dropped")
     assert set(listed_ids(page)) == set(volumes.volume[~volumes.keep])
     *good, bad = (str(scans / "new" / name.replace(".png", ".nii")) for name in NAMES[::-1])

@@ -24,6 +24,7 @@ from helpers.pages import (
 from helpers.samples import PARTS, embeddings, encoded, with_appearance
 from helpers.tasks import joined
 from PIL import Image
+from scipy.spatial.distance import cdist
 
 from forte_ray import Model
 from forte_ray.cleaning import shortlist
@@ -111,7 +112,7 @@ def test_each_count_is_the_length_of_its_list_and_the_verdicts_count(visit, full
 def test_filters_and_the_search_say_what_they_hide(visit, full):
     page, scores = visit(full[0]), full[2].sort_values("score", ascending=False)
     assert listed_ids(page) == list(scores.id[~scores.keep])
-    page.select_option("[name=Reason]", label="failed")
+    page.select_option("[name=Reason]", label="unreadable")
     assert listed_ids(page) == list(scores.id[scores.reason == "failed"])
     assert page.locator("#units .accept, #accept-all").count() == 0
     page.click("[data-group='1'] .count")
@@ -351,8 +352,10 @@ def test_the_images_most_like_one_are_those_of_a_brute_force_and_are_chosen_toge
     page.locator("#units .open").first.click()
     assert "odder than all the trusted images" in page.inner_text("#facts")
     page.click("#like")
-    directions = BATCH["a"] / np.linalg.norm(BATCH["a"], axis=1, keepdims=True)
-    nearest = [row for row in np.argsort(-directions @ directions[first]) if scores.error.isna()[row]]
+    vectors = np.hstack([view / np.linalg.norm(view, axis=1, keepdims=True) for view in BATCH.values()])
+    nearest = [
+        row for row in np.argsort(cdist(vectors[[first]], vectors, "cosine")[0]) if scores.error.isna()[row]
+    ]
     assert list(map(row_of, listed_ids(page))) == nearest[:12] and not page.is_visible("#viewer")
     page.select_option("[name='How many']", label="24")
     page.click("#reject-all")

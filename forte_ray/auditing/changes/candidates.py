@@ -15,6 +15,7 @@ class Change(TypedDict):
     after: list[Example]  # of the batch's
     folders: dict[str, list[str]]  # of trusted images whose kind is now `more` or `less` common
     condition: NotRequired[str]  # that the images with a changed property meet, as `--require` takes it
+    share: NotRequired[float]  # of the batch, that must have changed to give that property
 
 
 class Candidate(NamedTuple):

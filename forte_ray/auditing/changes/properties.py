@@ -100,6 +100,7 @@ def property_changes(samples: Samples, things: str) -> list[Candidate]:
                 f"{trusted_share:.0%} of trusted {subject} do."
             )
             bars = "" if entry.name == "borders" else _bars(table, places[is_new & holds[best]], in_batch)
+            excess = (share - trusted_share) / (1 - trusted_share) * is_new.sum() / len(batch)
             change = Change(
                 kind="property",
                 name=entry.name,
@@ -108,11 +109,9 @@ def property_changes(samples: Samples, things: str) -> list[Candidate]:
                 after=batch.examples(places[is_new & holds[best]]),
                 folders={},
                 condition=conditions[best].rule,
+                share=round(float(excess), 4),
             )
-            excess = (share - trusted_share) / (1 - trusted_share)
-            candidates.append(
-                Candidate(change, p_values[best], entry.weight * excess * is_new.sum() / len(batch))
-            )
+            candidates.append(Candidate(change, p_values[best], entry.weight * excess))
     return candidates
 
 

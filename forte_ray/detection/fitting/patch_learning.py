@@ -52,11 +52,12 @@ def learn_bank(sample: PatchSample) -> tuple[Arrays, np.ndarray]:
     values = _top_means(plain)
     blemished = _top_means(marked[sample.kinds == "blemish"])
     finds = (blemished[:, None, 0] > values[:, 0]).sum() / max(len(blemished) * len(values), 1)
-    lead = np.interp(finds, [_FINDS_NOTHING, _FINDS_MUCH], [0, 1])
     sizes = [
         len(patches) / plain.shape[2] for patches in _marked_patches(sample.select(sample.kinds == "overlay"))
     ]
     coarseness = np.interp(np.median(sizes or 0), [_SMALL_WORD, _LARGE_WORD], [0, 1])
+    # Tiny pictures, such as digits, may be as alike as parts are, but have no small details.
+    lead = np.interp(finds, [_FINDS_NOTHING, _FINDS_MUCH], [0, 1]) * (1 - coarseness)
     units = np.array([tail_of(of_map)[-1] for of_map in values.T])
     handicaps = offsets_for(lead).max() - offsets_for(lead)
     zeros = np.quantile(values, _ORDINARY_HEAT, axis=0) + handicaps * units

@@ -119,8 +119,12 @@ const GROUPS = {
 
 /** Say what the images of a change have in common, the plainest first. @param {Change} change */
 export function sentencesOf({ group, how_odd, texts }) {
-  const who = group ? `The images of group ${group.group}` : "Some odd images";
-  return how_odd ? [`${who} ${GROUPS[how_odd] ?? "are alike"}.`, ...texts] : texts;
+  const isVague = ["content", "appearance", "learned"].includes(how_odd ?? "");
+  if (!how_odd || (isVague && texts.length)) return texts;
+  return [
+    `${group ? `The images of group ${group.group}` : "Some odd images"} ${GROUPS[how_odd] ?? "are alike"}.`,
+    ...texts,
+  ];
 }
 
 /** @type {Record<Verdict, string>} */
