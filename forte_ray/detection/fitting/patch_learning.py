@@ -23,6 +23,7 @@ _IMAGES_AT_ONCE = 8
 # How often distance ranks a blemished copy above an unmarked image. Between these, the view takes the lead.
 _FINDS_NOTHING, _FINDS_MUCH = 0.65, 0.75
 _SMALL_WORD, _LARGE_WORD = 0.08, 0.12  # as shares of the picture. The smallest font fills more of a tiny one.
+_HUGE_WORD = 0.18  # as in pictures of under about 40 pixels
 _ORDINARY_HEAT = 0.9  # the share of ordinary images whose patches stay under 0 in the leading map
 
 
@@ -55,9 +56,10 @@ def learn_bank(sample: PatchSample) -> tuple[Arrays, np.ndarray]:
     sizes = [
         len(patches) / plain.shape[2] for patches in _marked_patches(sample.select(sample.kinds == "overlay"))
     ]
-    coarseness = np.interp(np.median(sizes or 0), [_SMALL_WORD, _LARGE_WORD], [0, 1])
+    word = np.median(sizes or 0)
+    coarseness = np.interp(word, [_SMALL_WORD, _LARGE_WORD], [0, 1])
     # Tiny pictures, such as digits, may be as alike as parts are, but have no small details.
-    lead = np.interp(finds, [_FINDS_NOTHING, _FINDS_MUCH], [0, 1]) * (1 - coarseness)
+    lead = np.interp(finds, [_FINDS_NOTHING, _FINDS_MUCH], [0, 1]) * (word < _HUGE_WORD)
     units = np.array([tail_of(of_map)[-1] for of_map in values.T])
     handicaps = offsets_for(lead).max() - offsets_for(lead)
     zeros = np.quantile(values, _ORDINARY_HEAT, axis=0) + handicaps * units
