@@ -339,6 +339,10 @@ class ItemCollector:
             return [*items]
         if not (column or must):
             return []
+        if self.image_column and not column:
+            raise MissingColumn(
+                f"{file.location} has no column {self.image_column}. It has: {listed(table.column_names)}."
+            )
         return [
             *list_items(file.location, by_names(file, table, column, root), FOUND, root, self.passthrough)
         ]

@@ -36,6 +36,7 @@ from forte_ray.storage.paths import (
 _PAGE = 1000  # objects
 _RETRIES: Any = {"max_retries": 4, "retry_timeout": datetime.timedelta(minutes=2)}
 _STATUS = re.compile(r"status code: (\d{3})")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 _QUERY = re.compile(r"\?\S+")  # of an address in a message. It may hold a signature.
 _GOOGLE_SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 _AZURE_SCOPE = "https://storage.azure.com/.default"
@@ -161,7 +162,8 @@ class CloudPath(Location):
         root = self._bucket.address
         for about in objects:
             address = f"{root}/{about['path']}"
-            if about["size"] or (address != self.address and self.at(address).file()):
+            is_plainly_a_file = about["size"] or _SUFFIX.search(address)  # many files of labels are empty
+            if address != self.address and (is_plainly_a_file or self.at(address).file()):
                 yield address, about["size"], _etag(about)
 
     def among(self, addresses: Sequence[str]) -> dict[str, File] | None:

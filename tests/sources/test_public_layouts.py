@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers.exports import exported, tree, write_tree
@@ -63,6 +64,16 @@ def test_a_class_that_is_called_like_companions_is_read(tmp_path, classes):
     assert len(read(write_tree(tmp_path, files))) == 8
 
 
+def test_grey_pictures_in_such_a_class_are_read(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(2, 4, 64, 64), dtype=np.uint8)
+    files = {
+        f"{name}/{n}.png": encoded(Image.fromarray(pixels))
+        for name, of_class in zip(("normals", "fractures"), noise, strict=True)
+        for n, pixels in enumerate(of_class)
+    }
+    assert len(read(write_tree(tmp_path, files))) == 8
+
+
 @pytest.mark.parametrize(
     ("images", "companions", "rows"),
     [
@@ -70,6 +81,7 @@ def test_a_class_that_is_called_like_companions_is_read(tmp_path, classes):
         ("rgb.zip", "depth.zip", 2),
         ("leftImg8bit_trainvaltest.zip", "gtFine_trainvaltest.zip", 2),
         ("ISIC_Training_Input.zip", "ISIC_Training_GroundTruth.zip", 2),
+        ("train_auto.zip", "train_manual.zip", 4),
         ("train_with_mask.zip", "train_without_mask.zip", 4),
     ],
 )
@@ -192,6 +204,14 @@ def test_namesakes_are_told_apart_by_the_row_or_the_lists_name(tmp_path):
     with pytest.raises(InputError, match=r"1\.jpg may be") as refusal:
         read(tmp_path / "other.csv")
     assert len(read(tmp_path / "other.csv", image_root=advised_root(refusal))) == 2
+
+
+def test_a_list_is_not_quietly_read_otherwise_than_it_is_meant(tmp_path):
+    write_tree(tmp_path, {"test/1.jpg": photo(1), "train.csv": "file,label\n1.jpg,cat\n"})
+    with pytest.warns(Note, match="found in another split"):
+        read(tmp_path / "train.csv")
+    with pytest.raises(InputError, match="has no column photo"):
+        read(tmp_path / "train.csv", image_column="photo")
 
 
 def advised_root(refusal):

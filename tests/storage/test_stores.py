@@ -161,6 +161,15 @@ def test_each_store_gives_the_same_bytes_and_is_read_about_once(store, tmp_path)
     assert 1 <= fetched / sum(map(len, files.values())) < 1.1
 
 
+@pytest.mark.slow
+def test_a_clusters_workers_read_one_store_and_write_another(cluster, gs, az):
+    """The endpoints reach them with the addresses."""
+    for seed in range(5):
+        (locate(gs) / f"{seed}.png").write(encoded(picture(seed)))
+    assert forte_ray.embed(gs, f"{az}/embedded", encoders="numpy:net").embedded == 5
+    assert read(f"{az}/embedded")["id"].to_pylist() == [f"{gs}/{seed}.png" for seed in range(5)]
+
+
 def test_objects_that_stand_for_folders(gs, google):
     google.buckets[gs[5:]].update(
         {"set/": b"", "set/a/": b"", "set/a/0.jpg": b"x", "set/none/": b"", "set/e.jpg": b""}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forte_ray.errors import Unreadable
+from forte_ray.errors import Unreadable, first_line
 from forte_ray.images.decoding import open_header
 from forte_ray.images.formats import IMAGE_SUFFIXES
 from forte_ray.images.isolation import isolated
@@ -42,6 +42,7 @@ _LABEL_WORD = r"(?:[a-z]*mask|d?seg|probseg|segm|segmentation|labels?|gt|gt(?:fi
 LABEL_ENDING = rf"[_.-](?:{_LABEL_WORD}|depth|disparity|trimap|matte|anno|manual\d?|parts_\d)"
 IMAGE_ENDING = r"[_.-](?:leftImg8bit|rgb|colou?r|img|image|sat|training)"
 _SUFFIX = r"\.[^./]*$"
+_OF_DEPTH = re.compile(r"(depth|disp)[^/]*/([^/]*/)?[^/]*$", re.IGNORECASE)
 _LOOKED_AT = 5  # files, in each folder whose name is no proof
 _FLAT = 0.25  # bytes for each pixel. A lossless photograph takes several times that.
 _LOSSLESS = r"\.(?:png|tiff?|bmp|gif|pgm)$"
@@ -53,18 +54,19 @@ _DERIVED_NAME = rf"(?:(?:^|[/_.-]){_LABEL_WORD}|{_FREESURFER}|_phasediff|_fieldm
 
 
 def looks_like_a_map(file: File) -> bool:
-    """Return whether a lossless picture has one channel or a palette, or is as flat as a coloured mask."""
+    """Return whether a lossless picture is as flat as a mask, or is called a depth map and has one channel."""
     with suppress(Unreadable):
-        return isolated(_is_map, read_file(file))
+        channels, bytes_per_pixel = isolated(_measured, read_file(file))
+        return bytes_per_pixel < _FLAT or (channels == 1 and bool(_OF_DEPTH.search(file.location.address)))
     return False
 
 
-def _is_map(data: bytes) -> bool:
+def _measured(data: bytes) -> tuple[int, float]:
     try:
         image = open_header(data)
-    except Exception:  # Pillow raises many kinds
-        return False
-    return len(image.getbands()) == 1 or len(data) < _FLAT * image.width * image.height
+        return len(image.getbands()), len(data) / (image.width * image.height)
+    except Exception as error:  # Pillow raises many kinds
+        raise Unreadable(first_line(error)) from None
 
 
 def label_maps(files: Files, given: str = "", is_map: Callable[[File], bool] | None = None) -> np.ndarray:
@@ -86,9 +88,8 @@ def label_maps(files: Files, given: str = "", is_map: Callable[[File], bool] | N
     if (in_folder := is_picture & matching(f"(^|/){LABEL_FOLDER}/")).any():
         with_images = _parents(names.filter(is_picture), IMAGE_FOLDER).drop_null().unique()
         mask[in_folder] |= pc.is_in(_parents(names.filter(in_folder), LABEL_FOLDER), with_images).to_numpy()
-    packed = matching(f"(^|/){_LABEL_NAME}{_ARCHIVE}") & ~matching(
-        f"(^|[/_-])(with|without|no)[-_][^/]*{_ARCHIVE}"
-    )
+    is_of_a_class = matching(f"(^|[/_-])(with|without|no)[-_][^/]*{_ARCHIVE}")  # as in with_mask.zip
+    packed = matching(rf"(^|[/_. -])({_KINDS}|gtfine)([-_. \d][^/]*)?{_ARCHIVE}") & ~is_of_a_class
     if packed.any():
         of_images = f"(^|[/_-])({IMAGE_FOLDER}|train|val|test|leftImg8bit)\\d*([-_][^/]*)?({_ARCHIVE}|/)"
         mask |= packed & (files.matching(of_images, ignore_case=True) & ~packed).any()
@@ -125,9 +126,8 @@ def _proved(hinted: Files, images: Files, is_map: Callable[[File], bool] | None)
             is_map and is_lossless[places].all() and all(map(is_map, sample))
         )
 
-    return np.array(list(map(is_proved, np.split(order, np.flatnonzero(np.diff(folders[order])) + 1))))[
-        folders
-    ]
+    by_folder = np.split(order, np.flatnonzero(np.diff(folders[order])) + 1)
+    return np.array([is_proved(places) for places in by_folder])[folders]
 
 
 def in_label_folder(path: str) -> bool:

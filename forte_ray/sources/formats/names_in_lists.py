@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from forte_ray.errors import InputError, Unreadable, listed
 from forte_ray.images.formats import IMAGE_SUFFIXES, JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, VOLUME_SUFFIXES
+from forte_ray.notes import note
 from forte_ray.sources.access import look_up
 from forte_ray.sources.files import Files
 from forte_ray.sources.formats.base import as_text, text_of
@@ -93,6 +94,7 @@ class ImagesBelow:
             if len(namesakes) > 1:
                 raise self._ambiguous(table[column], row[column], namesakes, location)
             paths.append(next(iter(namesakes), as_text(row[column])))
+        _warn_of_another_split(location, paths)
         return table.append_column(FOUND, pa.array(paths, pa.string()))
 
     def _ambiguous(
@@ -115,6 +117,19 @@ class ImagesBelow:
             else "Give each its whole path"
         )
         return NamesNoImages(f"In {location}, {cell} may be {paths[0]} or {paths[1]}. {cure}.")
+
+
+def _warn_of_another_split(location: Location, paths: Sequence[str | None]) -> None:
+    """The images of `train.csv` may be missing, and those of `test/` have the same names."""
+    first = next((path for path in paths if path and "/" in path), "")
+    of_list, of_folder = (
+        _words(text) & {"train", "test"} for text in (location.name, posixpath.dirname(first))
+    )
+    if of_list and of_folder and of_list.isdisjoint(of_folder):
+        note(
+            "metadata_mismatch",
+            f"The names in {location} were found in another split, as {first} was. Check that.",
+        )
 
 
 def by_names(file: File, table: pa.Table, column: str | None, root: Location) -> pa.Table:
