@@ -27,7 +27,7 @@ from forte_ray import InputError, Model
 from forte_ray.columns import IMAGE
 from forte_ray.monitoring.history import History
 from forte_ray.options.shared import AuditSettings
-from forte_ray.report.charts import timeline
+from forte_ray.report.rendering import render_history
 from forte_ray.serving.bodies import read_uploads
 from forte_ray.sources.open_source import open_source
 from forte_ray.sources.plan_reads import plan_reads
@@ -222,7 +222,7 @@ def test_any_value_in_a_history(outcomes, findings, name, data):
         (file := Path(folder, name)).write_bytes(spoilt(file.read_bytes(), data.draw))
         with outcomes.either():
             (history := History(locate(folder), "model", AuditSettings())).claim()
-            assert json.dumps(timeline(history.add(findings, **ABOUT)))
+            assert render_history(history.add(findings, **ABOUT), folder)
 
 
 @settings(max_examples=200)

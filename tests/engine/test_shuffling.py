@@ -65,7 +65,7 @@ def test_an_audit_reads_its_rows_whole_once_and_shuffles_six_times(audit, tmp_pa
     for _, rows, schema in reads:
         read.update(dict.fromkeys(schema.names, len(rows)))
     assert read["near_hash"] == 2200 and read["pixel_signature"] == 2 * 2200
-    assert 2 * 2200 < read["embedding_a"] < 2 * 2200 + 400  # the report's map takes a few
+    assert 2 * 2200 < read["embedding_a"] <= 2 * 2200 + 1000  # the report compares its pictures
     assert len(shuffles) == 6
 
 
@@ -79,7 +79,7 @@ def test_an_audit_that_was_cut_off_repeats_no_finished_phase(audit, tmp_path, mo
         recorded(monkeypatch, ParquetRows, "select"),
     )
     assert audit(tmp_path / "out").verdict == calm.verdict
-    assert not shuffles and sum(len(rows) for _, rows, _ in reads) < 400
+    assert not shuffles and sum(len(rows) for _, rows, _ in reads) <= 1000
     scores = [
         [part.read_bytes() for part in sorted(tmp_path.glob(f"{out}/scores/*"))] for out in ("calm", "out")
     ]

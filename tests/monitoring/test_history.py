@@ -82,7 +82,8 @@ def test_a_batch_counts_once(root, model, findings):
     first, _, last = (history.add(findings[i], **ABOUT) for i in (6, 0, 1))
     assert [verdict.history["number"] for verdict in last] == [1, 2, 3]
     assert [verdict.drift for verdict in last] == [True, False, False]
-    assert last[0] == replace(first[0], suspect_groups=None, changes=[])
+    told = [change | {"before": [], "after": []} for change in first[0].changes]
+    assert last[0] == replace(first[0], suspect_groups=None, changes=told)
     assert first[0].novel_fraction_lower_bound < first[0].history["bound_alone"]
 
     again = audit(model, rows_of(embeddings(60, novel=True), np.arange(120)[::-1] % 60)).findings
