@@ -115,6 +115,6 @@ def test_the_gate_passes_only_a_sound_and_quiet_batch(work, tmp_path, receiver, 
         assert (
             receiver.posts[-1]["status"] == json.loads((out / "audit.json").read_text())["status"] == status
         )
-        assert f'"state">{status.replace("_", " ").capitalize()}<' in (out / "report.html").read_text()
+        assert f"<title>{status.replace('_', ' ').capitalize()}: " in (out / "report.html").read_text()
         assert main(command) == (2 if name == "all lost" else 0)
     assert "Status      broken" in capsys.readouterr().out

@@ -24,6 +24,8 @@ from forte_ray.sources.open_source import open_source
 
 pytestmark = pytest.mark.slow
 
+ALL_VIEWS = ["content", "appearance", "patches"]
+
 
 @pytest.fixture(scope="module")
 def work(tmp_path_factory, checkpoints):
@@ -38,7 +40,7 @@ def work(tmp_path_factory, checkpoints):
 
 def test_scoring_follows_the_model_whatever_is_asked(work, tmp_path):
     assert json.loads((work / "model/manifest.json").read_text())["encoders"][0]["precision"] == "int8"
-    expected = Model.load(work / "model").score(pq.read_table(work / "int8"))["score"]
+    expected = Model.load(work / "model").score(sorted((work / "new").iterdir()))["score"]
     with pytest.warns(Note, match="fitted in int8.*--precision float32 is not used"):
         forte_ray.score(work / "new", work / "model", tmp_path / "out", precision="float32")
     np.testing.assert_allclose(pq.read_table(tmp_path / "out")["score"], expected, rtol=1e-4)
@@ -51,7 +53,7 @@ def test_a_gpus_precision_gives_an_int8_model_the_same_scores_and_no_alarm(work,
     monkeypatch.setattr(backends, "dtype_for_int8", lambda device: torch.float16)
     audit = Model.load(work / "model").audit(images)
     assert np.corrcoef(native, audit.scores["score"])[0, 1] > 0.9 and native != audit.scores["score"]
-    assert (audit.status, audit.views, audit.warnings) == ("no_alarm", ["content", "appearance"], [])
+    assert (audit.status, audit.views, audit.warnings) == ("no_alarm", ALL_VIEWS, [])
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ def test_embeddings_that_are_made_for_a_model_are_judged_as_its_images_are(work,
     forte_ray.embed(work / "new", tmp_path / "out", model=work / "model")
     assert pq.read_table(tmp_path / "out")["embedding_net"] == pq.read_table(work / "int8")["embedding_net"]
     audit = Model.load(work / "model").audit(pq.read_table(tmp_path / "out"))
-    assert (audit.views, audit.warnings) == (["content", "appearance"], [])
+    assert (audit.views, audit.warnings) == (ALL_VIEWS, [])
     with pytest.raises(InputError, match="The model decides --encoders"):
         forte_ray.embed(work / "new", tmp_path / "other", model=work / "model", encoders="fast")
 

@@ -65,7 +65,7 @@ def run(work, *commands):
         env=os.environ | {VARIABLE: str(work)},
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=600,
     )
     said = done.stdout + done.stderr
     assert not done.returncode and json.loads(done.stdout.splitlines()[-1]) == [0] * len(commands), said
@@ -93,6 +93,7 @@ def test_every_command(work):
         f"fit trusted --out refitted {encoders}",
         "fit new --from model --out extended",
         "export audit --out clean",
+        "similar audit --to trusted/000.jpg --out alike.csv",
         f"compare trusted embeddings --out compared {encoders} --precision float32",
         f"evaluate trusted new --out evaluated --seeds 1 {encoders}",
     )

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from forte_ray.columns import (
     DAMAGE_KIND,
+    ID,
     NEAR_HASH,
     PIXEL_HASH,
     PIXEL_SIGNATURE,
@@ -30,9 +31,8 @@ from forte_ray.detection.fitting.trusted_rows import SplitRows
 from forte_ray.detection.patches import PatchView, measures_in, tails_of
 from forte_ray.detection.row_keys import row_keys
 from forte_ray.detection.space import Space
-from forte_ray.executor import Arrays, Declared, Executor
+from forte_ray.executor import Arrays, Declared, Executor, selecting
 from forte_ray.index.shard import Shard, Side
-from forte_ray.index.sharded import ShardedIndex
 from forte_ray.notes import note
 from forte_ray.schema.encoder_spec import EncoderSpec
 from forte_ray.schema.patch_bank import MEASURES, PatchBank
@@ -68,7 +68,6 @@ def keep_measures(shard: Shard, measured: Measured) -> None:
 @dataclass(frozen=True)
 class PatchStep:
     executor: Executor
-    index: ShardedIndex
     rows: SplitRows
     spec: EncoderSpec  # with the bank of the model that is being extended, if there is one
     read_again: ReadAgain | None
@@ -129,12 +128,14 @@ class PatchStep:
         return self._if_whole(Measured(self.spec.bank, rows, to_matrix(table["measures"], len(MEASURES))))
 
     def _anew(self, sample: np.ndarray) -> Measured | None:
-        arrays = self.executor.once(functools.partial(self._learned, sample), "Bank")
+        compared = np.union1d(self.rows.on(Side.CALIBRATION), self.rows.head_rows)
+        named = self.executor.gather(selecting([ID]), "Naming", np.union1d(sample, compared))
+        arrays = self.executor.once(functools.partial(self._learned, _among(named, sample)), "Bank")
         if not arrays:
             return None
         sampled, held_out = arrays.pop("rows"), arrays.pop("held-out")
         bank = PatchBank.of(arrays | {"images": np.sort(self.rows.copy_keys(sample))})
-        wanted = np.setdiff1d(np.union1d(self.rows.on(Side.CALIBRATION), self.rows.head_rows), sampled)
+        wanted = _among(named, np.setdiff1d(compared, sampled))
         found, table = self._found(wanted, replace(self.spec, bank=bank), _measures_of, "Comparing")
         if not len(found):
             return None
@@ -142,7 +143,7 @@ class PatchStep:
         measures = np.vstack([held_out, to_matrix(table["measures"], len(MEASURES))])
         return self._if_whole(Measured(bank, np.sort(rows), measures[np.argsort(rows)].astype(np.float32)))
 
-    def _learned(self, sample: np.ndarray) -> Arrays:
+    def _learned(self, sample: pa.Table) -> Arrays:
         """Return a bank's arrays, with the ``rows`` that it has come from and their ``held-out`` measures."""
         found, table = self._found(sample, self.spec.giving_patches(), _patches_of, "Marking")
         if len(found) < _FEWEST:
@@ -159,22 +160,27 @@ class PatchStep:
         return arrays | {"rows": found, "held-out": held_out}
 
     def _found(
-        self, rows: np.ndarray, spec: EncoderSpec, make: Callable[..., dict[str, pa.Array]], label: str
+        self, named: pa.Table, spec: EncoderSpec, make: Callable[..., dict[str, pa.Array]], label: str
     ) -> tuple[np.ndarray, pa.Table]:
         """Read some rows' images again. Return those that are still the same, and the columns that ``make`` gives."""
         assert self.read_again
+        rows = named[ROW].to_numpy()
         step = Declared(
             functools.partial(_keyed, spec, make),
             reads=[*spec.columns, *spec.damage_columns, *_HASHES],
             adds=[COPY, "measures", "plain", "marked", "kind"],
         )
-        table = self.read_again(set(self.index.names(rows).values()), spec, step, label)
+        table = self.read_again(set(named[ID].to_pylist()), spec, step, label)
         if table is None:
             return rows[:0], pa.table({})
         table = table.filter(usable(table))
         places = {key: place for place, key in enumerate(table[COPY].to_pylist())}
         where = np.array([places.get(key, -1) for key in self.rows.copy_keys(rows).tolist()], np.int64)
         return rows[where >= 0], table.take(where[where >= 0])
+
+
+def _among(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    return table.filter(np.isin(table[ROW].to_numpy(), rows))
 
 
 def _stored(encoder: str, table: pa.Table) -> pa.Table:

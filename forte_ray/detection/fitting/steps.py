@@ -101,17 +101,20 @@ def fit_rows(
     rows = split_rows(
         executor, space, appearance_spec, settings, earlier, trusted.review, trusted.chosen_rows
     )
+    # The patches come first. They need encoders, which would wait for ever for the GPUs that an index holds.
+    patch_view, measured = (
+        _fit_patches(executor, rows, trusted, bool(earlier)) if settings.patches else (None, None)
+    )
     shards = _plan_shards(executor, rows, space, settings, trusted.labels_of)
     index = _build_index(executor, shards, rows, space, settings, earlier)
+    if measured:
+        index.update(keep_measures, measured)
     covariances = {
         encoder: ShrunkCovariance.fit(index, encoder, rows.picked) for encoder in space.widths if on_margins
     }
     features = Features(settings.k, len(rows.on(Side.REFERENCE)), covariances)
     learned = learn_views(
         executor, index, rows, space, earlier.examples if earlier else Examples(), settings.defects
-    )
-    patch_view, measured = (
-        _fit_patches(executor, index, rows, trusted, bool(earlier)) if settings.patches else (None, None)
     )
     learned = replace(learned, views=replace(learned.views, patches=patch_view))
     calibrated = _calibrate(executor, index, rows, space, features, learned, measured, settings)
@@ -206,21 +209,16 @@ def _build_index(
 
 
 def _fit_patches(
-    executor: Executor, index: ShardedIndex, rows: SplitRows, trusted: TrustedSet, extends: bool
+    executor: Executor, rows: SplitRows, trusted: TrustedSet, extends: bool
 ) -> tuple[PatchView | None, Measured | None]:
-    """Give the encoder of the appearance a view of patches, if it can have one. Shards keep their rows' measures."""
+    """Give the encoder of the appearance a view of patches, if it can have one."""
     spec = trusted.specs.get(rows.appearance_spec.encoder) if rows.appearance_spec else None
     if not (spec and spec.patch_grid):
         return None, None
     if not extends:  # another model's bank may have measured these embeddings
         spec = replace(spec, bank=None)
-    step = PatchStep(
-        executor, index, rows, replace(spec, damaged_share=0), trusted.read_again, trusted.has_patches
-    )
-    if not (fitted := step.fit()):
-        return None, None
-    index.update(keep_measures, fitted[1])
-    return fitted
+    step = PatchStep(executor, rows, replace(spec, damaged_share=0), trusted.read_again, trusted.has_patches)
+    return step.fit() or (None, None)
 
 
 class _Calibrated(NamedTuple):
