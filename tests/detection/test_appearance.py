@@ -94,12 +94,11 @@ def test_evaluate_measures_both_views(tmp_path):
 
 @pytest.mark.slow
 def test_real_damage_is_seen(real_data):
-    photos, random = (
-        list(map(opened, pictures(real_data, "objects-reference")[::4])),
-        np.random.default_rng(0),
-    )
+    """It takes all the photographs. With a quarter, a few odd calibration images decide the result."""
+    photos = list(map(opened, pictures(real_data, "objects-reference")))
+    random = np.random.default_rng(0)
     try:
-        model = Model.fit(list(map(saved, photos[10:])), encoders="fast")
+        model = Model.fit(list(map(saved, photos[10:])), encoders="fast", patches=False)
     except InputError:
         pytest.skip("dinov2_small is not in the model cache: run `make checkpoints`")
     damaged = [saved(KINDS[kind](photo, random)) for kind in ("soft", "pixelated") for photo in photos[:10]]
