@@ -16,6 +16,7 @@ from forte_ray.serving.settings import ServerSettings
 from forte_ray.sources.mri.pseudonyms import patient_secret
 from forte_ray.storage.addresses import locate
 from forte_ray.storage.paths import Location, accessing
+from forte_ray.storage.run_folder import WRITABLE
 
 _SPARE_REQUESTS = 64  # beyond those admitted: for refusals, health checks and metrics
 _UNBOUNDED = 10_000  # gateways bound what the deployments behind them get
@@ -56,7 +57,7 @@ def build(settings: ServerSettings, address: tuple[str, int] | None = None) -> s
     scorer.check_alpha(settings.alpha, of_slices=bool(scorer.scans))
     if log:
         with accessing(log):
-            (log / ".writable").write(b"")
+            (log / WRITABLE).write(b"")
     return _bind(settings, path, log, token, address, settings.shards or scorer.shards)
 
 

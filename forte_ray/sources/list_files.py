@@ -27,6 +27,7 @@ from forte_ray.storage.run_folder import (
     STARTED,
     VOLUMES,
     WORK,
+    WRITABLE,
     is_result,
     run_record,
 )
@@ -42,12 +43,8 @@ _SYSTEM_FILES = (
     ".gitattributes",
     ".directory",
 )
-_NAMES = "|".join(
-    map(
-        re.escape,
-        (STARTED, EXPORT_STARTED, FINISHED, SOURCE_MANIFEST, VOLUMES, *SYSTEM_FOLDERS, *_SYSTEM_FILES),
-    )
-)
+_OWN_FILES = (STARTED, EXPORT_STARTED, FINISHED, SOURCE_MANIFEST, VOLUMES, WRITABLE)
+_NAMES = "|".join(map(re.escape, (*_OWN_FILES, *SYSTEM_FOLDERS, *_SYSTEM_FILES)))
 # The patterns are a Mac's resource forks, Lightroom's previews, a Linux bin, and the drafts of our own writes.
 _SYSTEM = re.compile(
     rf"(?:^|/)(?:{_NAMES}|\._[^/]*|[^/]*\.lrdata|\.Trash-\d+|\.[^/]+\.[0-9a-f]{{32}})(?:/|$)"

@@ -24,6 +24,7 @@ EXPORT_STARTED = "_run"  # the same for an export, where a loader would take a J
 FINISHED = "_SUCCESS"
 VOLUMES = "_volumes.parquet"
 SOURCE_MANIFEST = "_source.arrows"
+WRITABLE = ".writable"  # what a server writes at its start, to try the folder of its log
 EMBEDDINGS = "embeddings"  # of a run's images. The user may delete them.
 WORK = "_work"  # what a run needs only until it finishes
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import own_flaws
 from helpers.own_damage import opened
 from helpers.samples import assert_at_most, encoded, part, photograph
+from helpers.server import serving
 from PIL import Image, ImageEnhance
 
 import forte_ray
@@ -132,6 +133,20 @@ def test_every_way_in_gives_the_same_scores_and_regions(work, net):
     maps = in_python.heat_maps([files[0], b"no image"])
     assert maps[0].shape == (40, 48) and maps[1] is None
     np.testing.assert_allclose(in_python.heat_maps(pq.read_table(work / "embedded"))[0], maps[0], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_server_and_its_log_give_the_same_regions(work, tmp_path):
+    files, model = sorted((work / "new").iterdir())[:20], Model.load(work / "model")
+    expected = model.score(files, alpha=0.4)["region"].to_pylist()
+    with serving("--model", work / "model", "--alpha", 0.4, "--log", tmp_path / "log") as server:
+        answers = [
+            server.post(data=file.read_bytes(), params={"id": file.name}).json()["results"][0]
+            for file in files
+        ]
+    assert [answer["region"] for answer in answers] == expected and any(expected)
+    forte_ray.score(tmp_path / "log", work / "model", tmp_path / "scores", alpha=0.4)
+    assert pq.read_table(tmp_path / "scores")["region"].to_pylist() == expected
 
 
 def test_embeddings_by_no_bank_or_another_are_judged_as_by_a_model_without_patches(work, net, tmp_path):
