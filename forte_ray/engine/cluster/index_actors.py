@@ -5,7 +5,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -28,27 +28,31 @@ class HeldIndex(LocalIndex):
             return super().call(method, *args)
 
 
-class IndexHolder:
-    """An actor with some shards. It makes them at its first call, so errors reach the caller and a restart catches
-    up.
-    """
+class _Contents(NamedTuple):
+    """What one holder is to have. It goes with each call, so an actor that has started again catches up."""
 
-    def __init__(self, makers: Sequence[ShardMaker], gpu: bool) -> None:
-        self._makers = makers
+    makers: ray.ObjectRef
+    updates: Sequence[ray.ObjectRef]
+
+
+class IndexHolder:
+    """An actor with some shards. It makes them at its first call, so errors reach the caller."""
+
+    def __init__(self, gpu: bool) -> None:
         self._gpu = gpu
         self._updated = 0
         self._index: HeldIndex | None = None
         self._preparing = threading.Lock()
 
-    def prepare(self, updates: Sequence[ray.ObjectRef]) -> None:
+    def prepare(self, contents: _Contents) -> None:
         with self._preparing:
-            self._index = self._index or HeldIndex(self._makers, self._gpu)
-            for update in updates[self._updated :]:
+            self._index = self._index or HeldIndex(ray.get(contents.makers), self._gpu)
+            for update in contents.updates[self._updated :]:
                 self._index.call(*ray.get(update))
                 self._updated += 1
 
-    def call(self, updates: Sequence[ray.ObjectRef], method: Callable[..., Any], *args: Any) -> list[Any]:
-        self.prepare(updates)
+    def call(self, contents: _Contents, method: Callable[..., Any], *args: Any) -> list[Any]:
+        self.prepare(contents)
         assert self._index
         return self._index.call(method, *args)
 
@@ -66,10 +70,9 @@ class ActorIndex(ShardedIndex):
             max_task_retries=-1,  # a call would use up any number while its actor starts again
         )
         cuts = [len(makers) * number // plan.holders for number in range(plan.holders + 1)]
-        # Kept, since an actor can't start again once its arguments are gone.
         self._shares = [ray.put(makers[start:stop]) for start, stop in itertools.pairwise(cuts)]
         self._replicas: list[list[Any]] = [
-            [holder.remote(share, plan.gpus > 0) for share in self._shares] for _ in range(plan.replicas)
+            [holder.remote(plan.gpus > 0) for _ in self._shares] for _ in range(plan.replicas)
         ]
         self._updates: list[ray.ObjectRef] = []
         self._machines = live_machines()
@@ -78,18 +81,25 @@ class ActorIndex(ShardedIndex):
     def actors(self) -> list[Any]:
         return [actor for replica in self._replicas for actor in replica]
 
+    def _with_contents(self, replica: Sequence[Any]) -> list[tuple[Any, _Contents]]:
+        return [
+            (actor, _Contents(share, self._updates))
+            for actor, share in zip(replica, self._shares, strict=True)
+        ]
+
     def prepare(self) -> None:
-        self._get([actor.prepare.remote(self._updates) for actor in self.actors])
+        holders = itertools.chain.from_iterable(map(self._with_contents, self._replicas))
+        self._get([actor.prepare.remote(contents) for actor, contents in holders])
 
     def update(self, method: Callable[..., Any], *args: Any) -> None:
         self._updates.append(ray.put((method, *args)))
         self.prepare()
 
     def call(self, method: Callable[..., Any], *args: Any) -> list[Any]:
-        holders = random.SystemRandom().choice(self._replicas)
+        holders = self._with_contents(random.SystemRandom().choice(self._replicas))
         if len(holders) > 1:
             args = tuple(map(ray.put, args))  # one copy of the queries for all holders
-        answers = self._get([actor.call.remote(self._updates, method, *args) for actor in holders])
+        answers = self._get([actor.call.remote(contents, method, *args) for actor, contents in holders])
         return [answer for of_holder in answers for answer in of_holder]
 
     def _get(self, calls: list[ray.ObjectRef]) -> list[Any]:
