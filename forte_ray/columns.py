@@ -49,6 +49,7 @@ PIXELS_PREFIX = "__pixels_"
 KEY = "__key"  # the same in any run that reads this row from an unchanged file
 KNOWN = "__known"  # the row is one of the trusted images, up to rounding
 VIEW = "__view"  # the one that finds the row oddest, as `reason` names it
+HAS_DAMAGED_COPY = "__has_damaged_copy"
 HEAT = "__heat"  # the heat map of a row that has a region
 
 
@@ -109,6 +110,12 @@ def have_failed(table: pa.Table) -> np.ndarray:
 def final_errors(table: pa.Table) -> pa.ChunkedArray:
     """Return ERROR as an output has it."""
     return pc.if_else(ruled_out(table), None, table[ERROR])
+
+
+def have_damaged_copies(table: pa.Table) -> np.ndarray:
+    if DAMAGE_KIND not in table.column_names:
+        return np.zeros(len(table), bool)
+    return table[DAMAGE_KIND].is_valid().to_numpy(zero_copy_only=False)
 
 
 def contrasts_of(table: pa.Table) -> list[str | None]:

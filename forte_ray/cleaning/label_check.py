@@ -41,6 +41,11 @@ _UNDECIDED = 0.1  # a share of the rest of that class
 _MOST_PAIRS, _TRACKED_PAIRS = 10, 10_000
 
 
+def no_labels(rows: int) -> dict[str, pa.Array]:
+    """Return LABEL_COLUMNS with only nulls."""
+    return {column.name: pa.nulls(rows, column.type) for column in LABEL_COLUMNS}
+
+
 class LabelColumn(NamedTuple):
     name: str
     class_names: Sequence[str] = ()  # if it holds their numbers
@@ -146,9 +151,7 @@ class LabelCheck:
         """Return LABEL_COLUMNS. The arrays are masks of the rows."""
         given = pa.array(self.column.of(table), pa.string())
         if not self.model:
-            return {column.name: pa.nulls(len(table), column.type) for column in LABEL_COLUMNS} | {
-                GIVEN_LABEL: given
-            }
+            return no_labels(len(table)) | {GIVEN_LABEL: given}
         rows = table.filter(good)
         judged = self.model.judge(
             given.filter(good).to_pylist(),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -141,9 +141,7 @@ def _query(name: str, runs: Sequence[tuple[ScoredRun, Rows]], options: SimilarOp
         raise InputError(
             f"{name} can't be embedded like this run's rows, which don't record how they were. Give an id."
         )
-    specs = [
-        replace(spec, appearance=None, bank=None, damaged_share=0) for spec in source.record.specs.values()
-    ]
+    specs = [spec.content_only() for spec in source.record.specs.values()]
     embedder = Compute(False, None, options.precision, None).embedder(specs, follows_model=True)
     table = embed_images(image_rows([name], decoder=specs[0].decoder), embedder, ())
     if not len(found := directions_in(table, source.widths)[1]):

@@ -28,21 +28,21 @@ from forte_ray.cleaning.fates import (
     warn_of_copies,
 )
 from forte_ray.cleaning.label_check import (
-    LABEL_COLUMNS,
     LABEL_RESULTS,
     SUGGESTED_LABEL,
     LabelCheck,
     LabelColumn,
     LabelFindings,
+    no_labels,
 )
 from forte_ray.cleaning.phases import phase
 from forte_ray.cleaning.row_counts import RowCounts
 from forte_ray.cleaning.shortlist import FILED_AS, KIND, SHOWN, Lowest, Shortlist, label_names
 from forte_ray.cleaning.units import DISTINCT, REPEATS, UNIT, DuplicateStats, with_keys
 from forte_ray.columns import (
-    DAMAGE_KIND,
     DEFECT,
     ERROR,
+    HAS_DAMAGED_COPY,
     ID,
     PIXEL_GRID,
     PROPERTIES,
@@ -51,6 +51,7 @@ from forte_ray.columns import (
     VIEW,
     VOLUME,
     final_errors,
+    have_damaged_copies,
     note_partly_read,
     ruled_out,
     spread,
@@ -77,7 +78,6 @@ INSPECT_COLUMNS = (*SCORES.names[:-1], "keep", "reason", DEFECT, "copy_of", LEAK
 SAMPLED = 10_000
 
 _BINS = 40
-_HAS_DAMAGED_COPY = "__has_damaged_copy"
 # The report's list for each kind of row.
 _TAGS = {
     "rule": "rule",
@@ -201,10 +201,7 @@ def inspect_rows(executor: Executor, settings: InspectSettings, other: OtherSet 
 
 def _keys_of(settings: InspectSettings, table: pa.Table) -> pa.Table:
     keys = with_keys(table, settings.space, settings.group_by, settings.appearance_spec)
-    has_copy = (
-        table[DAMAGE_KIND].is_valid() if DAMAGE_KIND in table.column_names else [np.zeros(len(table), bool)]
-    )
-    return keys.append_column(_HAS_DAMAGED_COPY, has_copy)
+    return with_columns(keys, {HAS_DAMAGED_COPY: have_damaged_copies(table)})
 
 
 def _defect_check(
@@ -226,8 +223,8 @@ def _tells_near_copies(keys: Blocks, copy_rule: str) -> bool:
 
 def _count_and_draw(table: pa.Table) -> Both[DuplicateStats, Both[Lowest, Lowest]]:
     """Return the counts of duplicates, a random sample of the distinct images, and one of those with damaged copies."""
-    distinct = table.filter(table[DISTINCT]).select([ROW, UNIT, COPY, _HAS_DAMAGED_COPY])
-    teaching = distinct.filter(distinct[_HAS_DAMAGED_COPY])
+    distinct = table.filter(table[DISTINCT]).select([ROW, UNIT, COPY, HAS_DAMAGED_COPY])
+    teaching = distinct.filter(distinct[HAS_DAMAGED_COPY])
     samples = Both(Lowest.drawn(distinct, SAMPLED), Lowest.drawn(teaching, MOST_EXAMPLES))
     return Both(DuplicateStats.of(table), samples)
 
@@ -271,7 +268,7 @@ class _Checking:
             columns[WHOLES] = self.recuts.wholes(table)
         if self.leaks:
             columns[LEAK_OF], columns[HELD_OUT] = self.leaks.of(table, good)
-        columns |= {column.name: pa.nulls(len(table), column.type) for column in LABEL_COLUMNS}
+        columns |= no_labels(len(table))
         if self.labels:
             columns |= self.labels.columns(table, good, cluster[DISTINCT].to_numpy())
         classes = self.settings.classes

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from forte_ray.auditing.changes.sentences import common_defect
 from forte_ray.auditing.findings import Findings
 from forte_ray.auditing.suspect_groups import sources_of
 from forte_ray.auditing.unit_samples import SHOWN
@@ -68,9 +69,8 @@ def _causes(audit: Verdict, findings: Findings, units: Sequence[Unit]) -> Iterat
 
     def of_group(group: dict[str, Any]) -> Cause:
         members = numbers == group["group"]
-        defects = Counter(unit.defect for unit in itertools.compress(units, members))
-        common = (defect for defect, count in defects.items() if defect and 2 * count > defects.total())
-        return Cause(members, group["size"] / audit.scored, [], group, next(common, group["reason"]))
+        defect = common_defect(unit.defect for unit in itertools.compress(units, members))
+        return Cause(members, group["size"] / audit.scored, [], group, defect or group["reason"])
 
     for change in audit.changes:
         if group := groups.pop(change["name"], None):

@@ -125,5 +125,5 @@ def render(page: Page, sources: Sequence[ThumbnailSource] | None) -> bytes:
 
 def render_history(series: Sequence[Verdict], folder: str) -> bytes:
     """Return the page of the history in a folder. It has no script and no picture."""
-    page = templates().get_template("history.html").render(timeline=Timeline.of(series, folder))
+    page = templates().get_template("history.html").render(timeline=Timeline.of(series, folder), hashes=[])
     return page.encode(errors="backslashreplace")

@@ -71,6 +71,10 @@ class EncoderSpec:
             return None
         return geometry.crop[0] // self.patch_edge, geometry.crop[1] // self.patch_edge
 
+    def content_only(self) -> Self:
+        """Return the spec that gives the same embeddings, and nothing besides."""
+        return replace(self, appearance=None, damaged_share=0, bank=None)
+
     def giving_patches(self) -> Self:
         """Return the spec that gives the patches of each image, and those of a copy with a mark."""
         return replace(self, bank=None, gives_patches=True, damaged_share=1)

@@ -1,7 +1,7 @@
 """The list of what has changed. Its four sorts of test divide one risk, so they keep one false alarm rate."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from forte_ray.auditing.changes.candidates import Candidate, Change
@@ -57,20 +57,24 @@ def _novelty(findings: Findings, risk: float) -> Iterator[Candidate]:
         members = [row for row in rows if row[SUSPECT_GROUP] == group["group"]]
         text = (
             f"{group['size']:,} images ({group['size'] / scored:.0%}) form group {group['group']}: they are like each "
-            f"other, and {_HOW_ODD[group['reason']]}.{_common_defect(members)}"
+            f"other, and {_HOW_ODD[group['reason']]}.{_about_defects(members)}"
         )
         yield Candidate(_novel(f"group {group['group']}", text, members), 0, 0.9 * group["size"] / scored)
     if not groups:
         bound = max(alone(findings.exceedances, risk).batch.values())
-        text = f"At least {percent(bound)} of {findings.things} are unlike the trusted ones.{_common_defect(rows)}"
+        text = f"At least {percent(bound)} of {findings.things} are unlike the trusted ones.{_about_defects(rows)}"
         yield Candidate(_novel("novel", text, rows), 0, 0.9 * bound)
 
 
-def _common_defect(rows: list[dict[str, Any]]) -> str:
-    for defect, count in Counter(row[DEFECT] for row in rows).most_common(1):
-        if defect and 2 * count > len(rows):
-            return f" Most have the defect {defect}."
-    return ""
+def common_defect(defects: Iterable[str | None]) -> str | None:
+    """Return the defect that most of some rows have, if there is one."""
+    counts = Counter(defects)
+    return next((defect for defect, count in counts.items() if 2 * count > counts.total()), None)
+
+
+def _about_defects(rows: list[dict[str, Any]]) -> str:
+    defect = common_defect(row[DEFECT] for row in rows)
+    return f" Most have the defect {defect}." if defect else ""
 
 
 def _novel(name: str, text: str, rows: list[dict[str, Any]]) -> Change:

@@ -99,7 +99,7 @@ def embed_other(run: Run, other: Source, like: Source, encoder: str, secret: str
     """Return a run over the other set, and its embeddings. ``like`` holds those of the inspected set."""
     specs = []
     if other.holds_images:
-        specs = [replace(like.record.specs[encoder], appearance=None, damaged_share=0, bank=None)]
+        specs = [like.record.specs[encoder].content_only()]
     other_run = run.beside(other, specs)
     return other_run, embeddings_of(other_run, secret, run.folder.work / AGAINST)
 

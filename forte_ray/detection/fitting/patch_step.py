@@ -13,11 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from forte_ray.columns import (
+    COPY_COLUMNS,
     DAMAGE_KIND,
     ID,
-    NEAR_HASH,
-    PIXEL_HASH,
-    PIXEL_SIGNATURE,
     ROW,
     damaged_column,
     list_array,
@@ -43,7 +41,6 @@ ReadAgain = Callable[[Collection[str], EncoderSpec, Declared, str], pa.Table | N
 
 _SAMPLED = 128
 _FEWEST = 12  # training images
-_HASHES = (PIXEL_HASH, NEAR_HASH, PIXEL_SIGNATURE)
 
 
 class Measured(NamedTuple):
@@ -79,7 +76,8 @@ class PatchStep:
         sample = self._sample()
         is_same = earlier and np.array_equal(earlier.arrays["images"], np.sort(self.rows.copy_keys(sample)))
         measured = self._as_before() if is_same else None
-        if not measured and self.read_again and len(sample) >= _FEWEST:
+        can_learn = self.read_again and len(sample) >= _FEWEST
+        if not measured and can_learn:
             measured = self._anew(sample)
         if not measured and earlier and (measured := self._as_before()):
             note(
@@ -88,7 +86,7 @@ class PatchStep:
                 "added images, and still has those of images that were left out. For a new bank, fit afresh.",
             )
         if not measured:
-            if earlier or (self.read_again and len(sample) >= _FEWEST):
+            if earlier or can_learn:
                 note(
                     "trusted_images_gone",
                     "Some trusted images can't be read again, so the model has no view of patches, and small defects "
@@ -167,7 +165,7 @@ class PatchStep:
         rows = named[ROW].to_numpy()
         step = Declared(
             functools.partial(_keyed, spec, make),
-            reads=[*spec.columns, *spec.damage_columns, *_HASHES],
+            reads=[*spec.columns, *spec.damage_columns, *COPY_COLUMNS],
             adds=[COPY, "measures", "plain", "marked", "kind"],
         )
         table = self.read_again(set(named[ID].to_pylist()), spec, step, label)
@@ -184,7 +182,7 @@ def _among(table: pa.Table, rows: np.ndarray) -> pa.Table:
 
 
 def _stored(encoder: str, table: pa.Table) -> pa.Table:
-    return pa.table({ROW: table[ROW], "measures": list_array(measures_in(table, encoder))})
+    return pa.table({ROW: table[ROW], **_measures_of(table, encoder)})
 
 
 def _keyed(spec: EncoderSpec, make: Callable[..., dict[str, pa.Array]], table: pa.Table) -> pa.Table:

@@ -8,14 +8,15 @@ import pyarrow as pa
 
 from forte_ray.columns import (
     CONTRAST,
-    DAMAGE_KIND,
     ERROR,
     GEOMETRY,
+    HAS_DAMAGED_COPY,
     ID,
     PATIENT,
     ROW,
     VOLUME,
     appearance_column,
+    have_damaged_copies,
     usable,
     with_columns,
 )
@@ -37,7 +38,6 @@ from forte_ray.options.shared import FitSettings
 from forte_ray.sources.formats.base import text_array
 
 _HAS_APPEARANCE = "__has_appearance"
-_HAS_DAMAGED_COPY = "__has_damaged_copy"
 
 
 @dataclass(frozen=True)
@@ -135,12 +135,13 @@ def _keys_of(
     has_appearance = (
         appearances(table, *appearance_spec)[0] if appearance_spec else np.zeros(len(table), bool)
     )
-    has_damaged_copy = (
-        table[DAMAGE_KIND].is_valid() if DAMAGE_KIND in table.column_names else np.zeros(len(table), bool)
-    )
     keys = with_columns(
         row_keys(table, space, group_by),
-        {_HAS_APPEARANCE: has_appearance, _HAS_DAMAGED_COPY: has_damaged_copy, **review.columns(table)},
+        {
+            _HAS_APPEARANCE: has_appearance,
+            HAS_DAMAGED_COPY: have_damaged_copies(table),
+            **review.columns(table),
+        },
     )
     if {VOLUME, PATIENT, GEOMETRY} <= {*table.column_names}:  # they are slices, and not just named so
         keys = keys.append_column(PATIENT, keys[GROUP] if group_by else table[PATIENT])
@@ -193,5 +194,5 @@ def _training_rows(
         eligible = eligible[np.isin(eligible, keys[ROW].filter(keys[_HAS_APPEARANCE]))]
     eligible = np.random.default_rng(seed).permutation(eligible)
     accepted = eligible[np.isin(eligible, picked)][:MOST_CLUSTERED]
-    has_copy = np.isin(eligible, keys[ROW].filter(keys[_HAS_DAMAGED_COPY]))
+    has_copy = np.isin(eligible, keys[ROW].filter(keys[HAS_DAMAGED_COPY]))
     return eligible[np.lexsort([~has_copy, ~np.isin(eligible, accepted)])], accepted

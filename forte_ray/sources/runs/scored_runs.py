@@ -233,10 +233,7 @@ class Selection:
             return self
         names = {printable(address) for address in gone}
         rows = [] if self.listed is None else self.listed.tolist()
-        for table, start in zip(self.scores.tables(["reason", "copy_of"]), self.scores.starts, strict=False):
-            places = np.flatnonzero(pc.equal(table["reason"], "copy").fill_null(False))
-            stand_ins = zip(places, table["copy_of"].take(places).to_pylist(), strict=True)
-            rows += [start + place for place, name in stand_ins if {name, name.partition("#")[0]} & names]
+        rows += [row for row, _, name in self._dropped_as("copy") if {name, name.partition("#")[0]} & names]
         return replace(self, listed=np.unique(np.array(rows, np.int64)))
 
     def with_repeats_of(self, gone: Collection[str]) -> tuple[Self, dict[str, str]]:
@@ -245,16 +242,19 @@ class Selection:
             return self, {}
         rows = [] if self.listed is None else self.listed.tolist()
         repeats = dict[str, str]()
-        for table, start in zip(self.scores.tables(["reason", "copy_of"]), self.scores.starts, strict=False):
-            places = np.flatnonzero(pc.equal(table["reason"], "seen").fill_null(False))
-            for place, row in zip(
-                places, table.select([ID, "copy_of"]).take(places).to_pylist(), strict=True
-            ):
-                if row["copy_of"] in gone and row["copy_of"] not in repeats:
-                    repeats[row["copy_of"]] = row[ID]
-                    rows.append(start + place)
+        for row, name, earlier in self._dropped_as("seen"):
+            if earlier in gone and earlier not in repeats:
+                repeats[earlier] = name
+                rows.append(row)
         listed = np.unique(rows) if repeats else self.listed
         return replace(self, listed=listed), {name: earlier for earlier, name in repeats.items()}
+
+    def _dropped_as(self, reason: str) -> Iterator[tuple[int, str, str]]:
+        """Yield the number and the id of each row with this reason, and the id of the row that stands in for it."""
+        for table, start in zip(self.scores.tables(["reason", "copy_of"]), self.scores.starts, strict=False):
+            places = np.flatnonzero(pc.equal(table["reason"], reason).fill_null(False))
+            ids, stand_ins = (table[name].take(places).to_pylist() for name in (ID, "copy_of"))
+            yield from zip(start + places, ids, stand_ins, strict=True)
 
     def ids_in(self, manifest: SourceManifest, files: Set[str]) -> list[str]:
         """Return the ids of the selected rows that lie in the files at some addresses."""
