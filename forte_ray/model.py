@@ -103,10 +103,9 @@ class Model:
 
     def __repr__(self) -> str:
         scorer = self._scorer
-        trusted = sum(scorer.rows[side] for side in ("reference", "anchors", "calibration"))
         encoders, views = ", ".join(scorer.space.widths), ", ".join(scorer.views)
         views += "" if scorer.patches else ", but no patches"
-        return f"<Model of {trusted:,} trusted images, by {encoders}; judges {views}>"
+        return f"<Model of {scorer.trusted_rows:,} trusted images, by {encoders}; judges {views}>"
 
     @property
     def warnings(self) -> list[WarningRecord]:

@@ -38,7 +38,8 @@ def inspect_here(options: ModelInspectOptions) -> pa.Table:
             images = image_rows(given.images)
             if images.of_slices:
                 raise InputError("Model.inspect takes images. For scans, use forte_ray.inspect.")
-            specs = [replace(spec, bit_depth=images.bit_depth()) for spec in describe(encoders)]
+            bit_depth = images.bit_depth()
+            specs = [replace(spec, bit_depth=bit_depth) for spec in describe(encoders)]
             specs = learning_defects(specs, images.count) if options.defects else specs
             table = embed_images(images, compute.embedder(specs, follows_model=False), MEASURED_COLUMNS)
             widths = {spec.name: spec.width for spec in specs}

@@ -292,9 +292,8 @@ class _Finishing:
         flags["kept"] = results["keep"].to_numpy(zero_copy_only=False)
         self.write(output_of(table, flags, results, self.chosen_rule))
         if self.remembered_in:
-            self.remembered_in.write(
-                table.filter(remembered(table)), results["keep"].filter(remembered(table))
-            )
+            is_remembered = remembered(table)
+            self.remembered_in.write(table.filter(is_remembered), results["keep"].filter(is_remembered))
         tags = {
             "suspects": flags["suspects"],
             "flagged": flags["flagged"],

@@ -82,7 +82,7 @@ class DuplicateStats:
     @classmethod
     def of(cls, table: pa.Table) -> Self:
         copies = table[COPY].to_numpy()[table[ORIGINAL].to_numpy() & usable(table)]
-        distinct = table[DISTINCT].to_numpy()
+        distinct, is_new = table[DISTINCT].to_numpy(), are_new(table)
         return cls(
             int(distinct.sum()),
             int(table[REPEATS].to_numpy().max(initial=0)),
@@ -92,8 +92,8 @@ class DuplicateStats:
             int(table[UNSEEN].to_numpy().sum()),
             int(table[UNHASHED].to_numpy().sum()),
             len(table) - table[EARLIER_ID].null_count,
-            int(are_new(table).sum()),
-            _lowest(np.column_stack([table[name].to_numpy() for name in (UNIT, COPY, ROW)])[are_new(table)]),
+            int(is_new.sum()),
+            _lowest(np.column_stack([table[name].to_numpy() for name in (UNIT, COPY, ROW)])[is_new]),
         )
 
     @property

@@ -175,10 +175,11 @@ def _export_in_turn(
     """
     total, results = 0, []
     gone = set[str]()
+    with_choices = _runs_with_choices(options)
     for run in runs:
         folder = out / _folder_for(run)
         is_there = bool((folder / FINISHED).file())
-        if run.folder and not (is_there and run.batch and not _has_choices(run.folder, options)):
+        if run.folder and not (is_there and run.batch and run.folder not in with_choices):
             selection, corrections = _chosen(run.folder, named, options, is_single=False)
             selection, repeats = selection.with_repeats_of(gone)
             if is_there and not RunFolder(folder, _identity(selection, corrections)).is_recorded():
@@ -205,10 +206,10 @@ def _export_in_turn(
     return total, results
 
 
-def _has_choices(run: Location, options: ExportOptions) -> bool:
-    """Return whether a list names a run. If that is exported already, it must have been with the same list."""
+def _runs_with_choices(options: ExportOptions) -> set[Location]:
+    """Return the runs that the lists name. One that is exported already must have been with the same lists."""
     paths = filter(None, [options.only, options.plus, options.minus, options.choices])
-    return any(part.run == run for path in paths for part in IdList.read_by_run(locate(path)))
+    return {part.run for path in paths for part in IdList.read_by_run(locate(path))}
 
 
 def _corrections(path: PathLike | None, scores: ScoredRun) -> Corrections:

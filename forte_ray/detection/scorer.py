@@ -111,6 +111,10 @@ class Scorer:
         return [name for name, view in judged.items() if view]
 
     @property
+    def trusted_rows(self) -> int:
+        return sum(self.rows[side.name.lower()] for side in Side)
+
+    @property
     def lacks_main_view(self) -> bool:
         """Whether it is bound to rows that lack a view by which it finds most of what it can."""
         lacks_patches = self.patches and self.patches.leads and not self.patch_view

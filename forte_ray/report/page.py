@@ -150,6 +150,6 @@ def fit_page(fitted: Fitted, model: str) -> Page:
     data = _common("fit", model, "scans" if scans else "images", Labels(), [])
     rows = np.array([] if scans else sorted(fitted.oddest["row"].to_pylist()[:MOST_PICTURED]), np.int64)
     neighbours = neighbours_among(rows, features(fitted.shards.vectors(rows))) if len(rows) else {}
-    about = {"trusted": len(scans.scans) if scans else len(fitted.shards.members().rows)}
+    about = {"trusted": len(scans.scans) if scans else fitted.scorer.trusted_rows}
     units = trusted_units(fitted.oddest, scans)
     return Page(template="fit.html", units=units, data=data, about=about, likeness=Likeness((), neighbours))

@@ -70,7 +70,7 @@ class Requirement:
 
     def is_met(self, table: pa.Table) -> pa.Array:
         """Return a mask of the rows that meet it. A row that lacks a value doesn't."""
-        properties = parse_properties(property_texts(table))
+        properties = parse_properties(property_texts(table)) if self.reads_properties else table
         columns = {
             name: (properties if name in PROPERTY_COLUMNS else table)[name].combine_chunks()
             for name in self.names

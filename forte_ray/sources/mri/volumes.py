@@ -27,7 +27,6 @@ from forte_ray.columns import (
 from forte_ray.images.formats import DECODER_VERSION, OLDER_DECODER, require_rows
 from forte_ray.sources.formats.base import ROW_BYTES, UNCOUNTED, Row, RowReader, key_of, tables_of
 from forte_ray.sources.formats.image_files import InputFile
-from forte_ray.sources.mri.quality import quality_of
 from forte_ray.sources.mri.slicing import Volume, slices
 from forte_ray.storage.paths import File
 
@@ -100,6 +99,8 @@ class Volumes(RowReader):
 
     def slice_rows(self, volume: Volume, name: str, holders: Sequence[tuple[InputFile, str]]) -> list[Row]:
         """Return a row for each slice. ``holders`` has, for each stored slice, its file and the volume's name there."""
+        from forte_ray.sources.mri.quality import quality_of  # so that only readers of scans import SciPy
+
         if self.decoder < volume.first_decoder:
             return [self.row(holders[0][0], name, name, OLDER_DECODER)]
         rows = []
