@@ -137,12 +137,11 @@ if __name__ == "__main__":
     studies = {
         preset: Study(Path(sys.argv[1]), preset) for preset in sys.argv[2:] or ("fast", "default", "large")
     }
-    for measure in (Study.bounds,):
-        show(
-            {
-                f"`{preset}`, {'both views' if both else 'content alone'}": measure(study, both)
-                for preset, study in studies.items()
-                for both in (False, True)
-            }
-        )
+    show(
+        {
+            f"`{preset}`, {'both views' if both else 'content alone'}": study.bounds(both)
+            for preset, study in studies.items()
+            for both in (False, True)
+        }
+    )
     show({f"`{p}`, {rule} copies": s.repeats(rule) for p, s in studies.items() for rule in ("exact", "near")})

@@ -38,9 +38,8 @@ SLICE_COLUMNS = "patient", "volume", "slice", "subject", "session", "contrast"
 PATIENT, VOLUME, SLICE, SUBJECT, SESSION, CONTRAST = SLICE_COLUMNS
 GEOMETRY = "scan_geometry"  # only their embeddings have this: a `SliceGeometry`
 
-RULED_OUT = (
-    "it fails --require "  # begins the ERROR of such a row, until it is written with the reason `rule`
-)
+# This begins the ERROR of a row that breaks a rule, until that is written with the reason `rule`.
+RULED_OUT = "it fails --require "
 
 # These never reach an output.
 ROW = "__row"  # position in the source, from 0

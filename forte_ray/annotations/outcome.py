@@ -17,9 +17,8 @@ from forte_ray.sources.mri.bids import BidsName, served_by
 _Endings = dict[str, dict[str, tuple[str, bool]]]
 
 _ENDING = re.compile(f"(?:{LABEL_ENDING})$", re.IGNORECASE)
-_CHANNEL = re.compile(
-    rf"(_000\d|{IMAGE_ENDING})$"
-)  # which the name of an image's label lacks. nnU-Net has numbers.
+# The ending that the name of an image's label lacks. nnU-Net has numbers.
+_CHANNEL = re.compile(rf"(_000\d|{IMAGE_ENDING})$")
 _SLICE = re.compile(r"(\.(dcm|dicom|ima|\d+)|/[^./]*)$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.[^./]*(\.gz)?$")
 

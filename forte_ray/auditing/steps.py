@@ -300,10 +300,9 @@ class _Finishing:
             "copies": table[COPY_OF].is_valid().to_numpy(),
             "conflicts": flags["conflict"],
             "failed": have_failed(table),
-            **{
-                tag: flags[flag]
-                for tag, flag in (("rule", "rule"), ("seen", "seen"), ("labels", "suggested"))
-            },
+            "rule": flags["rule"],
+            "seen": flags["seen"],
+            "labels": flags["suggested"],
         }
         listed = Shortlist.of(table, results, tags, self.columns)
         return Both(RowCounts.of(table, flags, self.edges), listed)

@@ -76,13 +76,14 @@ def export(options: ExportOptions) -> ExportSummary:
     """
     target = locate(options.out)
     runs, named_lists, is_single = _runs_and_lists(options)
-    if is_single or target.name.lower().endswith(".csv") or options.diverse:
+    to_list = target.name.lower().endswith(".csv")
+    if is_single or to_list or options.diverse:
         chosen = [_chosen(run.folder, named_lists, options, is_single) for run in runs if run.folder]
         if options.diverse:
             picked = diverse([selection for selection, _ in chosen], options.diverse)
             chosen = list(zip(picked, (corrections for _, corrections in chosen), strict=True))
         total = sum(len(selection.scores) for selection, _ in chosen)
-        if target.name.lower().endswith(".csv"):
+        if to_list:
             return _summary(target, total, [export_lists(chosen, target)])
         if is_single:
             return _summary(target, total, [_export_images(*chosen[0], target, options)])

@@ -80,9 +80,7 @@ class Scorer:
     appearance: Appearance | None
     heads: Mapping[str, Heads] = field(default_factory=dict)
     patches: PatchView | None = None
-    whole_calibration: Calibration | None = (
-        None  # for rows whose patches were not measured, if the model judges those
-    )
+    whole_calibration: Calibration | None = None  # with patches: for rows whose own were not measured
     scans: TrustedScans | None = None
     secret: str = field(default="", repr=False)  # for pseudonyms, if the trusted rows came in groups
     warnings: Sequence[WarningRecord] = ()  # from fitting

@@ -145,10 +145,8 @@ class Stage:
         columns = list(filter(declared.needs, MEASURED_COLUMNS)) if declared else MEASURED_COLUMNS
         samplings = plan.pools[0].gpu_samplings
         if requirements := [one for one in self.rows.source.requirements if one.reads_properties]:
-            columns, samplings = (
-                list(dict.fromkeys([*columns, PROPERTIES])),
-                (),
-            )  # they are needed before the GPU
+            # A row must have its properties before it can reach a GPU.
+            columns, samplings = list(dict.fromkeys([*columns, PROPERTIES])), ()
         specs = [replace(spec, bank=None) for spec in self.run.specs]  # or each task would be sent the bank
         return functools.partial(
             decoded, specs=specs, columns=columns, gpu_samplings=samplings, requirements=requirements

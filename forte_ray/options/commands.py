@@ -78,7 +78,7 @@ class FitOptions(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, shar
         ),
     ] = None
     label_column: Annotated[
-        shared.LabelColumn,
+        str | None,
         Help("The column of classes, or `folder`. Audits can then check new labels against these.", "COLUMN"),
     ] = None
     class_level: shared.ClassLevel = None
@@ -143,7 +143,7 @@ class _Auditing(RunOptions, shared.SourceOptions, shared.ThumbnailOptions, share
     ] = None
     require: shared.Require = ()
     label_column: Annotated[
-        shared.LabelColumn,
+        str | None,
         Help("The column of classes, or `folder`. Its labels are checked against the model's.", "COLUMN"),
     ] = None
     class_level: shared.ClassLevel = None

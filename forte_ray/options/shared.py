@@ -190,7 +190,6 @@ DropCrops = Annotated[bool, Help("Also drop mirror images and crops. Without it,
 ClassLevel = Annotated[
     Count | None, Help("Which of several nested folders is an image's class. 1 is the outermost.", "N")
 ]
-LabelColumn = Annotated[str | None, Help("The column of classes, or `folder`.", "COLUMN")]
 
 
 @dataclass(frozen=True, kw_only=True)

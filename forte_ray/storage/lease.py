@@ -100,9 +100,8 @@ def _create(folder: Location, content: bytes) -> Location:
     try:
         file.create(content)
     except FileExistsError:
-        if _content(file) != json.loads(
-            content
-        ):  # else the first answer was lost, and the request was repeated
+        # The file is this command's own if the first answer was lost, and the request was repeated.
+        if _content(file) != json.loads(content):
             raise _in_use(folder) from None
     except FileNotFoundError:  # a later lease has removed it
         raise _in_use(folder) from None

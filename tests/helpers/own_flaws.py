@@ -1,4 +1,4 @@
-"""Flaws that lie in one place, for choosing settings and for tests. A model is taught with other ones.
+"""Flaws that lie in one place, for tests. A model is taught with other ones.
 
 Each takes an RGB image, and gives the flawed image and a mask of the flaw.
 """
@@ -8,7 +8,6 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
-from scipy.ndimage import gaussian_filter
 
 FONTS = Path(matplotlib.get_data_path()) / "fonts/ttf"
 
@@ -47,30 +46,6 @@ def pit(image, random):
     return _shaded(image, mask, random.uniform(0.25, 0.55), 1)
 
 
-def chip(image, random):
-    """A piece has broken off an edge."""
-    mask, draw = _canvas(image)
-    centre = random.uniform(0.1, 0.9, 2)
-    centre[random.integers(2)] = random.choice([0.04, 0.96])
-    draw.polygon(_outline(centre * image.size, random.uniform(12, 28, 2), random), 255)
-    return _shaded(image, mask, random.choice([0.35, 0.5, 1.5]), 1)
-
-
-def stain(image, random):
-    mask, draw = _canvas(image)
-    radii = random.uniform(0.1, 0.25, 2) * image.size
-    draw.polygon(_outline(random.uniform(0.2, 0.8, 2) * image.size, radii, random), 255)
-    return _shaded(image, mask, random.choice([0.7, 1.3]), 3)
-
-
-def rough(image, random):
-    mask, draw = _canvas(image)
-    radii = random.uniform(0.06, 0.15, 2) * image.size
-    draw.polygon(_outline(random.uniform(0.2, 0.8, 2) * image.size, radii, random), 255)
-    grain = gaussian_filter(random.normal(size=(image.height, image.width)), 1.5)
-    return _shaded(image, mask, 1 + 0.15 * (grain / grain.std())[..., None], 2)
-
-
 def signature(image, random):
     """A photographer's name near an edge, in a font that no model is taught with."""
     mask, draw = _canvas(image)
@@ -81,6 +56,3 @@ def signature(image, random):
     behind = np.asarray(image)[np.asarray(mask) > 0].mean()
     ink = Image.new("RGB", image.size, "white" if behind < 150 else "black")
     return Image.composite(ink, image, mask), np.asarray(mask) > 0
-
-
-OF_PARTS = {flaw.__name__: flaw for flaw in (crack, pit, chip, stain, rough)}

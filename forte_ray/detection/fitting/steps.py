@@ -60,9 +60,7 @@ class TrustedSet:
     chosen_rows: np.ndarray | None = None  # by their scores, so that they can't calibrate
     review: Review = field(default_factory=Review)
     same_hashes: bool = True  # its exact hashes can be compared with those of a model that it extends
-    read_again: ReadAgain | None = (
-        None  # if its images, or those of a model that it extends, may still be there
-    )
+    read_again: ReadAgain | None = None  # if its images, or an extended model's, may still be there
     labels_of: LabelReader | None = None
     has_patches: bool = False  # that were compared with the bank of the model that it extends
 

@@ -285,9 +285,8 @@ class TrustedScans:
         plain = [
             name for name in (*_SIZES, *MEASURES) if name in by_view and by_view[name][-1] > scores[:-1].max()
         ]
-        plain = [
-            name for name in plain if name != CONTRAST_MEASURE
-        ] or plain  # other faults move that one too
+        # Other faults move the contrast too, so that is named only if it stands alone.
+        plain = [name for name in plain if name != CONTRAST_MEASURE] or plain
         view = max(plain or by_view, key=lambda name: by_view[name][-1])
         content = scan_means(rows)[:, columns["content"]]
         nearest = np.square(content[:-1] - content[-1]).sum(axis=1).argmin()

@@ -130,7 +130,7 @@ function forTheWholeRun() {
     ];
   }
   if (condition) return ["To leave out all of them, audit again with", `--require ${forShell(`not (${condition})`)}`];
-  const areKept = ["kept", "all", "telling", "labels", "conflicts", "oddest"].includes(tag);
+  const areKept = ["kept", "all", "labels", "conflicts", "oddest"].includes(tag);
   return [
     `To list all that are ${areKept ? "" : "not "}kept`,
     `forte-ray export ${run}${areKept ? "" : " --dropped"} --out list.csv`,

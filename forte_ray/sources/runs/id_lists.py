@@ -18,9 +18,7 @@ from forte_ray.storage.paths import Location, accessing
 
 RUN = "forte_run"  # the folder of the scores
 ROW_NUMBER = "forte_row"  # a row's place in them, which tells apart rows with one id
-PICKED = (
-    "forte_picked"  # true in a list of rows that were chosen by their embeddings, and so are no fair sample
-)
+PICKED = "forte_picked"  # true for rows that were chosen by their embeddings, and so are no fair sample
 # The further columns of the list that a report downloads.
 CHOICE, LABEL, LABEL_COLUMN = "choice", "corrected_label", "label_column"
 # What a choice may be. The last two swap copies, which says nothing of whether their picture is good.
